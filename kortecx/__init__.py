@@ -1,0 +1,3 @@
+"""Keep an AI agent's run."""
+
+__version__ = "0.1.0"

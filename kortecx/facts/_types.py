@@ -1,0 +1,332 @@
+"""The facts. A tag is stored for good: renaming a class must never change it.
+
+Facts hold names, numbers and pointers. What a person wrote or a model said is behind a
+`Pointer`, so that it can be erased while the chain stays whole.
+"""
+
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+NAME_CHARS_MAX = 512
+
+Name: TypeAlias = Annotated[str, Meta(max_length=NAME_CHARS_MAX)]
+RunId: TypeAlias = Annotated[str, Meta(min_length=32, max_length=32)]
+Hash: TypeAlias = Annotated[str, Meta(min_length=64, max_length=64)]
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**53)]
+UnixMs: TypeAlias = Annotated[int, Meta(ge=0, le=253_402_300_799_999)]  # to the end of year 9999
+Usd: TypeAlias = Annotated[float, Meta(ge=0, le=1e9)]
+
+Encoding: TypeAlias = Literal["bytes", "text", "json"]
+NdClass: TypeAlias = Literal["pure", "nondet", "read", "effect"]
+RunMode: TypeAlias = Literal["durable", "recorded", "imported"]
+EndStatus: TypeAlias = Literal["finished", "failed", "cancelled"]
+EffectsPolicy: TypeAlias = Literal["ask", "propose", "fire"]
+Branch: TypeAlias = Literal["pending", "answer", "tool", "rejected", "dead_lettered"]
+RerankOutcome: TypeAlias = Literal["pending", "reranked", "failed_closed"]
+
+
+class Pointer(Struct, frozen=True, array_like=True, gc=False):
+    """Where a value is: the BLAKE3 of its bytes, and how those bytes are to be read."""
+
+    ref: Hash
+    encoding: Encoding
+
+
+class Limits(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Reaching one of these pauses a run. `kickbacks` overrides each step's own limit."""
+
+    tokens: Count | None = None
+    cost_usd: Usd | None = None
+    kickbacks: Count | None = None
+
+
+class _Fact(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False, tag_field="type"):
+    at_ms: UnixMs = 0
+    """When it happened; 0 when nobody knows. Data, never an order."""
+
+
+class RunRegistered(_Fact, frozen=True, tag="run_registered"):
+    """A run's first fact."""
+
+    name: Name
+    args: Pointer | None = None
+    mode: RunMode = "recorded"
+    key: Name | None = None
+    session: Name | None = None
+    tags: tuple[Name, ...] = ()
+    queued: bool = False
+    """No process has started it yet."""
+    parent_run: RunId | None = None
+    source_run: RunId | None = None
+    """The run that this one re-runs."""
+    family: RunId | None = None
+    """The first run of the family, when that is not this one."""
+    redo: tuple[Name, ...] = ()
+    effects: EffectsPolicy = "ask"
+    limits: Limits | None = None
+    needs_connections: bool = False
+    app: Name | None = None
+    """The file or module that held the code. It is shown in messages and never imported."""
+    origin: Name | None = None
+    """The format or framework that the run came from."""
+    origin_id: Name | None = None
+
+
+class RunResumed(_Fact, frozen=True, tag="run_resumed"):
+    """A process took the run: from the queue, a pause or a dead owner."""
+
+    limits: Limits | None = None
+
+
+class RunPaused(_Fact, frozen=True, tag="run_paused"):
+    reason: Name
+    """The runtime writes approval, question, in_doubt, diverged or limit."""
+    step: Hash | None = None
+    detail: Pointer | None = None
+    """A sentence for people."""
+
+
+class RunInterrupted(_Fact, frozen=True, tag="run_interrupted"):
+    """The owner let go on purpose, as at a shutdown. A killed owner writes nothing."""
+
+
+class CancelRequested(_Fact, frozen=True, tag="cancel_requested"):
+    by: Name = ""
+
+
+class RunEnded(_Fact, frozen=True, tag="run_ended"):
+    status: EndStatus
+    result: Pointer | None = None
+    reason_class: Name | None = None
+    """For a failed run: a step's reason class, or dead_letter."""
+    error_type: Name | None = None
+    error: Pointer | None = None
+    step: Hash | None = None
+    """The step whose failure ended the run."""
+
+
+class Erased(_Fact, frozen=True, tag="erased"):
+    """The run's content is gone. Its facts stay."""
+
+    by: Name = ""
+
+
+class Proposed(_Fact, frozen=True, tag="proposed"):
+    """An attempt at a step began."""
+
+    step: Hash
+    name: Name
+    input: Pointer | None = None
+    nd_class: NdClass = "nondet"
+    kind: Name = "step"
+    """Open. Views know model, tool, agent, workflow and question."""
+    agent: Name | None = None
+    parent: Hash | None = None
+    attempt: Count = 1
+    uses: tuple[Hash, ...] = ()
+    """Data edges: the steps whose results are in the input."""
+    after: Hash | None = None
+    """The control edge, where there is no data edge."""
+    call: Name | None = None
+    """With `occurrence`, what identifies this call across a family."""
+    occurrence: Count = 0
+    fingerprint: Name | None = None
+    why: Name | None = None
+    """In a re-run, why the step was not reused."""
+
+
+class EffectStaged(_Fact, frozen=True, tag="effect_staged"):
+    """An effect is about to fire."""
+
+    step: Hash
+    key: Name
+    idempotent: bool = False
+
+
+class EffectSettled(_Fact, frozen=True, tag="effect_settled"):
+    """A person ended the doubt. An effect that happened is committed with `result`."""
+
+    step: Hash
+    happened: bool
+    result: Pointer | None = None
+    by: Name = ""
+
+
+class Committed(_Fact, frozen=True, tag="committed"):
+    step: Hash
+    result: Pointer | None = None
+
+
+class Reused(_Fact, frozen=True, tag="reused"):
+    """Committed with another run's result, without executing."""
+
+    step: Hash
+    result: Pointer | None
+    from_run: RunId
+
+
+class Failed(_Fact, frozen=True, tag="failed"):
+    """An attempt failed."""
+
+    step: Hash
+    error_type: Name = "Error"
+    error: Pointer | None = None
+    """The message."""
+    reason_class: Name = "exception"
+    """exception, timeout, unencodable, mutated_input, not_applied, rejected or cancelled."""
+    will_retry: bool = False
+    in_doubt: bool = False
+    """An effect that may have happened all the same."""
+    detail: Pointer | None = None
+    """The state of an exception whose class the step declared."""
+
+
+class Skipped(_Fact, frozen=True, tag="skipped"):
+    step: Hash
+    reason: Pointer | None = None
+
+
+class ModelUsed(_Fact, frozen=True, tag="model_used"):
+    """One model call. None means unknown. `input_tokens` includes both kinds of cached token."""
+
+    step: Hash | None = None
+    model: Name | None = None
+    provider: Name | None = None
+    role: Name | None = None
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cached_tokens: Count | None = None
+    cache_write_tokens: Count | None = None
+    cost_usd: Usd | None = None
+    wall_ms: Count | None = None
+    key: Name | None = None
+    """A later fact of the run with the same key replaces this one."""
+    withdrawn: bool = False
+    """Replaces the fact with the same key by nothing: it was not a call after all."""
+
+
+class ToolUsed(_Fact, frozen=True, tag="tool_used"):
+    """One tool call."""
+
+    step: Hash | None
+    tool: Name
+    target: Pointer | None = None
+    """The file, command or URL that it touched."""
+    wall_ms: Count | None = None
+    failed: bool = False
+
+
+class TurnTaken(_Fact, frozen=True, tag="turn_taken"):
+    """Where a think-act-observe turn stands. A later fact for the same turn replaces it."""
+
+    step: Hash
+    chain: Hash
+    turn: Count
+    branch: Branch
+    tools: tuple[Name, ...] = ()
+    """The calls fired, for the tool branch; those refused, for the rejected branch."""
+    max_turns: Count | None = None
+    max_tool_calls: Count | None = None
+
+
+class Reranked(_Fact, frozen=True, tag="reranked"):
+    """Where a re-rank stands. A later fact for the same step replaces it."""
+
+    step: Hash
+    outcome: RerankOutcome
+    candidate_count: Count
+    model: Name | None = None
+    permutation: tuple[Count, ...] = ()
+
+
+class KickedBack(_Fact, frozen=True, tag="kicked_back"):
+    """The step named `sender` sent work back to the one named `to`, for the `count`th time."""
+
+    sender: Name
+    to: Name
+    reason: Pointer | None = None
+    count: Count = 1
+    limit: Count | None = None
+    accepted: bool = True
+
+
+class ApprovalRequested(_Fact, frozen=True, tag="approval_requested"):
+    """A step waits for a person. What they approve is the step's input."""
+
+    step: Hash
+    approval_id: Name
+    question: bool = False
+    """An answer is wanted, not only a yes or no."""
+    prompt: Pointer | None = None
+
+
+class ApprovalDecided(_Fact, frozen=True, tag="approval_decided"):
+    step: Hash
+    approval_id: Name
+    approved: bool
+    by: Name = ""
+    comment: Pointer | None = None
+    answer: Pointer | None = None
+
+
+class WriteProposed(_Fact, frozen=True, tag="write_proposed"):
+    """A write that was recorded in place of being made."""
+
+    step: Hash | None
+    operation: Name
+    arguments: Pointer | None = None
+    kind: Name = "effect"
+    target: Name | None = None
+    via: Name | None = None
+    """The sub-agent that proposed it."""
+
+
+class Noted(_Fact, frozen=True, tag="noted"):
+    """Anything else. `kortecx.facts.notes` lists the kinds that the views understand."""
+
+    kind: Name
+    step: Hash | None = None
+    ref: Pointer | None = None
+
+
+class Unknown(Struct, frozen=True, gc=False):
+    """A fact from a later release, kept byte for byte."""
+
+    tag: str
+    data: bytes
+    at_ms: int = 0
+
+
+StepFact: TypeAlias = (
+    Proposed
+    | Committed
+    | Reused
+    | Failed
+    | Skipped
+    | EffectStaged
+    | EffectSettled
+    | ApprovalRequested
+    | ApprovalDecided
+)
+RunFact: TypeAlias = (
+    RunRegistered | RunResumed | RunPaused | RunInterrupted | CancelRequested | RunEnded | Erased
+)
+Remark: TypeAlias = ModelUsed | ToolUsed | TurnTaken | Reranked | KickedBack | WriteProposed | Noted
+KnownFact: TypeAlias = StepFact | RunFact | Remark
+Fact: TypeAlias = KnownFact | Unknown
+
+
+class Entry(Struct, frozen=True, gc=False):
+    """A fact at its place in a journal."""
+
+    seq: int
+    run_id: str
+    fact: Fact
+
+
+class Blob(Struct, frozen=True, gc=False):
+    """A value's bytes on their way to the content store."""
+
+    pointer: Pointer
+    data: bytes

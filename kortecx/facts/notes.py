@@ -1,0 +1,36 @@
+"""The kinds of `Noted` that the views understand. Each value is a dict, unless it says otherwise.
+
+Any other kind is a host's own, and is shown by name.
+"""
+
+VERDICT = "verdict"
+"""A decision or check: `verdict` (text), and optionally `ok` (bool) and `detail`."""
+
+TRACE = "trace"
+"""A step's trace line: any of `action`, `sql_hash`, `rows_returned`, `summary` and `detail`."""
+
+SOURCES = "sources"
+"""What the answer rests on: a list of dicts with `title`, and optionally `quote` and `url`."""
+
+GUARDRAIL = "guardrail"
+"""`rule` and `blocked` (bool), and optionally `direction` and `reason`."""
+
+CHAIN_LINK = "chain_link"
+"""A follow-up agent: `agent`, `depth` (from 1), `via` (the agent before it) and `status`.
+
+The status is success (with `answer`), error (with `error`) or skipped (with `reason`:
+condition_false, cycle, max_depth or cut_before). The note's step is the link's own, when it ran;
+without a step there may be a `duration_ms`.
+"""
+
+EVENT = "event"
+"""Something that happened inside a step: `name`, and optionally `attributes`."""
+
+TRACE_PATH = "trace_path"
+"""Text: the file that the run's trace is written to."""
+
+RAW = "raw"
+"""A record of an imported file, as it came."""
+
+GAP = "gap"
+"""Best-effort recording lost facts before this one: `lost` (how many)."""

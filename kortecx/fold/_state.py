@@ -1,0 +1,126 @@
+"""What a fold returns."""
+
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from blake3 import blake3
+from msgspec import Struct
+
+from kortecx import facts
+from kortecx.fold._layers import Layers
+
+RunStatus: TypeAlias = Literal["running", "paused", "finished", "failed", "cancelled"]
+StepStatus: TypeAlias = Literal["running", "waiting", "in_doubt", "committed", "failed", "skipped"]
+
+
+class Usage(Struct, frozen=True, gc=False):
+    """Sums over model calls. They are lower bounds where some calls reported nothing."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost_nano_usd: int = 0
+    calls_without_tokens: int = 0
+    calls_without_cost: int = 0
+
+    @property
+    def cost_usd(self) -> float | None:
+        """None when there were calls and none of them has a known cost."""
+        unknown = self.calls and self.calls == self.calls_without_cost
+        return None if unknown else self.cost_nano_usd / 1e9
+
+    def plus(self, call: facts.ModelUsed, times: int = 1) -> "Usage":
+        """These sums with `call` added, or with `times=-1` taken away."""
+        if call.withdrawn:
+            return self
+        unmeasured = call.input_tokens is None and call.output_tokens is None
+        return Usage(
+            self.calls + times,
+            self.input_tokens + times * (call.input_tokens or 0),
+            self.output_tokens + times * (call.output_tokens or 0),
+            self.cached_tokens + times * (call.cached_tokens or 0),
+            self.cost_nano_usd + times * round((call.cost_usd or 0) * 1e9),
+            self.calls_without_tokens + times * unmeasured,
+            self.calls_without_cost + times * (call.cost_usd is None),
+        )
+
+
+class StepState(Struct, frozen=True, gc=False):
+    proposed: facts.Proposed
+    """The start of the latest attempt."""
+    proposed_seq: int
+    """Where the first attempt started."""
+    state: StepStatus = "running"
+    result: facts.Pointer | None = None
+    committed_seq: int | None = None
+    ended_ms: int | None = None
+    reused_from: str | None = None
+    failure: facts.Failed | None = None
+    """How the latest attempt failed."""
+    failures: int = 0
+    staged: facts.EffectStaged | None = None
+    """Set from the moment an effect may have fired until it is known not to have."""
+    request: facts.ApprovalRequested | None = None
+    decision: facts.ApprovalDecided | None = None
+
+    @property
+    def id(self) -> str:
+        return self.proposed.step
+
+    @property
+    def name(self) -> str:
+        return self.proposed.name
+
+    @property
+    def nd_class(self) -> facts.NdClass:
+        return self.proposed.nd_class
+
+    @property
+    def parent(self) -> str | None:
+        return self.proposed.parent
+
+    @property
+    def result_ref(self) -> str | None:
+        return self.result.ref if self.result else None
+
+
+class RunState(Struct, frozen=True, dict=True):
+    run_id: str | None = None
+    seq: int = 0
+    """The last entry folded."""
+    status: RunStatus = "running"
+    steps: Layers[StepState] = Layers()
+    """By id, in the order they first started."""
+    registered: facts.RunRegistered | None = None
+    paused: facts.RunPaused | None = None
+    ended: facts.RunEnded | None = None
+    queued: bool = False
+    cancel_requested: bool = False
+    erased: bool = False
+    crashes: int = 0
+    """Resumes from a dead owner since a step last committed."""
+    owned: bool = False
+    """The last owner has not said that it let go. Whether it lives, a fold cannot know."""
+    limits: facts.Limits = facts.Limits()
+    usage: Usage = Usage()
+    keyed_usage: Layers[facts.ModelUsed] = Layers()
+    unknown_kinds: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.registered.name if self.registered else ""
+
+    @property
+    def family(self) -> str | None:
+        return (self.registered and self.registered.family) or self.run_id
+
+    @cached_property
+    def digest(self) -> str:
+        """Covers the ids and results of committed steps, in no order, and nothing else."""
+        lines = sorted(
+            f"{step.id} {step.result.encoding} {step.result.ref}" if step.result else step.id
+            for step in self.steps.values()
+            if step.state == "committed"
+        )
+        return blake3("\n".join(["digest 1", *lines]).encode()).hexdigest()

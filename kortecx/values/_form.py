@@ -1,0 +1,42 @@
+"""The stored JSON form: its one reserved key, its limits, and how a place in a value is named."""
+
+from typing import Any
+
+from msgspec import Struct
+
+RESERVED_KEY = "$kx"
+VALUE_BYTES_MAX = 256 * 1024 * 1024
+DEPTH_MAX = 200
+INT_MIN, INT_MAX = -(2**63), 2**63 - 1
+
+
+class Marked(Struct, frozen=True):
+    """Plain data that was an instance of the class with this label."""
+
+    label: str
+    value: Any
+
+
+class Unset(Struct, frozen=True):
+    """The value of a pydantic field that nobody set."""
+
+    value: Any
+
+
+class Exact(Struct, frozen=True):
+    """A whole value in which only `Marked` parts were instances of a class."""
+
+    value: Any
+
+
+def tagged(tag: str, payload: Any, **more: Any) -> dict[str, Any]:
+    return {RESERVED_KEY: tag, "v": payload, **more}
+
+
+def place(key: object) -> str:
+    """One step of a path such as `result.items[3]`."""
+    if isinstance(key, str) and key.isidentifier() and len(key) <= 60:
+        return f".{key}"
+    if isinstance(key, str) or (type(key) is int and INT_MIN <= key <= INT_MAX):
+        return f"[{key!r:.60}]"
+    return f"[<{type(key).__name__}>]"

@@ -1,0 +1,247 @@
+"""A value to its stored JSON form. The walk goes by exact type, so nothing changes silently."""
+
+from math import isfinite
+from typing import Any
+
+import msgspec
+
+from kortecx.errors import InvalidInput, TooLarge, Unencodable
+from kortecx.values._form import (
+    DEPTH_MAX,
+    INT_MAX,
+    INT_MIN,
+    RESERVED_KEY,
+    VALUE_BYTES_MAX,
+    Unset,
+    place,
+    tagged,
+)
+from kortecx.values._scalars import WRITERS, has_surrogate
+
+_QUICK_DEPTH_MAX = 24
+_NOT_JSON = VALUE_BYTES_MAX + 1
+# Heavier parts are remembered, so a value that holds one list a billion times is refused at once.
+_REMEMBER_BYTES = 4096
+_PATH_STEPS_MAX = 12
+
+dump = msgspec.json.Encoder().encode
+
+
+def is_json(value: Any) -> bool:
+    """Whether `value` is its own stored form, lone surrogates aside. Most values are."""
+    kind = type(value)
+    return _weigh(value if kind is dict or kind is list else [value], 0, {}) <= VALUE_BYTES_MAX
+
+
+def _weigh(value: Any, depth: int, known: dict[tuple[int, int], int]) -> int:
+    """The least that a dict or list takes as JSON; past the limit when it is not plain JSON."""
+    if depth > _QUICK_DEPTH_MAX:
+        return _NOT_JSON
+    if known and (size := known.get((id(value), depth))):
+        return size
+    size = 2 * len(value)
+    items = value
+    if type(value) is dict:
+        for key in value:
+            if type(key) is not str or key == RESERVED_KEY:
+                return _NOT_JSON
+            size += len(key)
+        items = value.values()
+    for item in items:
+        kind = type(item)
+        if kind is str:
+            size += len(item)
+        elif kind is dict or kind is list:
+            size += _weigh(item, depth + 1, known)
+            if size > VALUE_BYTES_MAX:
+                return _NOT_JSON
+        elif kind is int:
+            if not INT_MIN <= item <= INT_MAX:
+                return _NOT_JSON
+        elif not (item is None or kind is bool or (kind is float and isfinite(item))):
+            return _NOT_JSON
+    if size > _REMEMBER_BYTES:
+        known[id(value), depth] = size
+    return size
+
+
+def too_large(what: str) -> TooLarge:
+    return TooLarge(
+        f"{what} takes more than {VALUE_BYTES_MAX >> 20} MiB, the limit for one value. "
+        "Keep it in a file or an object store and pass its address."
+    )
+
+
+def too_deep(what: str) -> TooLarge:
+    return TooLarge(f"{what} is nested too deeply: the limit is {DEPTH_MAX} levels. Flatten it.")
+
+
+class _Refused(Exception):
+    """Collects its path on the way out, so that a walk that succeeds builds none."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+        self.steps: list[str] = []
+
+    def at(self, what: str) -> InvalidInput:
+        steps = self.steps[::-1]
+        if len(steps) > _PATH_STEPS_MAX:
+            steps[_PATH_STEPS_MAX - 2 : -2] = ["…"]
+        return Unencodable(f"{what}{''.join(steps)} {self.reason}.")
+
+
+class Writer:
+    """Walks one value. With `marks`, each instance of a class is labelled with that class."""
+
+    def __init__(self, what: str, *, marks: bool) -> None:
+        self.saw_class = False
+        self._what = what
+        self._marks = marks
+        self._size = 0
+        self._open: set[int] = set()
+        self._known: dict[tuple[int, int, bool], tuple[Any, int, Any]] = {}
+
+    def write(self, value: Any) -> Any:
+        try:
+            return self._node(value, False)
+        except _Refused as refused:
+            raise refused.at(self._what) from None
+        except RecursionError:
+            raise too_deep(self._what) from None
+
+    def _grow(self, size: int) -> None:
+        self._size += size
+        if self._size > VALUE_BYTES_MAX:
+            raise too_large(self._what)
+
+    def _node(self, value: Any, hashed: bool) -> Any:
+        """`hashed` is true inside a key or a set, where the plain form must be hashable too."""
+        kind = type(value)
+        if kind is str:
+            self._grow(len(value) + 2)
+            if not has_surrogate(value):
+                return value
+        elif (
+            value is None
+            or kind is bool
+            or (kind is int and INT_MIN <= value <= INT_MAX)
+            or (kind is float and isfinite(value))
+        ):
+            self._grow(2)
+            return value
+        if kind in WRITERS:
+            return self._scalar(value)
+
+        spot = (id(value), len(self._open), hashed)
+        if spot in self._known:
+            node, size, _ = self._known[spot]
+            self._grow(size)
+            return node
+        if id(value) in self._open:
+            raise _Refused("holds itself, and a cycle cannot be stored. Refer to it by an id")
+        if len(self._open) >= DEPTH_MAX:
+            raise too_deep(self._what)
+        before = self._size
+        self._grow(2)
+        self._open.add(id(value))
+        node = _CONTAINERS.get(kind, Writer._instance)(self, value, hashed)
+        self._open.remove(id(value))
+        if self._size - before > _REMEMBER_BYTES:
+            self._known[spot] = (
+                node,
+                self._size - before,
+                value,
+            )  # Alive, so its id stays its own.
+        return node
+
+    def _scalar(self, value: Any) -> Any:
+        if type(value) is bytes:
+            self._grow(len(value) // 3 * 4)
+        try:
+            node = WRITERS[type(value)](value)
+        except ValueError as error:
+            raise _Refused(str(error)) from None
+        self._grow(16 if type(value) is bytes else 16 + len(node["v"]))
+        return node
+
+    def _items(self, items: Any, hashed: bool) -> list[Any]:
+        nodes: list[Any] = []
+        try:
+            for item in items:
+                nodes.append(self._node(item, hashed))
+        except _Refused as refused:
+            refused.steps.append(place(len(nodes)))
+            raise
+        return nodes
+
+    def _list(self, value: list[Any], hashed: bool) -> Any:
+        _refuse_in_key(value, hashed)
+        return self._items(value, False)
+
+    def _tuple(self, value: tuple[Any, ...], hashed: bool) -> Any:
+        return tagged("tuple", self._items(value, hashed))
+
+    def _set(self, value: set[Any] | frozenset[Any], hashed: bool) -> Any:
+        _refuse_in_key(value, hashed and type(value) is set)
+        return tagged(type(value).__name__, sorted(self._items(value, True), key=dump))
+
+    def _dict(self, value: dict[Any, Any], hashed: bool) -> Any:
+        _refuse_in_key(value, hashed)
+        return self._fields(value, False)
+
+    def _fields(self, value: dict[Any, Any], hashed: bool) -> Any:
+        pairs = []
+        simple = True
+        for key, item in value.items():
+            try:
+                name = self._node(key, True)
+                if type(item) is Unset:
+                    node = tagged("unset", self._node(item.value, hashed))
+                else:
+                    node = self._node(item, hashed)
+            except _Refused as refused:
+                refused.steps.append(place(key))
+                raise
+            simple = simple and type(key) is str and type(name) is str and name != RESERVED_KEY
+            pairs.append([name, node])
+        if hashed:
+            return tagged("fields", pairs)
+        return dict(pairs) if simple else tagged("dict", pairs)
+
+    def _instance(self, value: Any, hashed: bool) -> Any:
+        from kortecx.values._classes import Record, shape_of
+
+        shape = shape_of(type(value))
+        if shape is None:
+            raise _Refused(_why_not(type(value)))
+        self.saw_class = True
+        plain = shape.take_apart(value)
+        node = (
+            self._fields(plain, hashed) if isinstance(shape, Record) else self._node(plain, hashed)
+        )
+        return tagged("object", node, of=shape.label) if self._marks else node
+
+
+_CONTAINERS: dict[type, Any] = {
+    list: Writer._list,
+    tuple: Writer._tuple,
+    set: Writer._set,
+    frozenset: Writer._set,
+    dict: Writer._dict,
+}
+
+
+def _refuse_in_key(value: object, hashed: bool) -> None:
+    if hashed:
+        raise _Refused(
+            f"is a {type(value).__name__} inside a key or a set, which cannot be stored. "
+            "Use a tuple or a frozenset"
+        )
+
+
+def _why_not(kind: type) -> str:
+    reason = f"is of type {kind.__qualname__}, which cannot be stored"
+    for base in (*_CONTAINERS, *WRITERS):
+        if issubclass(kind, base):
+            return f"{reason}. Make it a plain {base.__name__}"
+    return f"{reason}. Use plain data, a dataclass, or an attrs, msgspec or pydantic class"

@@ -93,10 +93,13 @@ class Record(Shape):
         found = {name: getattr(value, name, msgspec.UNSET) for name in self.fields}
         return {name: item for name, item in found.items() if item is not msgspec.UNSET}
 
+    def construct(self, fields: dict[str, Any]) -> Any:
+        arguments = {self.fields[name].argument: item for name, item in fields.items()}
+        return self.cls(**{name: item for name, item in arguments.items() if name})
+
     def build(self, plain: dict[str, Any]) -> Any:
         known = {name: item for name, item in plain.items() if name in self.fields}
-        arguments = {self.fields[name].argument: item for name, item in known.items()}
-        value = self.cls(**{name: item for name, item in arguments.items() if name})
+        value = self.construct(known)
         # The constructor may have converted a field a second time, or made a new id for one.
         for name, item in known.items():
             if getattr(value, name, _MISSING) is not item:

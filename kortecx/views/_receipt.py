@@ -1,0 +1,80 @@
+"""A run as it is shown under its answer."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from kortecx.facts import Entry, notes
+from kortecx.views._content import Load, Preview
+from kortecx.views._history import History, notes_in
+from kortecx.views._remarks import (
+    ChainLink,
+    Check,
+    Guardrail,
+    Kickback,
+    ProposedWrite,
+    Source,
+    checks_of,
+    guardrails_of,
+    kickbacks_of,
+    links_of,
+    sources_of,
+    writes_of,
+)
+from kortecx.views._status import DisplayStatus
+from kortecx.views._usage import ModelUsage, UsageTotals, by_model, run_totals
+
+
+class Receipt(Struct, frozen=True):
+    instance_id: str
+    message_id: str
+    """What feedback on this answer is filed under."""
+    name: str
+    status: DisplayStatus
+    answer: Preview | None
+    error_type: str | None
+    error: str | None
+    pause_reason: str | None
+    pause_detail: str | None
+    sources: list[Source]
+    sent_back: list[Kickback]
+    checks: list[Check]
+    guardrails: list[Guardrail]
+    models: list[ModelUsage]
+    usage: UsageTotals
+    proposed_writes: list[ProposedWrite]
+    chain_links: list[ChainLink]
+    step_count: int
+    duration_ms: int | None
+    trace_path: str | None
+
+
+def receipt(
+    entries: Iterable[Entry], load: Load | None = None, *, live: bool | None = None
+) -> Receipt:
+    """The answer, what it rests on, how it was checked and what it cost."""
+    history = History(entries, load, live)
+    content, end, pause = history.content, history.state.ended, history.state.paused
+    paths = [note.ref for _, note in notes_in(history.entries, notes.TRACE_PATH)]
+    return Receipt(
+        instance_id=history.run_id,
+        message_id=history.run_id,
+        name=history.state.name,
+        status=history.status,
+        answer=content.preview(end.result) if end else None,
+        error_type=end.error_type if end else None,
+        error=content.text(end.error) if end else None,
+        pause_reason=pause.reason if pause else None,
+        pause_detail=content.text(pause.detail) if pause else None,
+        sources=sources_of(history),
+        sent_back=kickbacks_of(history),
+        checks=checks_of(history, history.entries),
+        guardrails=guardrails_of(history, history.entries),
+        models=by_model(history.calls),
+        usage=run_totals(history),
+        proposed_writes=writes_of(history),
+        chain_links=links_of(history),
+        step_count=len(history.by_step),
+        duration_ms=history.duration_ms,
+        trace_path=content.text(paths[-1]) if paths else None,
+    )

@@ -1,0 +1,102 @@
+"""The facts that a record has no field for, each as a line, so that nothing is hidden."""
+
+from typing import assert_never
+
+from msgspec import Struct
+
+from kortecx import facts
+from kortecx.facts import Entry, Fact, kind_of, notes
+from kortecx.views._content import Content, as_text, first_line
+
+
+class RecordLine(Struct, frozen=True):
+    kind: str
+    text: str
+    seq: int
+
+
+def record_lines(content: Content, entries: list[Entry]) -> list[RecordLine]:
+    lines = []
+    for entry in sorted(entries, key=lambda entry: entry.seq):
+        if (line := _line(content, entry.fact)) is not None:
+            lines.append(RecordLine(*line, entry.seq))
+    return lines
+
+
+def _line(content: Content, fact: Fact) -> tuple[str, str] | None:
+    match fact:
+        case facts.RunRegistered():
+            return ("re-run", f"of {fact.source_run}") if fact.source_run else None
+        case facts.RunEnded() | facts.Proposed() | facts.ModelUsed() | facts.ToolUsed():
+            return None
+        case facts.Noted():
+            return _note(content, fact)
+        case facts.RunPaused():
+            return "pause", _join(fact.reason.replace("_", " "), content.line(fact.detail))
+        case facts.ApprovalRequested():
+            kind = "question" if fact.question else "approval"
+            return kind, content.line(fact.prompt) or "asked for"
+        case facts.ApprovalDecided():
+            said = content.line(fact.answer or fact.comment)
+            return "decision", _join(_by("approved" if fact.approved else "rejected", fact), said)
+        case facts.EffectStaged():
+            return "effect", "staged, idempotent" if fact.idempotent else "staged"
+        case facts.EffectSettled():
+            return "effect", _by(f"settled as {'' if fact.happened else 'not '}happened", fact)
+        case facts.Failed():
+            return "in doubt" if fact.in_doubt else "failed", _join(
+                fact.error_type, content.line(fact.error)
+            )
+        case facts.KickedBack():
+            fate = "nothing has run again" if fact.accepted else "not accepted"
+            return "kickback", _join(
+                f"from {fact.sender} to {fact.to}, {fate}", content.line(fact.reason)
+            )
+        case facts.TurnTaken():
+            if fact.branch == "pending":
+                return None
+            return "turn", _join(f"{fact.turn}, {fact.branch}", ", ".join(fact.tools))
+        case facts.Reranked():
+            if fact.outcome == "pending":
+                return None
+            order = first_line(" ".join(map(str, fact.permutation)))
+            return "re-rank", _join(f"{fact.outcome}, {fact.candidate_count} candidates", order)
+        case facts.WriteProposed():
+            via = f" via {fact.via}" if fact.via else ""
+            return "proposed write", _join(fact.operation + via, content.line(fact.arguments))
+        case facts.CancelRequested() | facts.Erased():
+            return kind_of(fact), _by("", fact)
+        case (
+            facts.RunResumed()
+            | facts.RunInterrupted()
+            | facts.Committed()
+            | facts.Reused()
+            | facts.Skipped()
+            | facts.Unknown()
+        ):
+            return kind_of(fact), ""
+        case _:
+            assert_never(fact)
+
+
+def _note(content: Content, note: facts.Noted) -> tuple[str, str] | None:
+    if note.kind == notes.RAW:  # a copy of what the other facts already say
+        return None
+    if note.kind in (notes.TRACE, notes.VERDICT) and (fields := content.fields(note.ref)):
+        lead = as_text(fields.get("action" if note.kind == notes.TRACE else "verdict"))
+        rest = {k: v for k, v in fields.items() if k not in ("action", "verdict", "summary", "ok")}
+        detail = rest.get("detail") if rest.keys() == {"detail"} else rest or None
+        text = first_line(_join(lead, as_text(detail)))
+        return ("action" if note.kind == notes.TRACE else note.kind, text) if text else None
+    return note.kind, content.line(note.ref) or ""
+
+
+def _by(
+    what: str,
+    fact: facts.ApprovalDecided | facts.EffectSettled | facts.CancelRequested | facts.Erased,
+) -> str:
+    return f"{what} by {fact.by}".strip() if fact.by else what
+
+
+def _join(lead: str | None, rest: str | None) -> str:
+    return ": ".join(filter(None, (lead, rest)))

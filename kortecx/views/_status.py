@@ -1,0 +1,37 @@
+"""Statuses for people. A fold cannot know whether a writer lives, so views are told."""
+
+from typing import Literal, TypeAlias
+
+from kortecx.fold import RunState, RunStatus, StepState
+
+DisplayStatus: TypeAlias = Literal[
+    "queued", "running", "interrupted", "paused", "finished", "failed", "cancelled"
+]
+DisplayState: TypeAlias = Literal[
+    "running", "interrupted", "waiting", "in_doubt", "committed", "failed", "skipped"
+]
+
+NO_END = "no end recorded"
+
+
+def display_status(status: RunStatus, *, queued: bool, live: bool | None) -> DisplayStatus:
+    """`live` says whether a process owns the run. None means that nobody knows."""
+    if status != "running":
+        return status
+    if queued:
+        return "queued"
+    return "interrupted" if live is False else "running"
+
+
+def run_status(state: RunState, live: bool | None) -> DisplayStatus:
+    if live is None and state.registered and not state.owned:
+        live = False
+    return display_status(state.status, queued=state.queued, live=live)
+
+
+def step_state(step: StepState, run: DisplayStatus) -> DisplayState:
+    if step.state != "running" or run == "running":
+        return step.state
+    if step.staged and not step.staged.idempotent:
+        return "in_doubt"
+    return "waiting" if run == "paused" else "interrupted"

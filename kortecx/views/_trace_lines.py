@@ -1,0 +1,134 @@
+"""A trace as JSON Lines: one line for each attempt at a step."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from msgspec import Struct
+
+from kortecx import facts
+from kortecx.facts import Entry, Fact, notes
+from kortecx.views._content import Content, Load, as_count, as_text
+from kortecx.views._history import Attempt, Attempts, Ending, History, standing
+from kortecx.views._usage import totals
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Tokens(Struct, frozen=True, omit_defaults=True):
+    input: int | None = None
+    output: int | None = None
+
+
+class TraceLine(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """`msgspec.json.encode` gives the line. What is unknown is left out."""
+
+    ts: str
+    """When the step ended."""
+    run_id: str
+    agent: str
+    step: str
+    action: str
+    """What the host noted; failing that, the outcome."""
+    model: str | None = None
+    tokens: Tokens | None = None
+    latency_ms: int | None = None
+    sql_hash: str | None = None
+    rows_returned: int | None = None
+    verdict: str | None = None
+    detail: dict[str, Any] | None = None
+
+
+def trace_lines(
+    entries: Iterable[Entry], load: Load | None = None, *, live: bool | None = None
+) -> list[TraceLine]:
+    """Settled attempts in the order they settled, then those that have no end."""
+    history = History(entries, load, live)
+    attempts = sorted(history.attempts, key=lambda a: a.end_seq or history.state.seq + 1)
+    return [
+        _line(history.run_id, attempt, history.content, _unended(history, attempt))
+        for attempt in attempts
+    ]
+
+
+def _unended(history: History, attempt: Attempt) -> str:
+    if attempt is history.by_step[attempt.start.step][-1]:
+        return {"running": "running", "paused": "waiting"}.get(history.status, "no_end_recorded")
+    return "no_end_recorded"
+
+
+class TraceFeed:
+    """Turns facts into trace lines as a run goes. It keeps only the steps that are under way.
+
+    A line holds what was noted before its step settled.
+    """
+
+    def __init__(self, run_id: str, load: Load | None = None) -> None:
+        self._run_id = run_id
+        self._content = Content(load)
+        self._attempts = Attempts()
+        self._count = 0
+
+    def feed(self, fact: Fact) -> TraceLine | None:
+        """The line of the step that `fact` settles, if it settles one."""
+        self._count += 1
+        attempt = self._attempts.add(Entry(self._count, self._run_id, fact))
+        if attempt is None or not isinstance(fact, Ending):
+            return None
+        del self._attempts.by_step[fact.step]
+        attempt.remarks = standing(attempt.remarks)
+        return _line(self._run_id, attempt, self._content, "")
+
+
+def iso_time(unix_ms: int) -> str:
+    moment = _EPOCH + timedelta(milliseconds=unix_ms)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _line(run_id: str, attempt: Attempt, content: Content, unended: str) -> TraceLine:
+    noted: dict[str, Any] = {}
+    for note in attempt.notes(notes.TRACE):
+        noted |= content.fields(note.ref)
+    verdicts = attempt.notes(notes.VERDICT)
+    verdict = content.value(verdicts[-1].ref) if verdicts else None
+    judged = verdict if isinstance(verdict, dict) else {"verdict": verdict}
+    calls = attempt.calls
+    used = totals(calls)
+    measured = used.calls > used.calls_without_tokens
+    failed = attempt.outcome in ("failed", "in_doubt")
+    action = None if failed or attempt.end is None else as_text(noted.get("action"))
+    return TraceLine(
+        ts=iso_time(attempt.ended_ms or attempt.start.at_ms),
+        run_id=run_id,
+        agent=attempt.start.agent or "system",
+        step=attempt.start.name,
+        action=action or attempt.outcome or unended,
+        model=calls[-1].model if calls else as_text(noted.get("model")),
+        tokens=Tokens(used.input_tokens, used.output_tokens) if measured else None,
+        latency_ms=attempt.duration_ms,
+        sql_hash=as_text(noted.get("sql_hash")),
+        rows_returned=as_count(noted.get("rows_returned")),
+        verdict=as_text(judged.get("verdict")),
+        detail=_detail(attempt, content, noted, judged) or None,
+    )
+
+
+def _detail(
+    attempt: Attempt, content: Content, noted: dict[str, Any], judged: dict[str, Any]
+) -> dict[str, Any]:
+    detail: dict[str, Any] = {}
+    for key, given in (
+        ("reason", judged.get("detail")),
+        ("summary", noted.get("summary")),
+        ("note", noted.get("detail")),
+    ):
+        if given is not None:
+            detail |= given if isinstance(given, dict) else {key: given}
+    match attempt.end:
+        case facts.Failed() as end:
+            detail = {"errorType": end.error_type, "message": content.text(end.error)} | detail
+        case facts.Reused(from_run=from_run):
+            detail["reusedFrom"] = from_run
+        case facts.Skipped(reason=facts.Pointer() as reason):
+            detail.setdefault("reason", content.text(reason))
+    return detail

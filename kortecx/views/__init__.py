@@ -25,8 +25,9 @@ from kortecx.views._remarks import (
 )
 from kortecx.views._span_detail import SpanDetail, span_detail
 from kortecx.views._status import DisplayState, DisplayStatus, display_status
-from kortecx.views._trace import Span, Trace, trace, walk_tree
+from kortecx.views._trace import Span, Trace, trace
 from kortecx.views._trace_lines import TraceFeed, TraceLine, trace_lines
+from kortecx.views._tree import walk_tree
 from kortecx.views._usage import ModelUsage, UsageTotals, usage_by_model
 
 __all__ = [

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kortecx import facts
 from kortecx.facts import Entry, ModelUsed, Noted, Pointer, Proposed
 from kortecx.fold import fold
 from kortecx.views._content import Content, Load
 from kortecx.views._status import run_status
+from kortecx.views._tree import walk_tree
 
 Ending: TypeAlias = (
     facts.Committed | facts.Reused | facts.Failed | facts.Skipped | facts.EffectSettled
@@ -127,6 +129,19 @@ class History:
         self.loose = [entry for entry in self.entries if filed.add(entry) is None]
         """Facts that belong to no attempt."""
         self.by_step = filed.by_step
+        if self.imported:
+            self._inherit_agents()
+
+    def places(self) -> Iterator[tuple[str, str | None, int]]:
+        """Each step with its parent and depth, depth first."""
+        return walk_tree({step: tried[-1].start.parent for step, tried in self.by_step.items()})
+
+    def _inherit_agents(self) -> None:
+        # A span can arrive before the parent that names its agent.
+        for step, parent, _ in self.places():
+            if parent and (agent := self.by_step[parent][-1].start.agent):
+                for attempt in self.by_step[step]:
+                    attempt.start = replace(attempt.start, agent=attempt.start.agent or agent)
 
     @property
     def attempts(self) -> list[Attempt]:

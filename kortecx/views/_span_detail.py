@@ -12,7 +12,7 @@ from kortecx.views._content import TEXT_CHARS_MAX, Load, Preview, as_text
 from kortecx.views._events import Event, event
 from kortecx.views._history import Attempt, History, notes_in
 from kortecx.views._remarks import Check, Guardrail, checks_of, guardrails_of
-from kortecx.views._trace import Span, is_event, places, span_of, tool_calls_of
+from kortecx.views._trace import Span, is_event, span_of, tool_calls_of
 from kortecx.views._usage import ModelUsage, by_model
 
 _ROWS_MAX = 200
@@ -111,7 +111,7 @@ def span_detail(
 
 
 def _find(history: History, prefix: str) -> tuple[str, str | None, int]:
-    found = [place for place in places(history) if place[0].startswith(prefix)]
+    found = [place for place in history.places() if place[0].startswith(prefix)]
     if len(found) != 1:
         count = f"{len(found)} steps" if found else "no step"
         raise NotFound(

@@ -1,6 +1,6 @@
 """A run as a tree of spans. It reads no content, so its size depends only on the step count."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -59,28 +59,8 @@ def trace(entries: Iterable[Entry], *, live: bool | None = None) -> Trace:
         started_unix_ms=history.started_ms,
         duration_ms=history.duration_ms,
         usage=run_totals(history),
-        spans=[span_of(history, *place) for place in places(history)],
+        spans=[span_of(history, *place) for place in history.places()],
     )
-
-
-def places(history: History) -> Iterator[tuple[str, str | None, int]]:
-    return walk_tree({step: tried[-1].start.parent for step, tried in history.by_step.items()})
-
-
-def walk_tree(parents: Mapping[str, str | None]) -> Iterator[tuple[str, str | None, int]]:
-    """Each id once with its parent and depth, depth first. Orphans and cycles become roots."""
-    children: dict[str | None, list[str]] = {}
-    for step, parent in parents.items():
-        children.setdefault(parent if parent in parents else None, []).append(step)
-    seen: set[str] = set()
-    for root in (*children.get(None, ()), *parents):
-        stack: list[tuple[str, str | None, int]] = [(root, None, 0)]
-        while stack:
-            step, parent, depth = stack.pop()
-            if step not in seen:
-                seen.add(step)
-                yield step, parent, depth
-                stack.extend((child, step, depth + 1) for child in reversed(children.get(step, ())))
 
 
 def span_of(history: History, step: str, parent: str | None, depth: int) -> Span:

@@ -1,0 +1,81 @@
+"""What the upkeep functions answer with. Attribute names are the JSON keys."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Problem(Struct, frozen=True):
+    kind: Literal["chain", "fact", "content", "index", "head", "database"]
+    message: str
+    instance_id: str | None = None
+    seq: int | None = None
+    """Of the first bad fact."""
+
+
+class VerifyReport(Struct, frozen=True):
+    ok: bool
+    runs: int
+    facts: int
+    values: int
+    head: str
+    """To keep elsewhere and pass as `expect_head` later: the run's, or the whole store's."""
+    problems: list[Problem]
+    """The earliest first."""
+    more_problems: bool
+
+
+class Remaining(Struct, frozen=True):
+    """A value of an erased run that is still stored, because something else holds it."""
+
+    content_ref: str
+    held_by: list[str]
+    """Up to five other runs."""
+    uploaded: bool
+
+
+class EraseReport(Struct, frozen=True):
+    dry_run: bool
+    runs: list[str]
+    values_removed: int
+    comments_removed: int
+    values_remaining: int
+    remaining: list[Remaining]
+    """The first hundred."""
+    warnings: list[str]
+
+
+class PruneReport(Struct, frozen=True):
+    dry_run: bool
+    families: int
+    runs: int
+    facts: int
+    families_kept: int
+    """With an old run in them, but also one that is recent or has not ended."""
+    bytes_returned: int | None
+    """How much smaller the files became. None in a dry run and where the server decides."""
+
+
+class BackupReport(Struct, frozen=True):
+    destination: str
+    seq: int
+    runs: int
+    size_bytes: int
+
+
+class CopyProgress(Struct, frozen=True):
+    phase: Literal["facts", "uploads", "feedback", "checking"]
+    done: int
+    total: int | None
+
+
+class CopyReport(Struct, frozen=True):
+    source: str
+    destination: str
+    runs: int
+    facts: int
+    """Copied by this call. So are `uploads` and `feedback`."""
+    uploads: int
+    feedback: int
+    seq: int
+    resumed: bool

@@ -85,6 +85,12 @@ class Denied(KortecxError):
     code = "denied"
 
 
+class Busy(KortecxError):
+    """The gateway is at one of its limits. Try again shortly."""
+
+    code = "busy"
+
+
 class MissingExtra(KortecxError, ImportError):
     """An optional part of kortecx is not installed."""
 

@@ -174,7 +174,7 @@ class Failed(_Fact, frozen=True, tag="failed"):
     error: Pointer | None = None
     """The message."""
     reason_class: Name = "exception"
-    """exception, timeout, unencodable, mutated_input, not_applied, rejected or cancelled."""
+    """exception, timeout, crash, unencodable, mutated_input, not_applied, rejected, cancelled."""
     will_retry: bool = False
     in_doubt: bool = False
     """An effect that may have happened all the same."""
@@ -249,6 +249,8 @@ class KickedBack(_Fact, frozen=True, tag="kicked_back"):
     count: Count = 1
     limit: Count | None = None
     accepted: bool = True
+    step: Hash | None = None
+    """The step that was running when it was sent, if any."""
 
 
 class ApprovalRequested(_Fact, frozen=True, tag="approval_requested"):

@@ -80,7 +80,8 @@ def _step_after(step: StepState | None, fact: facts.StepFact, seq: int) -> StepS
         return StepState(
             fact,
             step.proposed_seq,
-            failures=step.failures,
+            retries=step.retries,
+            failed_seq=step.failed_seq,
             staged=step.staged,
             request=step.request,
             decision=step.decision,
@@ -95,16 +96,7 @@ def _step_after(step: StepState | None, fact: facts.StepFact, seq: int) -> StepS
                 _committed(step, fact.result, seq, fact.at_ms), reused_from=fact.from_run
             )
         case facts.Failed():
-            return replace(
-                step,
-                state="in_doubt" if fact.in_doubt else "failed",
-                result=None,
-                committed_seq=None,
-                ended_ms=fact.at_ms,
-                failure=fact,
-                failures=step.failures + 1,
-                staged=None if fact.reason_class == "not_applied" else step.staged,
-            )
+            return _failed(step, fact, seq)
         case facts.Skipped():
             return replace(step, state="skipped", ended_ms=fact.at_ms)
         case facts.EffectStaged():
@@ -124,6 +116,20 @@ def _step_after(step: StepState | None, fact: facts.StepFact, seq: int) -> StepS
 def _committed(step: StepState, result: facts.Pointer | None, seq: int, at_ms: int) -> StepState:
     return replace(
         step, state="committed", result=result, committed_seq=seq, ended_ms=at_ms, failure=None
+    )
+
+
+def _failed(step: StepState, fact: facts.Failed, seq: int) -> StepState:
+    if fact.reason_class != "cancelled":
+        step = replace(step, failed_seq=seq, retries=step.retries + 1 if fact.will_retry else 0)
+    return replace(
+        step,
+        state="in_doubt" if fact.in_doubt else "failed",
+        result=None,
+        committed_seq=None,
+        ended_ms=fact.at_ms,
+        failure=fact,
+        staged=None if fact.reason_class == "not_applied" else step.staged,
     )
 
 

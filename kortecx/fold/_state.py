@@ -58,7 +58,10 @@ class StepState(Struct, frozen=True, gc=False):
     reused_from: str | None = None
     failure: facts.Failed | None = None
     """How the latest attempt failed."""
-    failures: int = 0
+    retries: int = 0
+    """Failures since the step last gave up."""
+    failed_seq: int = 0
+    """The latest failure of any attempt, cancellations aside."""
     staged: facts.EffectStaged | None = None
     """Set from the moment an effect may have fired until it is known not to have."""
     request: facts.ApprovalRequested | None = None

@@ -1,0 +1,33 @@
+"""From a location to the backend that serves it."""
+
+import os
+import re
+from typing import get_args
+
+from kortecx.errors import InvalidInput
+from kortecx.storage import sqlite
+from kortecx.storage.engine import SqlBackend
+from kortecx.storage.protocols import Durability
+
+
+def open_backend(
+    location: str | os.PathLike[str], *, create: bool = True, durability: Durability = "full"
+) -> SqlBackend:
+    """Open a folder, ":memory:" or a postgresql:// URL.
+
+    With `create=False` a store that is not there is `NotFound`, and nothing is made.
+    """
+    if durability not in get_args(Durability):
+        raise InvalidInput(f'durability must be "full" or "process", not {durability!r}.')
+    where = os.fspath(location) if isinstance(location, os.PathLike) else location
+    if not isinstance(where, str) or not where or "\0" in where:
+        raise InvalidInput(f"A store is {_FORMS}, not {location!r:.80}.")
+    if where == ":memory:":
+        return sqlite.MemoryBackend()
+    if url := re.match(r"([A-Za-z][\w+.-]*)://", where):
+        # The rest of a URL may hold a password.
+        raise InvalidInput(f"A store is {_FORMS}, not a {url[1]}:// URL.")
+    return sqlite.FolderBackend(where, create=create, durability=durability)
+
+
+_FORMS = 'a folder, ":memory:" or a postgresql:// URL'

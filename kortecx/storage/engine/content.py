@@ -1,0 +1,96 @@
+"""Values by their hash: small ones in their row, large ones as shared chunks."""
+
+from collections.abc import Collection, Sequence
+
+from blake3 import blake3
+
+from kortecx.errors import Corrupt, NotFound
+from kortecx.storage.engine import chunks
+from kortecx.storage.engine.database import Database, Reader, Transaction, escape
+
+INLINE_BYTES_MAX = 2048
+
+
+class Value:
+    """Bytes ready to be stored. Making one does the slow work, so do that outside the lock."""
+
+    __slots__ = ("data", "ref", "tree")
+
+    def __init__(self, ref: bytes, data: bytes) -> None:
+        self.ref, self.data = ref, data
+        self.tree = chunks.Tree(data) if len(data) > INLINE_BYTES_MAX else None
+
+
+def ref_bytes(ref: str) -> bytes:
+    """A ref as it is stored. Text that is no ref gives bytes that match nothing."""
+    try:
+        return bytes.fromhex(ref)
+    except ValueError:
+        return b""
+
+
+def put(tx: Transaction, values: Sequence[Value]) -> None:
+    """Store those that are new. Add their holds in the same transaction, or a sweep takes them."""
+    rows: list[tuple[bytes, int, bytes | None, bytes | None]] = []
+    for value in values:
+        if value.tree is None:
+            rows.append((value.ref, len(value.data), None, value.data))
+        else:
+            value.tree.store(tx)
+            rows.append((value.ref, len(value.data), value.tree.root, None))
+    tx.many("INSERT INTO contents VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+
+
+def load(tx: Reader, refs: Collection[bytes], location: str) -> dict[str, bytes]:
+    """Those of `refs` that are there, by hex ref, each checked against its hash."""
+    found = {}
+    rows = tx.query_in("SELECT ref, size, root, data FROM contents WHERE ref IN (*)", refs)
+    for ref, size, root, inline in rows:
+        data = inline if root is None else chunks.assemble(tx, root, size)
+        if not isinstance(data, bytes) or blake3(data).digest() != ref:
+            raise Corrupt(
+                f"Content {ref.hex()} in the store at {location} does not match its hash; "
+                "restore the store from a backup."
+            )
+        found[ref.hex()] = data
+    return found
+
+
+class SqlContent:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def get(self, ref: str) -> bytes:
+        for data in self.get_many((ref,)).values():
+            return data
+        raise NotFound(f"The store at {self._db.location} has no content {escape(ref):.80}.")
+
+    def get_many(self, refs: Collection[str]) -> dict[str, bytes]:
+        wanted, location = {ref_bytes(ref) for ref in refs}, self._db.location
+        try:
+            return load(self._db, wanted, location)
+        except Corrupt:
+            # A sweep between two statements looks like damage. Only a snapshot can tell.
+            return self._db.read(lambda tx: load(tx, wanted, location))
+
+    def held_by(self, ref: str, run_id: str) -> bool:
+        sql = "SELECT 1 FROM holds WHERE ref = ? AND run = (SELECT run FROM runs WHERE run_id = ?)"
+        return bool(self._db.query(sql, (ref_bytes(ref), escape(run_id))))
+
+    def upload(self, data: bytes, party: str) -> str:
+        value = Value(blake3(data).digest(), data)
+
+        def keep(tx: Transaction) -> None:
+            put(tx, (value,))
+            tx.execute(
+                "INSERT INTO uploads VALUES (?, ?, now_ms()) "
+                "ON CONFLICT (ref, party) DO UPDATE SET at_ms = excluded.at_ms",
+                (value.ref, escape(party)),
+            )
+
+        self._db.write(keep)
+        return value.ref.hex()
+
+    def uploaded_by(self, ref: str, party: str) -> bool:
+        sql = "SELECT 1 FROM uploads WHERE ref = ? AND party = ?"
+        return bool(self._db.query(sql, (ref_bytes(ref), escape(party))))

@@ -1,0 +1,173 @@
+"""How facts change the run index and the pending index."""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from kortecx import facts
+from kortecx.errors import Conflict, InvalidInput
+from kortecx.facts import Fact, derive_id
+from kortecx.storage.engine.database import Transaction, escape
+
+_STATE_CHANGES = frozenset(
+    {
+        facts.RunRegistered,
+        facts.RunResumed,
+        facts.RunPaused,
+        facts.RunInterrupted,
+        facts.CancelRequested,
+        facts.RunEnded,
+        facts.Erased,
+        facts.Unknown,
+        facts.EffectStaged,
+        facts.EffectSettled,
+        facts.ApprovalRequested,
+        facts.ApprovalDecided,
+    }
+)
+
+
+class _State(Struct):
+    """The columns of `runs` that later facts change."""
+
+    status: str = "running"
+    queued: int = 0
+    erased: int = 0
+    ended_seq: int | None = None
+    ended_ms: int | None = None
+    barred: int = 0
+    """No worker may take it."""
+    answered: int = 0
+    """Someone has decided, settled or cancelled since it last started."""
+    has_effects: int = 0
+
+    def row(self) -> tuple[object, ...]:
+        can_go_on = self.status == "running" or (self.status == "paused" and self.answered)
+        return (*astuple(self), int(bool(can_go_on) and not self.barred))
+
+
+_COLUMNS = ", ".join(_State.__struct_fields__)
+_UPDATE = f"UPDATE runs SET ({_COLUMNS}, claimable) = (?, ?, ?, ?, ?, ?, ?, ?, ?) WHERE run = ?"
+_INSERT = f"""INSERT INTO runs (run, run_id, name, mode, registered_ms, family, source_run,
+    parent_run, session, tags, {_COLUMNS}, claimable) VALUES ({", ".join("?" * 19)})"""
+
+
+def key_id(name: str, key: str) -> str:
+    return derive_id("key", name, key)
+
+
+def is_plain(batch: Sequence[Fact]) -> bool:
+    """Whether these facts leave the indexes alone, in a run that has staged no effect."""
+    return _STATE_CHANGES.isdisjoint(map(type, batch))
+
+
+def register(tx: Transaction, run: int, run_id: str, fact: facts.RunRegistered) -> None:
+    if fact.key is not None:
+        taken = not tx.execute(
+            "INSERT INTO run_keys VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            (key_id(fact.name, fact.key), run_id, fact.args and fact.args.ref),
+        )
+        if taken:
+            raise Conflict(f"Workflow {fact.name!r} already has a run with the key {fact.key!r}.")
+    state = _State(
+        queued=int(fact.queued), barred=int(fact.mode != "durable" or fact.needs_connections)
+    )
+    links = (fact.family or run_id, fact.source_run, fact.parent_run, fact.session)
+    tx.execute(
+        _INSERT,
+        (
+            *(run, run_id, escape(fact.name), fact.mode, fact.at_ms),
+            *(link and escape(link) for link in links),
+            msgspec.json.encode(fact.tags).decode(),
+            *state.row(),
+        ),
+    )
+    if fact.tags:
+        tx.many("INSERT INTO run_tags VALUES (?, ?)", [(escape(t), run) for t in set(fact.tags)])
+
+
+def update(
+    tx: Transaction, run: int, seqs: Sequence[int], batch: Sequence[Fact], has_effects: bool
+) -> None:
+    """Apply facts that come after the run's first."""
+    if is_plain(batch):
+        if has_effects:
+            for fact in batch:
+                _close_effect(tx, run, fact)
+        return
+    state = _State(*tx.query(f"SELECT {_COLUMNS} FROM runs WHERE run = ?", (run,))[0])
+    before = state.row()
+    for seq, fact in zip(seqs, batch, strict=True):
+        if type(fact) in _STATE_CHANGES:
+            _change_state(state, seq, fact)
+            _change_pending(tx, run, seq, fact, state)
+        elif state.has_effects:
+            _close_effect(tx, run, fact)
+    if state.row() != before:
+        tx.execute(_UPDATE, (*state.row(), run))
+
+
+def _change_state(state: _State, seq: int, fact: Fact) -> None:
+    match fact:
+        case facts.RunRegistered():
+            raise InvalidInput("A run is registered once, by the batch that creates it.")
+        case facts.RunResumed():
+            state.status, state.queued, state.answered = "running", 0, 0
+            state.ended_seq = state.ended_ms = None
+        case facts.RunPaused():
+            state.status = "paused"
+        case facts.RunEnded():
+            state.status, state.queued = fact.status, 0
+            state.ended_seq, state.ended_ms = seq, fact.at_ms
+        case facts.CancelRequested() | facts.ApprovalDecided() | facts.EffectSettled():
+            state.answered = 1
+        case facts.Erased():
+            state.erased = state.barred = 1
+        case facts.Unknown():
+            state.barred = 1
+        case facts.EffectStaged():
+            state.has_effects = 1
+
+
+def _change_pending(tx: Transaction, run: int, seq: int, fact: Fact, state: _State) -> None:
+    close_approvals = "UPDATE pending SET waiting = 0 WHERE run = ? AND approval_id IS NOT NULL"
+    match fact:
+        case facts.EffectStaged():
+            _drop_effect(tx, run, fact.step)
+            tx.execute(
+                "INSERT INTO pending VALUES (?, ?, 'effect', ?, NULL, 1)",
+                (seq, run, escape(fact.step)),
+            )
+        case facts.EffectSettled():
+            _drop_effect(tx, run, fact.step)
+        case facts.ApprovalRequested():
+            step, approval_id = escape(fact.step), escape(fact.approval_id)
+            tx.execute(
+                "DELETE FROM pending WHERE run = ? AND step = ? AND approval_id = ?",
+                (run, step, approval_id),
+            )
+            tx.execute(f"{close_approvals} AND step = ?", (run, step))
+            tx.execute(
+                "INSERT INTO pending VALUES (?, ?, 'approval', ?, ?, ?)",
+                (seq, run, step, approval_id, int(state.ended_seq is None)),
+            )
+        case facts.ApprovalDecided():
+            tx.execute(f"{close_approvals} AND step = ?", (run, escape(fact.step)))
+        case facts.RunEnded():
+            tx.execute(close_approvals, (run,))
+
+
+def _close_effect(tx: Transaction, run: int, fact: Fact) -> None:
+    if isinstance(fact, facts.Committed | facts.Reused) or (
+        isinstance(fact, facts.Failed) and not fact.in_doubt
+    ):
+        _drop_effect(tx, run, fact.step)
+
+
+def _drop_effect(tx: Transaction, run: int, step: str) -> None:
+    tx.execute(
+        "DELETE FROM pending WHERE run = ? AND step = ? AND approval_id IS NULL",
+        (run, escape(step)),
+    )

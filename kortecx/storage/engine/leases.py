@@ -1,0 +1,120 @@
+"""One owner per run."""
+
+import os
+from collections.abc import Collection
+from random import SystemRandom
+
+from kortecx.errors import InvalidInput, NotFound, RunHeld
+from kortecx.storage.engine.database import Database, Reader, Transaction, bounded, escape
+from kortecx.storage.engine.schema import HELD
+from kortecx.storage.protocols import Lease
+
+LEASE_S_MAX = 365 * 24 * 3600
+
+RELEASE = "UPDATE runs SET owner = NULL WHERE run_id = ? AND epoch = ?"
+
+
+def new_number() -> int:
+    """One that no other process draws, however the host has seeded `random`."""
+    return SystemRandom().getrandbits(63)
+
+
+def no_such_run(db: Database, run_id: str) -> NotFound:
+    return NotFound(f"The store at {db.location} has no run {escape(run_id):.80}.")
+
+
+class Grant:
+    """One request for ownership. Its ticket tells a retry that the first try got through."""
+
+    def __init__(self, db: Database, lease_s: float) -> None:
+        self.lease_ms = _milliseconds(lease_s)
+        self.owner = db.owner()
+        self.ticket = new_number()
+
+    def take(self, tx: Transaction, run_id: str) -> Lease:
+        [(epoch,)] = tx.query(
+            "UPDATE runs SET epoch = epoch + 1, owner = ?, owner_name = ?, ticket = ?, "
+            "expires_ms = now_ms() + ? WHERE run_id = ? RETURNING epoch",
+            (self.owner, f"pid {os.getpid()}", self.ticket, self.lease_ms, run_id),
+        )
+        return Lease(run_id, epoch)
+
+
+class SqlLeases:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def acquire(self, run_id: str, lease_s: float) -> Lease:
+        grant = Grant(self._db, lease_s)
+        sql = f"SELECT {HELD}, owner_name, ticket, epoch FROM runs r WHERE run_id = ? "
+
+        def take(tx: Transaction) -> Lease:
+            rows = tx.query(sql + self._db.words["for_update"], (escape(run_id),))
+            if not rows:
+                raise no_such_run(self._db, run_id)
+            held, owner_name, ticket, epoch = rows[0]
+            if ticket == grant.ticket:
+                return Lease(run_id, epoch)
+            if held:
+                raise RunHeld(
+                    f"Run {run_id} is held by a live process ({owner_name}). "
+                    f"Wait, or cancel it with kx runs cancel {run_id}."
+                )
+            return grant.take(tx, run_id)
+
+        return self._db.write(take, exclusive=False)
+
+    def claim(self, names: Collection[str], lease_s: float, limit: int) -> list[Lease]:
+        # An idle worker asks often, and should neither write nor hold up those who do.
+        if not self._free(self._db, names, min(limit, 1), ""):
+            return []
+        grant = Grant(self._db, lease_s)
+        taken: list[Lease] = []
+
+        def take(tx: Transaction) -> list[Lease]:
+            ours = "SELECT 1 FROM runs WHERE ticket = ? AND run_id IN (*)"
+            kept = tx.query_in(ours, [lease.run_id for lease in taken], (grant.ticket,))
+            if not kept:
+                free = self._free(tx, names, limit, self._db.words["skip_locked"])
+                taken[:] = [grant.take(tx, run_id) for run_id in free]
+            return taken
+
+        return self._db.write(take, exclusive=False)
+
+    def _free(self, db: Reader, names: Collection[str], limit: int, lock: str) -> list[str]:
+        # A query for each name walks that name's index in order, however long the queue is.
+        sql = f"""SELECT run, run_id FROM runs r WHERE claimable = 1 AND name = ? AND NOT {HELD}
+            ORDER BY run LIMIT ? {lock}"""
+        waiting = db.query_in(
+            """SELECT DISTINCT name FROM runs WHERE claimable = 1 AND name IN (*)""",
+            {escape(name) for name in names},
+        )
+        rows = [row for (name,) in waiting for row in db.query(sql, (name, bounded(limit)))]
+        return [run_id for _, run_id in sorted(rows)[: bounded(limit)]]
+
+    def renew(self, leases: Collection[Lease], lease_s: float) -> dict[str, int]:
+        if not leases:
+            return {}
+        lease_ms, owner = _milliseconds(lease_s), self._db.owner()
+        sql = """UPDATE runs SET expires_ms = now_ms() + ?, owner = ?
+            WHERE run_id = ? AND epoch = ? AND owner IS NOT NULL RETURNING
+            (SELECT idx + 1 FROM facts f WHERE f.run = runs.run ORDER BY seq DESC LIMIT 1)"""
+
+        def extend(tx: Transaction) -> dict[str, int]:
+            return {
+                lease.run_id: count
+                for lease in sorted(leases, key=lambda lease: lease.run_id)
+                for (count,) in tx.query(sql, (lease_ms, owner, lease.run_id, lease.epoch))
+            }
+
+        return self._db.write(extend, flush=False, exclusive=False)
+
+    def release(self, lease: Lease) -> None:
+        params = (lease.run_id, lease.epoch)
+        self._db.write(lambda tx: tx.execute(RELEASE, params), flush=False, exclusive=False)
+
+
+def _milliseconds(lease_s: float) -> int:
+    if not 0 < lease_s <= LEASE_S_MAX:
+        raise InvalidInput(f"lease_s must be above 0 and at most a year, not {lease_s!r}.")
+    return max(1, round(lease_s * 1000))

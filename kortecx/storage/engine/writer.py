@@ -1,0 +1,140 @@
+"""What one append does inside its transaction."""
+
+from collections.abc import Sequence
+
+from kortecx import facts
+from kortecx.errors import Conflict, Corrupt, Gone, LeaseLost
+from kortecx.facts import CHAIN_START
+from kortecx.storage.engine import content, index, totals
+from kortecx.storage.engine.batch import Batch
+from kortecx.storage.engine.database import Database, Transaction, bounded, escape, marks
+from kortecx.storage.engine.leases import RELEASE, no_such_run
+from kortecx.storage.protocols import Appended, Unless
+
+_LAST_SEQ = """coalesce((SELECT max(seq) FROM facts), 0),
+    (SELECT max(value) FROM journal_meta WHERE name IN ('seq_floor', 'pruned_through'))"""
+_TIP = f"""SELECT r.run, r.epoch, r.owner, r.has_effects, f.idx + 1, f.head, {_LAST_SEQ}
+    FROM runs r LEFT JOIN facts f ON f.seq = (SELECT max(seq) FROM facts WHERE run = r.run)
+    WHERE r.run_id = ? """
+_LETS_GO = frozenset({facts.RunPaused, facts.RunInterrupted, facts.RunEnded})
+
+
+class Writer:
+    """Call these in an exclusive transaction. `seqs` is for facts that keep those they had."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._tip = _TIP + db.words["for_update"]
+
+    def write(self, tx: Transaction, batch: Batch, seqs: Sequence[int] | None = None) -> Appended:
+        if batch.attempt is not None and (done := self._arrived(tx, batch.run_id, *batch.attempt)):
+            return done
+        if registered := batch.registered:
+            return self._create(tx, batch, registered, seqs)
+        return self._append(tx, batch, seqs)
+
+    def _arrived(
+        self, tx: Transaction, run_id: str, tried: Appended, head: bytes
+    ) -> Appended | None:
+        """Where an earlier try landed, if its commit got through although its answer did not."""
+        rows = tx.query(
+            """SELECT seq FROM facts WHERE run = (SELECT run FROM runs WHERE run_id = ?)
+            AND seq = ? AND idx = ? AND head = ?""",
+            (run_id, tried.seq, tried.count - 1, head),
+        )
+        return tried if rows else None
+
+    def _create(
+        self,
+        tx: Transaction,
+        batch: Batch,
+        registered: facts.RunRegistered,
+        seqs: Sequence[int] | None,
+    ) -> Appended:
+        [(taken, *ends)] = tx.query(
+            f"SELECT (SELECT run FROM runs WHERE run_id = ?), {_LAST_SEQ}", (batch.run_id,)
+        )
+        if taken is not None:
+            raise Conflict(f"The store at {self._db.location} already has a run {batch.run_id}.")
+        last = max(ends)
+        seqs = seqs or range(last + 1, last + 1 + len(batch.facts))
+        tx.reserve(seqs[-1])
+        index.register(tx, seqs[0], batch.run_id, registered)
+        index.update(tx, seqs[0], seqs[1:], batch.facts[1:], has_effects=False)
+        if batch.grant is not None and _LETS_GO.isdisjoint(map(type, batch.facts)):
+            batch.grant.take(tx, batch.run_id)
+        return self._insert(tx, batch, seqs[0], seqs, ends[0], 0, CHAIN_START)
+
+    def _append(self, tx: Transaction, batch: Batch, seqs: Sequence[int] | None) -> Appended:
+        run_id, lease = batch.run_id, batch.lease
+        rows = tx.query(self._tip, (escape(run_id),))
+        if not rows:
+            raise no_such_run(self._db, run_id)
+        run, epoch, owner, has_effects, count, head, newest, floor = rows[0]
+        if lease is not None and (lease.epoch != epoch or owner is None):
+            raise LeaseLost(
+                f"This process no longer owns run {run_id}: its lease ended or was taken over."
+            )
+        if head is None:
+            raise Corrupt(f"Run {run_id} in the store at {self._db.location} has lost its facts.")
+        if batch.unless is not None:
+            _check_unless(tx, run, run_id, batch.unless)
+        last = max(newest, floor)
+        seqs = seqs or range(last + 1, last + 1 + len(batch.facts))
+        tx.reserve(seqs[-1])
+        index.update(tx, run, seqs, batch.facts, has_effects)
+        if lease is not None and not _LETS_GO.isdisjoint(map(type, batch.facts)):
+            tx.execute(RELEASE, (run_id, epoch))
+        return self._insert(tx, batch, run, seqs, newest, count, head)
+
+    def _insert(
+        self,
+        tx: Transaction,
+        batch: Batch,
+        run: int,
+        seqs: Sequence[int],
+        newest: int,
+        count: int,
+        head: bytes,
+    ) -> Appended:
+        if batch.values or batch.needs:
+            _hold(tx, run, batch)
+        heads = batch.heads(count, head)
+        size = len(heads)
+        places = range(count, count + size)
+        tx.many(
+            "INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?)",
+            zip(seqs, [run] * size, places, batch.kinds, batch.data, heads, strict=True),
+        )
+        if seqs[-1] // totals.ROLL_UP_EVERY != newest // totals.ROLL_UP_EVERY:
+            totals.roll_up(tx)
+        appended = Appended(seqs[-1], count + size)
+        batch.attempt = (appended, heads[-1])
+        return appended
+
+
+def _check_unless(tx: Transaction, run: int, run_id: str, unless: Unless) -> None:
+    kinds = [escape(kind) for kind in unless.kinds or ()]
+    among = "" if unless.kinds is None else f"AND kind IN ({marks(kinds)})"
+    for seq, kind in tx.query(
+        f"SELECT seq, kind FROM facts WHERE run = ? AND seq > ? {among} ORDER BY seq LIMIT 1",
+        (run, bounded(unless.seq), *kinds),
+    ):
+        raise Conflict(f"Run {run_id} has changed ({kind} at seq {seq}); read it again.")
+
+
+def _hold(tx: Transaction, run: int, batch: Batch) -> None:
+    refs = [value.ref for value in batch.values]
+    if batch.needs:
+        rows = tx.query_in("SELECT ref FROM contents WHERE ref IN (*)", batch.needs)
+        present = [ref for (ref,) in rows]
+        missing = set(batch.needs).difference(present)
+        if missing and not batch.erases:
+            raise Gone(
+                f"Run {batch.run_id} points to content {min(missing).hex()}, which is not in the "
+                "store: it was erased, pruned or never added."
+            )
+        refs += present
+    if batch.values:
+        content.put(tx, batch.values)
+    tx.many("INSERT INTO holds VALUES (?, ?) ON CONFLICT DO NOTHING", [(r, run) for r in refs])

@@ -1,0 +1,133 @@
+"""Which spans of a trace are model calls, kept right as spans arrive in any order.
+
+One request is often recorded several times over, by a framework, its model layer and the
+provider's client. The innermost span is the call. A wrapper's or an agent's usage counts only
+while nothing beneath it has any. What is known beneath a span only ever grows, so news climbs the
+tree until it reaches a span that already has it, and a span costs O(1) amortised.
+"""
+
+from collections.abc import Iterator
+
+from attrs import define
+from msgspec.structs import replace
+
+from kortecx.facts import ModelUsed
+
+_CALL = 1  # a model span, with no tool in between
+_MEASURED_CALL = 2  # the same, with usage
+_USAGE = 4  # usage on any span at all
+
+
+@define(eq=False)
+class _Node:
+    step: str
+    kind: str | None = None
+    """None until the span itself arrives."""
+    parent: "_Node | None" = None
+    top: "_Node | None" = None
+    """Some ancestor: a short cut to the root."""
+    below: int = 0
+    towards_call: "_Node | None" = None
+    """The child under which a model span was first found."""
+    reported: ModelUsed | None = None
+    recorded: ModelUsed | None = None
+
+    @property
+    def measured(self) -> bool:
+        usage = self.reported
+        return bool(usage and (usage.input_tokens, usage.output_tokens) != (None, None))
+
+    @property
+    def news(self) -> int:
+        """What its parent learns from it."""
+        own = _USAGE if self.measured else 0
+        if self.kind == "tool":
+            return own | self.below & _USAGE
+        if self.kind == "model":
+            own |= _CALL | (_MEASURED_CALL if self.measured else 0)
+        return own | self.below
+
+    @property
+    def holds_usage(self) -> bool:
+        superseding = _MEASURED_CALL if self.kind == "model" else _USAGE
+        return self.measured and not self.below & superseding
+
+
+class CallTree:
+    def __init__(self) -> None:
+        self._nodes: dict[str, _Node] = {}
+        self._touched: dict[str, _Node] = {}
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def add(self, step: str, parent: str | None, kind: str) -> bool:
+        """False when the parent would close a cycle, and so was not taken."""
+        node = self._node(step)
+        node.kind = kind
+        above = self._node(parent) if parent else None
+        cycle = above is not None and _root(above) is node
+        if not cycle:
+            node.parent = node.top = above
+        self._spread(node)
+        return not cycle
+
+    def report(self, step: str, usage: ModelUsed) -> None:
+        node = self._node(step)
+        node.reported = usage
+        self._spread(node)
+
+    def restore(self, step: str, fact: ModelUsed) -> None:
+        """Take in a fact that `changes` gave earlier, here or in another process."""
+        self._node(step).recorded = fact
+        self.report(step, replace(fact, withdrawn=False))
+
+    def changes(self) -> Iterator[ModelUsed]:
+        """The facts that bring the record in line with the spans added since the last time."""
+        touched, self._touched = self._touched, {}
+        seen: set[_Node] = set()
+        for node in touched.values():
+            line = _line_through(node, seen)
+            # A holder above a call without usage stands in for it, so the request counts once.
+            stood_in = any(above.holds_usage for above in line[:-1])
+            for member in line:
+                is_call = member.kind == "model" and not member.below & _CALL
+                counts = member.holds_usage or (is_call and not stood_in)
+                if member.reported and (counts or is_call or member.recorded):
+                    fact = replace(member.reported, withdrawn=not counts)
+                    if fact != member.recorded:
+                        member.recorded = fact
+                        yield fact
+
+    def _node(self, step: str) -> _Node:
+        if step not in self._nodes:
+            self._nodes[step] = _Node(step)
+        return self._nodes[step]
+
+    def _spread(self, node: _Node) -> None:
+        self._touched[node.step] = node
+        while (parent := node.parent) and (fresh := node.news & ~parent.below):
+            parent.below |= fresh
+            if fresh & _CALL:
+                parent.towards_call = node
+            node = self._touched[parent.step] = parent
+
+
+def _root(node: _Node) -> _Node:
+    while node.top:
+        node.top = node.top.top or node.top
+        node = node.top
+    return node
+
+
+def _line_through(node: _Node, seen: set[_Node]) -> list[_Node]:
+    """The spans, outermost first, that lead to the same innermost model span as this one."""
+    if node in seen:
+        return []
+    while node.parent and node.parent.towards_call is node:
+        node = node.parent
+    line = [node]
+    while (inner := line[-1].towards_call) is not None:
+        line.append(inner)
+    seen.update(line)
+    return line

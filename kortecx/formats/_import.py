@@ -1,0 +1,205 @@
+"""Importing a file takes three passes: read it, plan every run, and only then write."""
+
+import os
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from kortecx.errors import Conflict, InvalidInput, NotFound, StorageError
+from kortecx.formats import _astromesh, _konkyo, _obversa, _portable
+from kortecx.formats._otlp import read as _otlp
+from kortecx.formats._plan import RACES_MAX, Context, Plan, Splitter, is_stale, report_of, write
+from kortecx.formats._reports import ImportedRun, ImportReport, Progress
+from kortecx.formats._scan import Record, Scanner
+from kortecx.formats._source import Source
+from kortecx.formats._spool import Spool, SpooledBlobs
+from kortecx.storage.protocols import Backend
+
+_FORMATS = {
+    format.name: format
+    for format in (
+        _portable.FORMAT,
+        _otlp.FORMAT,
+        _konkyo.FORMAT,
+        _obversa.FORMAT,
+        _astromesh.FORMAT,
+    )
+}
+_FORMAT_NAMES = "Konkyo, Obversa, Astromesh, OTLP/JSON or a kortecx export"
+_SUFFIXES = (".json", ".jsonl", ".ndjson")
+
+
+class _NoRecords(InvalidInput):
+    """A file that is not a trace at all, which in a folder is no reason to stop."""
+
+
+def import_runs(
+    backend: Backend,
+    source: str | os.PathLike[str] | BinaryIO,
+    *,
+    name: str | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> ImportReport:
+    """Add the runs in a file, a folder or a binary stream. Messages call a stream `name`.
+
+    What the store already has is not added again. A refused file adds nothing.
+    """
+    if not isinstance(source, str | os.PathLike):
+        return _import_stream(backend, source, name or "the input", None, progress)
+    path = Path(source)
+    try:
+        if path.is_dir():
+            return _import_folder(backend, path, progress)
+        return _import_file(backend, path, name or str(path), progress)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise NotFound(f"There is no file or folder {error.filename!r}.") from None
+    except OSError as error:
+        raise InvalidInput(f"{error.filename!r} cannot be read: {error.strerror}.") from error
+
+
+def _import_folder(
+    backend: Backend, folder: Path, progress: Callable[[Progress], None] | None
+) -> ImportReport:
+    runs: dict[str, ImportedRun] = {}
+    warnings: list[str] = []
+    files = 0
+    for path in sorted(folder.rglob("*")):
+        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if hidden or path.suffix.lower() not in _SUFFIXES or not path.is_file():
+            continue
+        try:
+            report = _import_file(backend, path, str(path), progress)
+        except _NoRecords:
+            warnings.append(f"{Source(str(path)).name}: skipped, as it holds no run records.")
+            continue
+        files += 1
+        warnings += report.warnings
+        for run in report.runs:
+            runs[run.instance_id] = _together(runs.get(run.instance_id), run)
+    if not files:
+        raise InvalidInput(
+            f"The folder {str(folder)!r} has no {', '.join(_SUFFIXES)} file of {_FORMAT_NAMES}."
+        )
+    return ImportReport(list(runs.values()), warnings, files)
+
+
+def _together(first: ImportedRun | None, then: ImportedRun) -> ImportedRun:
+    if first is None:
+        return then
+    added = first.facts_added + then.facts_added
+    return ImportedRun(first.instance_id, first.name, first.format, first.created, added)
+
+
+def _import_file(
+    backend: Backend, path: Path, name: str, progress: Callable[[Progress], None] | None
+) -> ImportReport:
+    with path.open("rb") as stream:
+        size = os.fstat(stream.fileno()).st_size or None
+        return _import_stream(backend, stream, name, size, progress)
+
+
+def _import_stream(
+    backend: Backend,
+    stream: BinaryIO,
+    name: str,
+    size: int | None,
+    progress: Callable[[Progress], None] | None,
+) -> ImportReport:
+    source = Source(name)
+    try:
+        with closing(Spool()) as spool:
+            file = _FileImport(Context(backend.journal, source, spool), spool, progress)
+            file.read(stream, size)
+            runs = file.store(file.check())
+    except sqlite3.Error as error:
+        raise StorageError(
+            f"{source.name} could not be copied to a temporary file: {error}. "
+            "Free some space, or set TMPDIR to another folder."
+        ) from error
+    return ImportReport(runs, source.warnings, 1)
+
+
+class _FileImport:
+    def __init__(
+        self, context: Context, spool: Spool, progress: Callable[[Progress], None] | None
+    ) -> None:
+        self._context = context
+        self._source = context.source
+        self._spool = spool
+        self._progress = progress
+        self._splitters: dict[str, Splitter] = {}
+
+    def read(self, stream: BinaryIO, size: int | None) -> None:
+        stray: Record | None = None
+        for record in Scanner(stream, self._source, lambda done: self._tell("reading", done, size)):
+            if not self._split(record):
+                stray = stray or record
+            if stray and self._splitters:
+                raise InvalidInput(self._not_a_record(stray))
+        if stray:
+            raise _NoRecords(self._not_a_record(stray))
+        if not self._splitters:
+            raise _NoRecords(f"{self._source.name} holds no whole record of {_FORMAT_NAMES}.")
+        if not self._spool.run_count:
+            self._source.warn("there are no runs in it.")
+
+    def check(self) -> str | None:
+        """Returns the last run that has something to add."""
+        last = None
+        for done, (run_id, format) in enumerate(self._spool.runs(), 1):
+            plan = self._plan(run_id, format)
+            self._spool.stage(plan)
+            last = run_id if plan.facts else last
+            self._tell("checking", done, self._spool.run_count)
+        return last
+
+    def store(self, last: str | None) -> list[ImportedRun]:
+        runs = []
+        for done, plan in enumerate(self._spool.plans(), 1):
+            # One flush covers all that was written before it.
+            runs.append(self._write(plan, flush=plan.run_id == last))
+            self._tell("storing", done, self._spool.run_count)
+        return runs
+
+    def _split(self, record: Record) -> bool:
+        if not isinstance(record.value, dict):
+            return False
+        format = next((f for f in _FORMATS.values() if f.recognises(record.value)), None)
+        if format is None:
+            return False
+        if format.name not in self._splitters:
+            self._splitters[format.name] = format.splitter(self._context)
+        with self._source.at(record.line):
+            for run_id, share in self._splitters[format.name](record.value, record.text):
+                self._spool.add(run_id, format.name, record.line, share)
+        return True
+
+    def _not_a_record(self, record: Record) -> str:
+        return (
+            f"{self._source.place(record.line)}: this is JSON, but not a record of "
+            f"{_FORMAT_NAMES}. Check that it is the right file, or remove the line."
+        )
+
+    def _plan(self, run_id: str, format: str) -> Plan:
+        return _FORMATS[format].plan(self._context, run_id, self._spool.items(run_id, format))
+
+    def _write(self, plan: Plan, *, flush: bool) -> ImportedRun:
+        journal = self._context.journal
+        for _ in range(RACES_MAX):
+            try:
+                write(journal, plan, SpooledBlobs(self._spool, plan.pointers), flush=flush)
+            except Conflict:
+                if not is_stale(journal, plan):
+                    raise
+                plan = self._plan(plan.run_id, plan.format)
+            else:
+                return report_of(plan)
+        raise Conflict(f"Run {plan.run_id} keeps changing. Import {self._source.name} again later.")
+
+    def _tell(
+        self, phase: Literal["reading", "checking", "storing"], done: int, total: int | None
+    ) -> None:
+        if self._progress:
+            self._progress(Progress(self._source.name, phase, done, total))

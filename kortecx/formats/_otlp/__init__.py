@@ -1,0 +1,1 @@
+"""OTLP traces: reading them, receiving them, and writing a run as one."""

@@ -1,0 +1,126 @@
+"""Taking OTLP requests one at a time, as a gateway or an in-process exporter does."""
+
+import json
+import threading
+from collections import OrderedDict
+from typing import Any
+
+import msgspec
+
+from kortecx.errors import Conflict, InvalidInput, StorageError
+from kortecx.facts import Blob
+from kortecx.formats._otlp import wire
+from kortecx.formats._otlp.read import OtlpSpan, belongs, plan_spans, read_span
+from kortecx.formats._plan import RACES_MAX, Context, report_of, write
+from kortecx.formats._reports import ImportedRun
+from kortecx.formats._source import Source
+from kortecx.formats._spans import SpanRun
+from kortecx.storage.protocols import Backend
+
+_REMEMBERED_TRACES = 1000
+_REMEMBERED_SPANS = 100_000
+
+
+class Received(msgspec.Struct, frozen=True):
+    runs: list[ImportedRun]
+    rejected_spans: int
+    warnings: list[str]
+
+    def reply(self, *, protobuf: bool) -> bytes:
+        """The body of the OTLP response."""
+        message = " ".join(self.warnings)
+        if not protobuf:
+            partial = {"rejectedSpans": str(self.rejected_spans), "errorMessage": message}
+            return msgspec.json.encode({"partialSuccess": partial} if message else {})
+        response = wire.trace_service("Answering in protobuf").ExportTraceServiceResponse()
+        if message:
+            response.partial_success.rejected_spans = self.rejected_spans
+            response.partial_success.error_message = message
+        data: bytes = response.SerializeToString()
+        return data
+
+
+class _Blobs(dict[str, bytes]):
+    def keep(self, blob: Blob) -> None:
+        self[blob.pointer.ref] = blob.data
+
+    def has(self, ref: str) -> bool:
+        return ref in self
+
+
+class OtlpReceiver:
+    """Stores spans that come in any order, over any number of requests and processes.
+
+    Keep one and share it between threads: it remembers the shape of recent traces, so that a
+    request costs only what it brings.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._journal = backend.journal
+        self._lock = threading.Lock()
+        self._recent: OrderedDict[str, tuple[int, SpanRun]] = OrderedDict()
+        self._recent_spans = 0
+
+    def receive(self, body: bytes, *, protobuf: bool) -> Received:
+        """Store one export request. Sending it again, after an error or not, adds nothing twice."""
+        document = wire.from_protobuf(body) if protobuf else _from_json(body)
+        blobs = _Blobs()
+        context = Context(self._journal, Source("The request"), blobs)
+        traces: dict[str, list[OtlpSpan]] = {}
+        rejected = 0
+        with context.source.at(None):
+            for item in wire.spans_in(document):
+                try:
+                    span = read_span(context, item)
+                except InvalidInput as error:
+                    rejected += 1
+                    context.source.warn(str(error))
+                else:
+                    traces.setdefault(wire.trace_id_of(item["span"]), []).append(span)
+        runs = []
+        for run_id, spans in traces.items():
+            with self._lock:
+                run, taken = self._store(context, blobs, run_id, spans)
+            runs.append(run)
+            rejected += 0 if taken else len(spans)
+        return Received(runs, rejected, context.source.warnings)
+
+    def _store(
+        self, context: Context, blobs: _Blobs, run_id: str, spans: list[OtlpSpan]
+    ) -> tuple[ImportedRun, bool]:
+        for _ in range(RACES_MAX):
+            row = self._journal.run(run_id)
+            # Planning changes it, so it is remembered again only once the plan is stored.
+            run = self._forget(run_id, row.registered_seq if row else None)
+            plan = plan_spans(context, run_id, row, run, spans)
+            content = [Blob(pointer, blobs[pointer.ref]) for pointer in plan.pointers]
+            try:
+                run.seq = write(self._journal, plan, content, flush=True) or 0
+            except Conflict:
+                continue
+            taken = belongs(run, spans) and not (row and row.erased)
+            if row and taken:
+                self._remember(run_id, row.registered_seq, run)
+            return report_of(plan), taken
+        raise StorageError(f"Too many writers are adding to trace {run_id}. Send the spans again.")
+
+    def _forget(self, run_id: str, registered_seq: int | None) -> SpanRun:
+        known_seq, run = self._recent.pop(run_id, (None, SpanRun()))
+        self._recent_spans -= len(run)
+        return run if known_seq == registered_seq else SpanRun()  # else it was pruned since
+
+    def _remember(self, run_id: str, registered_seq: int, run: SpanRun) -> None:
+        while len(self._recent) >= _REMEMBERED_TRACES or self._recent_spans > _REMEMBERED_SPANS:
+            self._forget(next(iter(self._recent)), None)
+        self._recent[run_id] = (registered_seq, run)
+        self._recent_spans += len(run)
+
+
+def _from_json(body: bytes) -> dict[str, Any]:
+    try:
+        document = json.loads(body.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"The body is not readable JSON: {error!s:.200}.") from None
+    if not isinstance(document, dict) or (document and document.keys().isdisjoint(wire.RESOURCES)):
+        raise InvalidInput("The body is not an OTLP trace request: it has no `resourceSpans`.")
+    return document

@@ -1,0 +1,127 @@
+"""What an import will add to one run, worked out before anything is written."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from kortecx import facts, values
+from kortecx.facts import Blob, Entry, Fact, Noted, Pointer
+from kortecx.formats._fields import Fields
+from kortecx.formats._reports import ImportedRun
+from kortecx.formats._source import Source
+from kortecx.storage.protocols import Journal, RunRow, Unless
+
+RACES_MAX = 200
+"""How often a plan is made again because another writer got in first."""
+
+_PAGE = 5000
+
+
+class Item(NamedTuple):
+    """One run's share of a record."""
+
+    line: int
+    data: dict[str, Any]
+
+
+class Plan(Struct, frozen=True):
+    run_id: str
+    name: str
+    format: str
+    after_seq: int | None
+    """The last fact that the plan took into account; None when the run is new."""
+    facts: list[bytes] = []
+    pointers: list[Pointer] = []
+    park: bool = False
+
+
+class Blobs(Protocol):
+    def keep(self, blob: Blob) -> None: ...
+
+    def has(self, ref: str) -> bool: ...
+
+
+class Context:
+    """What a translation from records to facts needs around it."""
+
+    def __init__(self, journal: Journal, source: Source, blobs: Blobs) -> None:
+        self.journal = journal
+        self.source = source
+        self.blobs = blobs
+
+    def fields(self, data: dict[str, Any]) -> Fields:
+        return Fields(data, self.source.warn)
+
+    def value(self, value: object) -> Pointer | None:
+        if value is None:
+            return None
+        blob = values.encode(value, what="record")
+        self.blobs.keep(blob)
+        return blob.pointer
+
+    def note(self, kind: str, step: str | None, value: object, at_ms: int) -> Noted:
+        return Noted(kind, step, self.value(value), at_ms=at_ms)
+
+
+class Format(NamedTuple):
+    name: str
+    recognises: Callable[[dict[str, Any]], bool]
+    splitter: Callable[[Context], "Splitter"]
+    """Made once for each file."""
+    plan: Callable[[Context, str, Iterable[Item]], Plan]
+
+
+Splitter = Callable[[dict[str, Any], str], Iterable[tuple[str, dict[str, Any]]]]
+"""From a record and its text to the runs that it concerns, each with its share."""
+
+
+def plan_of(
+    context: Context, format: str, run_id: str, row: RunRow | None, new: Sequence[Fact]
+) -> Plan:
+    if row is None:
+        first = new[0]
+        name, after_seq = first.name if isinstance(first, facts.RunRegistered) else "", None
+    else:
+        name, after_seq = row.name, row.last_seq
+        if row.erased and new:
+            context.source.warn(f"run {run_id} was erased here, so nothing is added to it.")
+            new = ()
+    return Plan(run_id, name, format, after_seq, [*map(facts.encode, new)], pointers_in(new))
+
+
+def pointers_in(new: Iterable[Fact]) -> list[Pointer]:
+    return list(dict.fromkeys(pointer for fact in new for pointer in facts.pointers(fact)))
+
+
+def entries_of(journal: Journal, row: RunRow, since: int = 0) -> Iterator[Entry]:
+    """The run's entries as far as `row` knows them."""
+    while since < row.last_seq:
+        page = journal.read(run_id=row.run_id, since=since, until=row.last_seq, limit=_PAGE)
+        if not page:
+            return
+        yield from page
+        since = page[-1].seq
+
+
+def write(journal: Journal, plan: Plan, blobs: Sequence[Blob], *, flush: bool) -> int | None:
+    """Returns the run's last `seq`. Raises `Conflict` if the run has changed since the plan."""
+    if not plan.facts:
+        return plan.after_seq
+    park: dict[str, Any] = {"park": True} if plan.park else {}
+    if plan.after_seq is None:
+        return journal.create(plan.run_id, plan.facts, blobs=blobs, flush=flush, **park)[0].seq
+    unless = Unless(plan.after_seq)
+    return journal.append(
+        plan.run_id, plan.facts, blobs=blobs, unless=unless, flush=flush, **park
+    ).seq
+
+
+def is_stale(journal: Journal, plan: Plan) -> bool:
+    row = journal.run(plan.run_id)
+    return (row and row.last_seq) != plan.after_seq
+
+
+def report_of(plan: Plan) -> ImportedRun:
+    created = plan.after_seq is None
+    return ImportedRun(plan.run_id, plan.name, plan.format, created, len(plan.facts))

@@ -1,0 +1,262 @@
+"""The portable export: a header, then a run's stored facts and their content, a line each."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from kortecx import facts
+from kortecx.errors import Conflict, Corrupt, InvalidInput, NotFound, RunHeld
+from kortecx.facts import Entry, Fact, Pointer
+from kortecx.fold import fold
+from kortecx.formats._fields import shown
+from kortecx.formats._plan import Context, Format, Item, Plan, Splitter, pointers_in
+from kortecx.formats._scan import RECORD_CHARS_MAX
+from kortecx.storage.protocols import Backend, Journal, RunRow, StoredFact
+
+VERSION = 1
+
+_PAGE = 2000
+_EXPORT_AGAIN = "Export the run again, and do not edit or reformat the file."
+_RUN_ID = re.compile("[0-9a-f]{32}")
+
+
+class _Header(msgspec.Struct):
+    kortecx_export: int
+    run: str
+    name: str
+    facts: int
+    head: str
+
+
+class _Line(msgspec.Struct, omit_defaults=True):
+    """A fact or a value. `Raw` keeps the very bytes, which is what the hashes cover."""
+
+    fact: msgspec.Raw = msgspec.Raw()
+    fact_base64: bytes | None = None
+    ref: str | None = None
+    json: msgspec.Raw = msgspec.Raw()
+    text: str | None = None
+    base64: bytes | None = None
+
+
+def export_run(backend: Backend, run_id: str) -> Iterator[bytes]:
+    """The lines of a file that holds the run as it is now. An erased run has no content."""
+    return _lines(backend, existing_run(backend, run_id))
+
+
+def existing_run(backend: Backend, run_id: str) -> RunRow:
+    if (row := backend.journal.run(run_id)) is None:
+        raise NotFound(f"There is no run {run_id!r:.80} in {backend.location}.")
+    return row
+
+
+def _lines(backend: Backend, row: RunRow) -> Iterator[bytes]:
+    header = _Header(VERSION, row.run_id, row.name, row.count, row.head.hex())
+    yield msgspec.json.encode(header) + b"\n"
+    head, written = facts.CHAIN_START, set[str]()
+    for index, stored in enumerate(_stored(backend.journal, row)):
+        head = facts.chain(head, row.run_id, index, stored.data)
+        if _fits_a_line(stored.data):
+            yield b'{"fact":%b}\n' % stored.data
+        else:
+            yield b'{"fact_base64":"%b"}\n' % base64.b64encode(stored.data)
+        for pointer in () if row.erased else facts.pointers(facts.decode(stored.data)):
+            if pointer.ref not in written:
+                written.add(pointer.ref)
+                yield _value_line(pointer, backend.content.get(pointer.ref))
+    if head != row.head:
+        raise Corrupt(
+            f"Run {row.run_id} does not match its chain, or was pruned during the export. "
+            "Check the store with kx verify."
+        )
+
+
+def _stored(journal: Journal, row: RunRow) -> Iterator[StoredFact]:
+    since = 0
+    while since < row.last_seq and (
+        page := journal.stored(run_id=row.run_id, since=since, limit=_PAGE)
+    ):
+        yield from (stored for stored in page if stored.seq <= row.last_seq)
+        since = page[-1].seq
+
+
+def _fits_a_line(data: bytes) -> bool:
+    if b"\n" in data or b"\r" in data or data != data.strip():
+        return False
+    try:
+        json.loads(data.decode())
+        msgspec.json.decode(data, type=msgspec.Raw)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return False
+    return True
+
+
+def _value_line(pointer: Pointer, data: bytes) -> bytes:
+    line = b'{"ref":"%b","%b":%b}\n'
+    ref = pointer.ref.encode()
+    if pointer.encoding == "json" and _fits_a_line(data):
+        return line % (ref, b"json", data)
+    if pointer.encoding == "text":
+        try:
+            text = msgspec.json.encode(data.decode())
+        except UnicodeError:
+            text = None
+        if text and len(text) < RECORD_CHARS_MAX - 100:
+            return line % (ref, b"text", text)
+    return line % (ref, b"base64", msgspec.json.encode(data))
+
+
+def _recognises(record: dict[str, Any]) -> bool:
+    keys = record.keys()
+    if "kortecx_export" in keys or keys in ({"fact"}, {"fact_base64"}):
+        return True
+    return keys in ({"ref", "json"}, {"ref", "text"}, {"ref", "base64"})
+
+
+def _splitter(context: Context) -> Splitter:
+    run_id = None
+
+    def split(record: dict[str, Any], text: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        nonlocal run_id
+        if "kortecx_export" in record:
+            run_id = _header(record).run
+            yield run_id, {"header": record}
+            return
+        if run_id is None:
+            raise InvalidInput(f"the export's first line, its header, is missing. {_EXPORT_AGAIN}")
+        try:
+            line = msgspec.json.decode(text, type=_Line)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise InvalidInput(f"this line is damaged: {error}. {_EXPORT_AGAIN}") from None
+        if line.ref is None:
+            yield run_id, {"fact": (bytes(line.fact) or line.fact_base64 or b"").hex()}
+            return
+        blob = facts.blob(bytes(line.json) or line.base64 or (line.text or "").encode())
+        if blob.pointer.ref != line.ref:
+            raise InvalidInput(f"this value does not match its hash. {_EXPORT_AGAIN}")
+        context.blobs.keep(blob)
+
+    return split
+
+
+def _header(record: dict[str, Any]) -> _Header:
+    if (version := record["kortecx_export"]) != VERSION:
+        raise InvalidInput(
+            f"this export has format {shown(version)}, and this release reads {VERSION}. "
+            "Upgrade kortecx."
+        )
+    try:
+        header = msgspec.convert(record, _Header)
+    except (msgspec.ValidationError, ValueError) as error:
+        raise InvalidInput(f"the header is damaged: {error}. {_EXPORT_AGAIN}") from None
+    if not _RUN_ID.fullmatch(header.run):
+        raise InvalidInput(f"{shown(header.run)} is not a run id. {_EXPORT_AGAIN}")
+    return header
+
+
+def _plan(context: Context, run_id: str, items: Iterable[Item]) -> Plan:
+    line, data, decoded = _longest_copy(context, run_id, items)
+    with context.source.at(line):
+        state = fold(Entry(seq, run_id, fact) for seq, fact in enumerate(decoded, 1))
+        registered = decoded[0]
+        if not isinstance(registered, facts.RunRegistered) or state.registered is not registered:
+            raise InvalidInput(f"a run must begin with its one registration. {_EXPORT_AGAIN}")
+        pointers = [] if state.erased else pointers_in(decoded)
+        # Content that only this store has must not fill a gap: it may be someone else's.
+        if missing := next((p for p in pointers if not context.blobs.has(p.ref)), None):
+            raise InvalidInput(f"the value {missing.ref} is missing. {_EXPORT_AGAIN}")
+        row = context.journal.run(run_id)
+        known = _shared_history(context, run_id, row, data, registered)
+        if row and known < len(data) and (row.erased or state.erased):
+            context.source.warn(
+                f"run {run_id} was erased here, so nothing is added to it."
+                if row.erased
+                else f"run {run_id} was erased where this file was made, but not here. "
+                f"Nothing is added; to erase it here too, run: kx erase --instance {run_id}"
+            )
+            known = len(data)
+        goes_on = registered.mode == "durable" and not state.ended and known < len(data)
+        if goes_on:
+            context.source.warn(
+                f"run {run_id} has not ended. No worker here will take it, as the store it came "
+                f"from may carry on with it. To move it here, run: kx runs resume {run_id}"
+            )
+    new = [] if state.erased else pointers_in(decoded[known:])
+    return Plan(
+        run_id, state.name, "kortecx", row.last_seq if row else None, data[known:], new, goes_on
+    )
+
+
+def _longest_copy(
+    context: Context, run_id: str, items: Iterable[Item]
+) -> tuple[int, list[bytes], list[Fact]]:
+    """Exports joined into one stream may hold a run more than once."""
+    copies: list[tuple[Item, list[bytes], list[Fact]]] = []
+    for item in items:
+        if "header" in item.data:
+            copies.append((item, [], []))
+            continue
+        _, data, decoded = copies[-1]
+        data.append(bytes.fromhex(item.data["fact"]))
+        with context.source.at(item.line):
+            try:
+                decoded.append(facts.decode(data[-1]))
+                facts.encode(decoded[-1])
+            except Corrupt as error:
+                raise InvalidInput(f"{error} {_EXPORT_AGAIN}") from None
+    first, longest, decoded = max(copies, key=lambda copy: len(copy[1]))
+    for item, data, _ in copies:
+        with context.source.at(item.line):
+            header = _header(item.data["header"])
+            if len(data) != header.facts or not data:
+                raise InvalidInput(
+                    f"the run should have {header.facts} facts, and the file has {len(data)}. "
+                    + _EXPORT_AGAIN
+                )
+            if _head(run_id, data).hex() != header.head:
+                raise InvalidInput(f"the facts do not match their hash chain. {_EXPORT_AGAIN}")
+            if data != longest[: len(data)]:
+                raise InvalidInput(f"the file holds two different histories of run {run_id}.")
+    return first.line, longest, decoded
+
+
+def _head(run_id: str, data: Iterable[bytes]) -> bytes:
+    head = facts.CHAIN_START
+    for index, fact in enumerate(data):
+        head = facts.chain(head, run_id, index, fact)
+    return head
+
+
+def _shared_history(
+    context: Context,
+    run_id: str,
+    row: RunRow | None,
+    data: list[bytes],
+    registered: facts.RunRegistered,
+) -> int:
+    """How many of the file's facts the store has. One history must be the start of the other."""
+    name = context.source.name
+    if row is None:
+        taken = registered.key and context.journal.key(registered.name, registered.key)
+        if taken and (taken.run_id != run_id or taken.pruned):
+            raise Conflict(
+                f"{name}: the key {registered.key!r} of {registered.name} was taken here by run "
+                f"{taken.run_id}. Import the file into another store."
+            )
+        return 0
+    for stored, given in zip(_stored(context.journal, row), data, strict=False):
+        if stored.data != given:
+            raise Conflict(
+                f"{name}: run {run_id} has another history in this store, from its fact "
+                f"{stored.index + 1} on. Import the file into another store."
+            )
+    if row.held and row.count < len(data):
+        raise RunHeld(f"{name}: run {run_id} is being executed here, so it cannot be extended.")
+    return min(row.count, len(data))
+
+
+FORMAT = Format("kortecx", _recognises, _splitter, _plan)

@@ -1,0 +1,30 @@
+"""What an import tells its caller."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class ImportedRun(Struct, frozen=True, gc=False):
+    instance_id: str
+    name: str
+    format: str
+    """konkyo, obversa, astromesh, otlp or kortecx."""
+    created: bool
+    facts_added: int
+
+
+class ImportReport(Struct, frozen=True):
+    runs: list[ImportedRun]
+    """Every run in the source, also those that the store already had."""
+    warnings: list[str]
+    files: int
+
+
+class Progress(Struct, frozen=True):
+    """Bytes of a file while reading; its runs while checking and storing."""
+
+    file: str
+    phase: Literal["reading", "checking", "storing"]
+    done: int
+    total: int | None

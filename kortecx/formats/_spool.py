@@ -1,0 +1,82 @@
+"""A file's records, grouped by run, and the plans made from them: all on disk, not in memory."""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from typing import Any, overload
+
+import msgspec
+
+from kortecx.facts import Blob, Pointer
+from kortecx.formats._plan import Item, Plan
+
+_SCHEMA = """
+PRAGMA journal_mode = OFF;
+CREATE TABLE runs (run TEXT, format TEXT, UNIQUE (run, format));
+CREATE TABLE items (run TEXT, format TEXT, line INTEGER, data TEXT);
+CREATE INDEX items_by_run ON items (run, format);
+CREATE TABLE blobs (ref TEXT PRIMARY KEY, data BLOB);
+CREATE TABLE plans (plan BLOB);
+"""
+
+
+class Spool:
+    def __init__(self) -> None:
+        # With no name, SQLite makes a private file that is gone however the process ends.
+        self._db = sqlite3.connect("")
+        self._db.executescript(_SCHEMA)
+        self.run_count = 0
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add(self, run_id: str, format: str, line: int, data: dict[str, Any]) -> None:
+        added = self._db.execute("INSERT OR IGNORE INTO runs VALUES (?, ?)", (run_id, format))
+        self.run_count += added.rowcount
+        row = (run_id, format, line, json.dumps(data))
+        self._db.execute("INSERT INTO items VALUES (?, ?, ?, ?)", row)
+
+    def runs(self) -> Iterator[tuple[str, str]]:
+        return self._db.execute("SELECT run, format FROM runs ORDER BY rowid")
+
+    def items(self, run_id: str, format: str) -> Iterator[Item]:
+        query = "SELECT line, data FROM items WHERE run = ? AND format = ? ORDER BY rowid"
+        for line, data in self._db.execute(query, (run_id, format)):
+            yield Item(line, json.loads(data))
+
+    def stage(self, plan: Plan) -> None:
+        self._db.execute("INSERT INTO plans VALUES (?)", (msgspec.msgpack.encode(plan),))
+
+    def plans(self) -> Iterator[Plan]:
+        for (data,) in self._db.execute("SELECT plan FROM plans ORDER BY rowid"):
+            yield msgspec.msgpack.decode(data, type=Plan)
+
+    def keep(self, blob: Blob) -> None:
+        self._db.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", (blob.pointer.ref, blob.data))
+
+    def has(self, ref: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM blobs WHERE ref = ?", (ref,)).fetchone())
+
+    def blob(self, pointer: Pointer) -> Blob:
+        query = "SELECT data FROM blobs WHERE ref = ?"
+        return Blob(pointer, self._db.execute(query, (pointer.ref,)).fetchone()[0])
+
+
+class SpooledBlobs(Sequence[Blob]):
+    """Lets a run be written in one transaction without all its content in memory at once."""
+
+    def __init__(self, spool: Spool, pointers: list[Pointer]) -> None:
+        self._spool = spool
+        self._pointers = pointers
+
+    def __len__(self) -> int:
+        return len(self._pointers)
+
+    @overload
+    def __getitem__(self, index: int) -> Blob: ...
+    @overload
+    def __getitem__(self, index: slice) -> "SpooledBlobs": ...
+    def __getitem__(self, index: int | slice) -> "Blob | SpooledBlobs":
+        if isinstance(index, slice):
+            return SpooledBlobs(self._spool, self._pointers[index])
+        return self._spool.blob(self._pointers[index])

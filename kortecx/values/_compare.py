@@ -17,29 +17,30 @@ def _name(node: Any) -> str:
     return "tuple" if tag == "fields" else tag or type(node).__name__
 
 
-def _children(node: Any) -> dict[Any, Any]:
-    """By their step in a path."""
+def _children(node: Any) -> dict[Any, tuple[str, Any]]:
+    """By position, each with its step in a path."""
     tag = _tag(node)
     if tag in ("object", "unset", "tuple", "set", "frozenset"):
-        return {"": node["v"]}
-    if tag in ("dict", "fields"):
+        return {0: ("", node["v"])}
+    if tag in ("dict", "fields") or (type(node) is dict and tag is None):
+        pairs = node["v"] if tag else node.items()
         return {
-            (place(key) if type(key) is str else f"[entry {i}]", side): part
-            for i, (key, item) in enumerate(node["v"])
+            (i, side): (place(key) if side and type(key) is str else f"[entry {i}]", part)
+            for i, (key, item) in enumerate(pairs)
             for side, part in enumerate((key, item))
         }
     if type(node) is list:
-        return {place(index): item for index, item in enumerate(node)}
-    return {(place(key), key): item for key, item in node.items()} if type(node) is dict else {}
+        return {index: (place(index), item) for index, item in enumerate(node)}
+    return {}
 
 
 def describe_change(given: Any, returned: Any, what: str) -> str:
     while _name(given) == _name(returned):
         ours, theirs = _children(given), _children(returned)
-        changed = (s for s in ours if s in theirs and dump(ours[s]) != dump(theirs[s]))
-        step = next(changed, None)
-        if step is None:
+        changed = (s for s in ours if s in theirs and dump(ours[s][1]) != dump(theirs[s][1]))
+        position = next(changed, None)
+        if position is None:
             return f"{what} would not come back from the store as it is"
-        what += step if type(step) is str else step[0]
-        given, returned = ours[step], theirs[step]
+        (step, given), (_, returned) = ours[position], theirs[position]
+        what += step
     return f"{what} is of type {_name(given)} and would come back as {_name(returned)}"

@@ -127,7 +127,7 @@ def _check_for(hint: Any) -> Check:
     if cls in _PRIMITIVES or cls in _FROM_TEXT or cls is float:
         return partial(_scalar, cls)
     if is_typed_dict(cls):
-        return _fields(hint, cls.__required_keys__)
+        return _fields(hint, vars(cls)["__required_keys__"])
     if shape := shape_of(cls):
         build = _builder(shape, hint)
         return lambda value: value if isinstance(value, cls) else build(value)
@@ -168,7 +168,7 @@ def _choice(options: abc.Sequence[Any], value: Any) -> Any:
     raise _WrongKind(f"one of {', '.join(map(repr, stored)):.300}", value)
 
 
-def _collection(cls: type, args: tuple[Any, ...]) -> Check:
+def _collection(cls: Any, args: tuple[Any, ...]) -> Check:
     fixed = cls is tuple and bool(args) and args[-1] is not Ellipsis
     item = _Hinted if fixed else args[0] if args else Any
     each = list_structure_factory(_generic(list, item), _CONVERTER)
@@ -232,7 +232,7 @@ def _builder(shape: Shape, hint: Any) -> Check:
     if isinstance(shape, Model):
         return partial(_model, shape.cls)
     if isinstance(shape, Member):
-        return partial(_choice, list(shape.cls))
+        return partial(_choice, list(shape.cls.__members__.values()))
     if not isinstance(shape, Record):
         return lambda value: _construct(shape.cls, _scalar(str, value))
     fields = _fields(hint, shape.required, shape.fields)

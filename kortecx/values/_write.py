@@ -190,7 +190,7 @@ class Writer:
         return self._fields(value, False)
 
     def _fields(self, value: dict[Any, Any], hashed: bool) -> Any:
-        pairs = []
+        pairs: list[Any] = []
         simple = True
         for key, item in value.items():
             try:
@@ -211,9 +211,10 @@ class Writer:
     def _instance(self, value: Any, hashed: bool) -> Any:
         from kortecx.values._classes import Record, shape_of
 
-        shape = shape_of(type(value))
+        cls: type = type(value)
+        shape = shape_of(cls)
         if shape is None:
-            raise _Refused(_why_not(type(value)))
+            raise _Refused(_why_not(cls))
         self.saw_class = True
         plain = shape.take_apart(value)
         node = (

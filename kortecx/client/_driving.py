@@ -1,0 +1,124 @@
+"""Executing a run, or waiting for one, while a listener watches."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import TYPE_CHECKING, Any
+
+from kortecx import facts
+from kortecx.client._events import Delta, Listener
+from kortecx.client._params import PAGE_MAX
+from kortecx.client._rows import Outcome, outcome
+from kortecx.client._site import Site
+from kortecx.storage.protocols import RunRow
+
+if TYPE_CHECKING:
+    from kortecx.runtime import Run
+
+_POLL_S = 0.25
+_TAKEN = ("run_registered", "run_resumed")
+_WAKING = ("approval_decided", "effect_settled", "cancel_requested")
+
+
+class Watch:
+    """Hands a listener one run's events, read back from the journal so that each has its seq."""
+
+    def __init__(self, site: Site, listener: Listener | None, since: int | None = None) -> None:
+        self._site = site
+        self._listener = listener
+        self._seq = site.store.journal.head() if since is None else since
+        self._lock = threading.RLock()
+        self.run_id: Future[str] = Future()
+
+    def __call__(self, run_id: str, item: Any) -> None:
+        """The runtime's listener. An `item` that is not a fact is a step's delta."""
+        with self._lock:
+            if not self.run_id.done():
+                self.run_id.set_result(run_id)
+            if isinstance(item, facts.Fact):
+                self.catch_up(run_id)
+            elif self._listener:
+                text = item.text.encode("utf-8", "backslashreplace").decode()
+                self._listener(Delta(run_id, item.step, item.kind, text))
+
+    def catch_up(self, run_id: str) -> None:
+        with self._lock:
+            while (listener := self._listener) and not self._site.left.is_set():
+                entries = self._site.store.journal.read(
+                    run_id=run_id, since=self._seq, limit=PAGE_MAX
+                )
+                for event in self._site.describer.events(entries):
+                    self._seq = event.seq
+                    listener(event)
+                if len(entries) < PAGE_MAX:
+                    return
+
+    def stop(self) -> None:
+        with self._lock:
+            self._listener = None
+
+
+def drive(
+    site: Site,
+    execute: Callable[[Watch | None], "Run"],
+    listener: Listener | None,
+    timeout_s: float | None,
+) -> Outcome:
+    """With a timeout the run is executed in a thread, where it goes on after the call returns."""
+    watch = Watch(site, listener)
+    if timeout_s is None:
+        run = execute(watch if listener else None)
+    else:
+        running = _in_a_thread(site, lambda: execute(watch))
+        either: list[Future[Any]] = [running, watch.run_id]
+        if not wait([running], min(timeout_s, threading.TIMEOUT_MAX)).done:
+            wait(either, return_when="FIRST_COMPLETED")
+        if not running.done():
+            watch.stop()
+            return outcome(site, site.store.state(watch.run_id.result()))
+        run = running.result()
+    watch.catch_up(run.id)
+    return outcome(site, run.state, (run.executed, run.reused))
+
+
+def _in_a_thread(site: Site, work: Callable[[], "Run"]) -> "Future[Run]":
+    future: Future[Run] = Future()
+
+    def run() -> None:
+        try:
+            with site.occupy():
+                future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="kortecx-run", daemon=True).start()
+    return future
+
+
+def wait_for(site: Site, run_id: str, watch: Watch, timeout_s: float | None) -> Outcome:
+    journal = site.store.journal
+    deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
+    while not site.left.is_set():
+        head = journal.head()
+        at_rest = _at_rest(site, site.row(run_id))
+        watch.catch_up(run_id)
+        if at_rest or (remaining_s := deadline - time.monotonic()) <= 0:
+            break
+        time.sleep(min(0.01, remaining_s))  # on a busy journal the wait below returns at once
+        journal.wait(head, min(_POLL_S, remaining_s))
+    return outcome(site, site.store.state(run_id))
+
+
+def _at_rest(site: Site, row: RunRow) -> bool:
+    """Ended, or paused with nothing decided that would let a worker take it up."""
+    if row.status != "paused":
+        return row.status != "running"
+    marks = site.store.journal.read(run_id=row.run_id, kinds=(*_TAKEN, *_WAKING))
+    if not marks or marks[-1].seq > row.last_seq:
+        return False  # it changed while we looked
+    beyond_workers = (
+        row.erased or row.mode != "durable" or getattr(marks[0].fact, "needs_connections", False)
+    )
+    return beyond_workers or facts.kind_of(marks[-1].fact) in _TAKEN

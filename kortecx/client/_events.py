@@ -1,0 +1,78 @@
+"""Facts as events: what the tail, its pages and a watched run deliver."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Literal, TypeAlias, get_args
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kortecx import facts
+from kortecx.facts import Entry
+from kortecx.storage.protocols import Journal
+from kortecx.views import Event, event
+
+__all__ = ["Delta", "Describer", "Event", "Listener", "gap_notice"]
+
+_RUNS_REMEMBERED = 1024
+_RUN_FACTS = frozenset(get_args(facts.RunFact))
+
+
+class Delta(Struct, frozen=True):
+    """Text that a running step emitted. It is never stored."""
+
+    instance_id: str
+    mote_id: str | None
+    kind: Literal["token", "narration"]
+    text: str
+
+
+Listener: TypeAlias = Callable[[Event | Delta], object]
+
+
+class _Names:
+    def __init__(self) -> None:
+        self.run: str | None = None
+        self.steps: dict[str, str] = {}
+        self.read_through = 0
+
+
+class Describer:
+    """Gives each event its step's or run's name, which only the fact that starts it holds."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._names = lru_cache(_RUNS_REMEMBERED)(lambda run_id: _Names())
+
+    def events(self, entries: Iterable[Entry]) -> list[Event]:
+        return [replace(event(entry), name=self._name(entry)) for entry in entries]
+
+    def _name(self, entry: Entry) -> str | None:
+        fact, names = entry.fact, self._names(entry.run_id)
+        if isinstance(fact, facts.Proposed):
+            names.steps[fact.step] = fact.name
+        elif isinstance(fact, facts.RunRegistered):
+            names.run = fact.name
+        if type(fact) in _RUN_FACTS:
+            if names.run is None and (row := self._journal.run(entry.run_id)):
+                names.run = row.name
+            return names.run
+        if (step := getattr(fact, "step", None)) is None:
+            return None
+        if step not in names.steps:
+            for start in self._journal.read(
+                run_id=entry.run_id, since=names.read_through, kinds=["proposed"]
+            ):
+                if isinstance(start.fact, facts.Proposed):
+                    names.steps[start.fact.step] = start.fact.name
+                names.read_through = start.seq
+        return names.steps.get(step)
+
+
+def gap_notice(since: int, pruned_through: int) -> Event:
+    message = (
+        f"Runs were pruned up to seq {pruned_through}, so some facts after seq {since} "
+        "may be missing."
+    )
+    data = {"pruned_through": pruned_through, "message": message}
+    return Event(since, "", "gap", None, None, None, data)

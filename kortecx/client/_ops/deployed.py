@@ -1,0 +1,160 @@
+"""The workflows and agents whose code the store has been given."""
+
+import secrets
+from typing import Any
+
+from msgspec import Struct
+
+from kortecx import views
+from kortecx.client._driving import drive
+from kortecx.client._events import Listener
+from kortecx.client._operation import Mode, Namespace, operation
+from kortecx.client._params import Name, Values
+from kortecx.client._rows import RunFailure, RunPause
+from kortecx.client._site import Site
+from kortecx.errors import InvalidInput, NotFound
+from kortecx.values import to_json
+
+
+class WorkflowParameter(Struct, frozen=True):
+    name: str
+    type: str
+    required: bool
+    default: Any
+    """In the stored JSON form; None when there is none, or it cannot be stored."""
+
+
+class WorkflowInfo(Struct, frozen=True):
+    name: str
+    is_agent: bool
+    doc: str
+    parameters: list[WorkflowParameter]
+
+
+class WorkflowList(Struct, frozen=True):
+    workflows: list[WorkflowInfo]
+
+
+class AgentList(Struct, frozen=True):
+    agents: list[WorkflowInfo]
+
+
+class AgentAnswer(Struct, frozen=True):
+    instance_id: str
+    message_id: str
+    """What to rate the answer by."""
+    session_id: str
+    """Send it with the next message to continue the conversation."""
+    status: views.DisplayStatus
+    answer: Any
+    """All of it, in the stored JSON form."""
+    error: RunFailure | None
+    pause: RunPause | None
+    step_count: int
+    duration_ms: int | None
+    usage: views.UsageTotals
+    models: list[views.ModelUsage]
+    proposed_writes: list[views.ProposedWrite]
+    chain_links: list[views.ChainLink]
+    sources: list[views.Source]
+
+
+def _default(value: object) -> Any:
+    try:
+        return to_json(value)
+    except InvalidInput:
+        return None
+
+
+def _deployed(site: Site) -> list[WorkflowInfo]:
+    return [
+        WorkflowInfo(
+            name,
+            workflow.is_agent,
+            workflow.doc or "",
+            [
+                WorkflowParameter(
+                    p.name, p.type, p.required, None if p.required else _default(p.default)
+                )
+                for p in workflow.parameters
+            ],
+        )
+        for name, workflow in sorted(site.store.workflows.items())
+    ]
+
+
+def require_agent(site: Site, name: str) -> None:
+    agents = sorted(known for known, flow in site.store.workflows.items() if flow.is_agent)
+    if name not in agents:
+        remedy = f"The agents are {', '.join(agents)}." if agents else "Deploy one with --app."
+        raise NotFound(f"No agent is called {name!r:.80}. {remedy}")
+
+
+def new_session() -> str:
+    return secrets.token_hex(16)
+
+
+class Workflows(Namespace[Mode]):
+    _name = "workflows"
+
+    @operation("GET", "/workflows")
+    def list(self) -> WorkflowList:
+        """What can be run, agents included, by name."""
+        return WorkflowList(_deployed(self._site))
+
+
+class Agents(Namespace[Mode]):
+    _name = "agents"
+
+    @operation("GET", "/agents")
+    def list(self) -> AgentList:
+        """The workflows that answer a message."""
+        return AgentList([info for info in _deployed(self._site) if info.is_agent])
+
+    @operation("POST", "/agents/{name}/run", creates=True, slow=True)
+    def run(
+        self,
+        name: Name,
+        message: str,
+        *,
+        session_id: Name | None = None,
+        connections: Values | None = None,
+        on_event: Listener | None = None,
+    ) -> AgentAnswer:
+        """Send an agent a message and wait for its answer. Hanging up does not stop it.
+
+        Without `session_id` a new session starts. `connections` reach this run's steps and are
+        never stored.
+        """
+        site, session = self._site, session_id or new_session()
+        require_agent(site, name)
+        outcome = drive(
+            site,
+            lambda watch: site.store.run(
+                name,
+                {"message": message},
+                session=session,
+                connections=connections or None,
+                listener=watch,
+            ),
+            on_event,
+            None,
+        )
+        entries, live = site.read(outcome.instance_id)
+        receipt = views.receipt(entries, site.store.load, live=live)
+        return AgentAnswer(
+            instance_id=outcome.instance_id,
+            message_id=receipt.message_id,
+            session_id=session,
+            status=outcome.status,
+            answer=outcome.result,
+            error=outcome.error,
+            pause=outcome.pause,
+            step_count=receipt.step_count,
+            duration_ms=receipt.duration_ms,
+            usage=receipt.usage,
+            models=receipt.models,
+            proposed_writes=receipt.proposed_writes,
+            chain_links=receipt.chain_links,
+            sources=receipt.sources,
+        )

@@ -1,0 +1,99 @@
+"""The journal as a feed."""
+
+from collections.abc import Generator, Sequence
+
+from msgspec import Struct
+
+from kortecx import facts
+from kortecx.client._events import Event, gap_notice
+from kortecx.client._operation import Mode, Namespace, operation, stream
+from kortecx.client._params import PAGE_MAX, Limit, RunRef, Seq
+from kortecx.client._site import Site
+from kortecx.errors import InvalidInput
+
+POLL_S = 0.5
+
+
+class EventPage(Struct, frozen=True):
+    events: list[Event]
+    next_seq: int
+    """The `since` for the next page. Without `has_more`, it is where the journal has got to."""
+    has_more: bool
+    gap: str | None
+    """Set when `since` lies in a stretch of the journal from which runs were pruned."""
+
+
+class Cursor:
+    """A reader's filters and its place in the journal."""
+
+    def __init__(
+        self, site: Site, instance_id: str | None = None, since: int = 0, kinds: Sequence[str] = ()
+    ) -> None:
+        for kind in kinds:
+            if kind not in facts.KINDS:
+                raise InvalidInput(
+                    f"No event has the kind {kind!r:.80}. The kinds are {', '.join(facts.KINDS)}."
+                )
+        self._site = site
+        self.run_id = site.optional_run_id(instance_id)
+        self.kinds = frozenset(kinds)
+        self.seq = since
+        self.behind = True
+        self._gap_told = 0
+
+    def wants(self, event: Event) -> bool:
+        return (self.run_id is None or event.instance_id == self.run_id) and (
+            not self.kinds or event.kind in self.kinds
+        )
+
+    def advance(self, limit: int = PAGE_MAX) -> list[Event]:
+        """The next events, after a notice if the cursor is newly found to be in a gap."""
+        journal, since = self._site.store.journal, self.seq
+        head = journal.head()
+        entries = journal.read(
+            run_id=self.run_id, since=since, until=head, kinds=self.kinds or None, limit=limit + 1
+        )
+        events = self._site.describer.events(entries[:limit])
+        # Asked after the read, so that a prune in between is not missed. One run is never cut.
+        pruned = journal.pruned_through() if since and self.run_id is None else 0
+        self.behind = len(entries) > limit
+        self.seq = events[-1].seq if self.behind else max(head, since)
+        if pruned > max(since, self._gap_told):
+            self._gap_told = pruned
+            return [gap_notice(since, pruned), *events]
+        if not since:  # whoever starts from the beginning has missed nothing
+            self._gap_told = journal.pruned_through()
+        return events
+
+
+class Events(Namespace[Mode]):
+    _name = "events"
+
+    @stream("/events/tail")
+    def tail(
+        self, instance_id: RunRef | None = None, *, since: Seq = 0, kinds: Sequence[str] = ()
+    ) -> Generator[list[Event], None, None]:
+        """Every event after `since`, of one run or of all, and then each new one as it is stored.
+
+        It never ends. Over HTTP it reconnects from its cursor, with no gap and no repeat.
+        """
+        cursor = Cursor(self._site, instance_id, since, kinds)
+        while True:
+            yield cursor.advance()
+            if not cursor.behind:
+                self._site.store.journal.wait(cursor.seq, POLL_S)
+
+    @operation("GET", "/events")
+    def list(
+        self,
+        instance_id: RunRef | None = None,
+        *,
+        since: Seq = 0,
+        kinds: Sequence[str] = (),
+        limit: Limit = PAGE_MAX,
+    ) -> EventPage:
+        """A page of the events after `since`, of one run or of all, oldest first."""
+        cursor = Cursor(self._site, instance_id, since, kinds)
+        events = cursor.advance(limit)
+        gap = events.pop(0).data["message"] if events and events[0].kind == "gap" else None
+        return EventPage(events, cursor.seq, cursor.behind, gap)

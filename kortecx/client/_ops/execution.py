@@ -1,0 +1,149 @@
+"""The half of `runs` that executes workflow code or waits for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kortecx import client
+from kortecx.client._operation import Mode, Namespace, operation
+from kortecx.client._params import Name, RunRef, Seconds, Seq, Values
+from kortecx.client._rows import Outcome, outcome
+from kortecx.errors import RunHeld
+from kortecx.facts import EffectsPolicy, Limits
+
+
+class Execution(Namespace[Mode]):
+    _name = "runs"
+
+    @operation("POST", "/runs", creates=True, slow=True)
+    def run(
+        self,
+        name: Name,
+        args: Values | None = None,
+        *,
+        key: Name | None = None,
+        session: Name | None = None,
+        tags: Sequence[Name] = (),
+        limits: Limits | None = None,
+        timeout_s: Seconds | None = None,
+        on_event: client.Listener | None = None,
+    ) -> Outcome:
+        """Run a deployed workflow until it ends or pauses, or until `timeout_s` has passed.
+
+        The same `key` resumes or returns the same run. A run that fails is an outcome, not an
+        error. One that outlasts `timeout_s` goes on for as long as its process does.
+        """
+        from kortecx.client._driving import drive
+
+        store = self._site.store
+        return drive(
+            self._site,
+            lambda watch: store.run(
+                name, args, key=key, session=session, tags=tags, limits=limits, listener=watch
+            ),
+            on_event,
+            timeout_s,
+        )
+
+    @operation("POST", "/queue", creates=True)
+    def start(
+        self,
+        name: Name,
+        args: Values | None = None,
+        *,
+        key: Name | None = None,
+        session: Name | None = None,
+        tags: Sequence[Name] = (),
+        limits: Limits | None = None,
+    ) -> Outcome:
+        """Queue a run for a worker, and return as soon as it is stored."""
+        run = self._site.store.start(name, args, key=key, session=session, tags=tags, limits=limits)
+        return outcome(self._site, run.state, (0, 0))
+
+    @operation("POST", "/runs/{instance_id}/resume", slow=True)
+    def resume(
+        self,
+        instance_id: RunRef,
+        *,
+        limits: Limits | None = None,
+        timeout_s: Seconds | None = None,
+        on_event: client.Listener | None = None,
+    ) -> Outcome:
+        """Carry on with a paused or interrupted run. `limits` replaces those that it has.
+
+        A gateway's own worker may have taken the run first. The call then waits for it.
+        """
+        from kortecx.client._driving import Watch, drive, wait_for
+
+        site, run_id = self._site, self._site.run_id(instance_id)
+        bystander = Watch(site, on_event)
+        try:
+            return drive(
+                site,
+                lambda watch: site.store.resume(run_id, limits=limits, listener=watch),
+                on_event,
+                timeout_s,
+            )
+        except RunHeld:
+            if not site.served or limits is not None:
+                raise
+        return wait_for(site, run_id, bystander, timeout_s)
+
+    @operation("POST", "/runs/{instance_id}/rerun", slow=True)
+    def rerun(
+        self,
+        instance_id: RunRef,
+        changes: Values | None = None,
+        *,
+        redo: Sequence[Name] = (),
+        effects: EffectsPolicy = "ask",
+        wait: bool = True,
+        timeout_s: Seconds | None = None,
+        on_event: client.Listener | None = None,
+    ) -> Outcome:
+        """Start a new run with some arguments changed, reusing every step that they do not reach.
+
+        `redo` names steps to execute regardless. Without `wait`, the new run is queued.
+        """
+        from kortecx.client._driving import drive
+
+        store, run_id = self._site.store, self._site.run_id(instance_id)
+        return drive(
+            self._site,
+            lambda watch: store.rerun(
+                run_id, changes, redo=redo, effects=effects, wait=wait, listener=watch
+            ),
+            on_event,
+            timeout_s,
+        )
+
+    @operation("POST", "/runs/{instance_id}/replay", slow=True)
+    def replay(self, instance_id: RunRef, *, live: Sequence[Name] = ()) -> Outcome:
+        """Run today's code against the record, writing nothing. `live` steps really execute."""
+        run = self._site.store.replay(self._site.run_id(instance_id), live=live)
+        return outcome(self._site, run.state, (run.executed, run.reused))
+
+    @operation("GET", "/runs/{instance_id}/outcome", slow=True)
+    def wait(
+        self,
+        instance_id: RunRef,
+        *,
+        timeout_s: Seconds | None = None,
+        since: Seq = 0,
+        on_event: client.Listener | None = None,
+    ) -> Outcome:
+        """Wait until the run ends or needs a person, or until `timeout_s` has passed.
+
+        It executes nothing, so a run that no worker takes is waited for in vain. `on_event` gets
+        the events after `since`.
+        """
+        from kortecx.client._driving import Watch, wait_for
+
+        site = self._site
+        return wait_for(site, site.run_id(instance_id), Watch(site, on_event, since), timeout_s)
+
+    @operation("POST", "/runs/{instance_id}/cancel")
+    def cancel(self, instance_id: RunRef) -> Outcome:
+        """End the run. One that is executing is asked to stop, and does so at its next step."""
+        site = self._site
+        return outcome(site, site.store.cancel(site.run_id(instance_id), by=site.party).state)

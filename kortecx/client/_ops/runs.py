@@ -1,0 +1,144 @@
+"""Finding runs and reading them."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from kortecx import views
+from kortecx.client import _rows
+from kortecx.client._operation import Mode, operation
+from kortecx.client._ops.execution import Execution
+from kortecx.client._paging import page, walk
+from kortecx.client._params import PAGE_DEFAULT, IdPrefix, Limit, Name, RunRef, Seq, Upload
+from kortecx.client._rows import RunDetail, RunList
+from kortecx.fold import Usage, fold
+from kortecx.storage.protocols import RunQuery, RunRow
+
+
+class ImportedRun(Struct, frozen=True):
+    instance_id: str
+    name: str
+    format: str
+    created: bool
+    facts_added: int
+
+
+class Imported(Struct, frozen=True):
+    runs: list[ImportedRun]
+    warnings: list[str]
+
+
+class Runs(Execution[Mode]):
+    @operation("GET", "/runs")
+    def list(
+        self,
+        *,
+        name: Name | None = None,
+        status: views.DisplayStatus | None = None,
+        session: Name | None = None,
+        tag: Name | None = None,
+        source_run: RunRef | None = None,
+        parent_run: RunRef | None = None,
+        usage: bool = False,
+        limit: Limit = PAGE_DEFAULT,
+        before_seq: Seq | None = None,
+    ) -> RunList:
+        """Runs, newest first. Page with the lowest `registered_seq` as `before_seq`.
+
+        `usage` adds each run's tokens and cost, at the price of reading its model calls.
+        """
+        site, journal = self._site, self._site.store.journal
+        head = journal.head()
+        filters: dict[str, Any] = {
+            "name": name,
+            "status": "running" if status in ("queued", "interrupted") else status,
+            "session": session,
+            "tag": tag,
+            "source_run": site.optional_run_id(source_run),
+            "parent_run": site.optional_run_id(parent_run),
+        }
+
+        def fetch(before: int | None, size: int) -> builtins.list[RunRow]:
+            return journal.runs(RunQuery(**filters, before_seq=before), size)
+
+        def used(row: RunRow) -> Usage | None:
+            return (
+                fold(journal.read(run_id=row.run_id, kinds=["model_used"])).usage if usage else None
+            )
+
+        found = walk(fetch, lambda row: row.registered_seq, before_seq, limit + 1)
+        rows, has_more = page((r for r in found if status in (None, _rows.status_of(r))), limit)
+        return RunList([_rows.summary(row, used(row)) for row in rows], has_more, head)
+
+    @operation("GET", "/runs/{instance_id}")
+    def get(self, instance_id: RunRef) -> RunDetail:
+        """One run: its arguments, where it stands, and why it failed or paused."""
+        return _rows.detail(self._site, self._site.row(instance_id))
+
+    @operation("GET", "/runs/{instance_id}/projection")
+    def projection(self, instance_id: RunRef, *, at_seq: Seq | None = None) -> views.Projection:
+        """The step graph now, or as it stood once the fact at `at_seq` was stored."""
+        entries, live = self._site.read(instance_id)
+        return views.projection(entries, at_seq=at_seq, live=live)
+
+    @operation("GET", "/runs/{instance_id}/record")
+    def record(self, instance_id: RunRef) -> views.Record:
+        """The run step by step, with each attempt. `kortecx.views.render_record` prints it."""
+        entries, live = self._site.read(instance_id)
+        return views.summarize_record(entries, self._site.store.load, live=live)
+
+    @operation("GET", "/runs/{instance_id}/trace")
+    def trace(self, instance_id: RunRef) -> views.Trace:
+        """The span tree, flat and depth first, with no content."""
+        entries, live = self._site.read(instance_id)
+        return views.trace(entries, live=live)
+
+    @operation("GET", "/runs/{instance_id}/trace/lines")
+    def trace_lines(self, instance_id: RunRef) -> builtins.list[views.TraceLine]:
+        """The lines of the run's JSON Lines trace."""
+        entries, live = self._site.read(instance_id)
+        return views.trace_lines(entries, self._site.store.load, live=live)
+
+    @operation("GET", "/runs/{instance_id}/spans/{mote_id}")
+    def span(self, instance_id: RunRef, mote_id: IdPrefix) -> views.SpanDetail:
+        """One span, with previews of its input and output, its tool calls and its events."""
+        entries, live = self._site.read(instance_id)
+        return views.span_detail(entries, mote_id.lower(), self._site.store.load, live=live)
+
+    @operation("GET", "/runs/{instance_id}/receipt")
+    def receipt(self, instance_id: RunRef) -> views.Receipt:
+        """The answer with what stands behind it: sources, checks, models, cost and proposals."""
+        entries, live = self._site.read(instance_id)
+        return views.receipt(entries, self._site.store.load, live=live)
+
+    @operation("GET", "/runs/{instance_id}/diff/{other_id}")
+    def diff(self, instance_id: RunRef, other_id: RunRef) -> views.Diff:
+        """Two runs side by side: where they part, and the difference in tokens, cost and time."""
+        (a, a_live), (b, b_live) = self._site.read(instance_id), self._site.read(other_id)
+        return views.diff(a, b, self._site.store.load, live=(a_live, b_live))
+
+    @operation("GET", "/runs/{instance_id}/export")
+    def export(
+        self, instance_id: RunRef, *, format: Literal["kortecx", "otlp"] = "kortecx"
+    ) -> bytes:
+        """The run and its content as one portable file, or as an OTLP/JSON document."""
+        from kortecx import formats
+
+        write = formats.export_run if format == "kortecx" else formats.export_otlp
+        return b"".join(write(self._site.store.backend, self._site.run_id(instance_id)))
+
+    @operation("POST", "/imports", creates=True, slow=True)
+    def import_file(self, data: Upload, *, name: Name = "the upload") -> Imported:
+        """Store the runs in a trace file or an export. `name` is what messages call the file."""
+        import io
+
+        import msgspec
+
+        from kortecx.formats import import_runs
+
+        file: Any = io.BytesIO(data) if isinstance(data, bytes) else data
+        report = import_runs(self._site.store.backend, file, name=name)
+        return msgspec.convert(report, Imported, from_attributes=True)

@@ -1,0 +1,153 @@
+"""What an operation runs against: a store, and who is asking."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self
+
+from kortecx.errors import InvalidInput, NotFound
+from kortecx.facts import Entry, clean_name
+from kortecx.storage.protocols import Journal, RunQuery, RunRow
+
+if TYPE_CHECKING:
+    from kortecx.client._events import Describer
+    from kortecx.store import Store
+
+_CACHED_ENTRIES_MAX = 300_000
+_WORTH_CACHING = 1_000
+
+
+def local_user() -> str:
+    import getpass
+
+    try:
+        return clean_name(getpass.getuser())
+    except (KeyError, OSError):  # a container may run under an id that has no name
+        return f"uid-{os.getuid()}"
+
+
+class _Remembered:
+    """What every call on one store can reuse."""
+
+    def __init__(self) -> None:
+        self.describer: Describer | None = None
+        self._lock = threading.Lock()
+        self._runs: OrderedDict[tuple[str, int], list[Entry]] = OrderedDict()
+
+    def entries(self, journal: Journal, row: RunRow) -> list[Entry]:
+        """A long run is decoded once: looking at one of its spans then reads only what is new."""
+        key = (row.run_id, row.registered_seq)  # a pruned id can be imported again
+        with self._lock:
+            known = self._runs.get(key, [])
+        since = known[-1].seq if known else 0
+        entries = known + journal.read(run_id=row.run_id, since=since)
+        if _WORTH_CACHING <= len(entries) <= _CACHED_ENTRIES_MAX:
+            with self._lock:
+                self._runs[key] = entries
+                self._runs.move_to_end(key)
+                while sum(map(len, self._runs.values())) > _CACHED_ENTRIES_MAX:
+                    self._runs.popitem(last=False)
+        return entries
+
+
+class Site:
+    def __init__(
+        self,
+        store: Store,
+        *,
+        served: bool = False,
+        occupy: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
+    ) -> None:
+        self.store = store
+        self.served = served
+        """Calls come through a gateway."""
+        self.occupy = occupy
+        """Held by work that outlives its call, so that a gateway can bound it."""
+        self.read_only = False
+        self.left = threading.Event()
+        """Set once nobody is waiting for the answer."""
+        self._party: str | None = None
+        self._remembered = _Remembered()
+
+    def for_call(
+        self,
+        *,
+        party: str | None = None,
+        read_only: bool = False,
+        left: threading.Event | None = None,
+    ) -> Self:
+        site = copy.copy(self)
+        site._party, site.read_only, site.left = party, read_only, left or threading.Event()
+        return site
+
+    @property
+    def party(self) -> str:
+        return self._party or local_user()
+
+    def signature(self, by: str | None) -> str:
+        """Who a decision is recorded under. A name that is only claimed never hides the token's."""
+        if by and self._party and by != self._party:
+            return clean_name(f"{by[:200]} (via {self._party})")
+        return by or self.party
+
+    @property
+    def describer(self) -> Describer:
+        from kortecx.client._events import Describer
+
+        if self._remembered.describer is None:
+            self._remembered.describer = Describer(self.store.journal)
+        return self._remembered.describer
+
+    def row(self, ref: str) -> RunRow:
+        """The run that an id, the start of one, or `latest` stands for."""
+        journal, ref = self.store.journal, ref.lower()
+        if ref == "latest":
+            if rows := journal.runs(RunQuery(), 1):
+                return rows[0]
+            raise NotFound("The store has no runs yet. `kx demo` records one.")
+        if len(ref) == 32:
+            rows = [row] if (row := journal.run(ref)) else []
+        else:
+            rows = journal.runs(RunQuery(id_prefix=ref), 2)
+        if not rows:
+            pruned = " It may have been pruned." if journal.pruned_through() else ""
+            raise NotFound(f"There is no run {ref}.{pruned} `kx runs list` shows the runs.")
+        if len(rows) > 1:
+            raise InvalidInput(
+                f"More than one run starts with {ref}, such as {rows[0].run_id} and "
+                f"{rows[1].run_id}. Give more digits."
+            )
+        return rows[0]
+
+    def run_id(self, ref: str) -> str:
+        return self.row(ref).run_id
+
+    def optional_run_id(self, ref: str | None) -> str | None:
+        return None if ref is None else self.run_id(ref)
+
+    def read(self, ref: str) -> tuple[list[Entry], bool]:
+        """A run's entries, and whether a live process owns it."""
+        row, journal = self.row(ref), self.store.journal
+        if self.served:
+            entries = self._remembered.entries(journal, row)
+        else:
+            entries = journal.read(run_id=row.run_id)
+        if not entries:
+            raise NotFound(f"Run {row.run_id} has just been pruned.")
+        # A run that grew while it was read had a writer, whatever the row said a moment before.
+        return entries, row.held or entries[-1].seq > row.last_seq
+
+    def step_id(self, run_id: str, prefix: str) -> str:
+        prefix = prefix.lower()
+        starts = self.store.journal.read(run_id=run_id, kinds=["proposed"])
+        found = {s for e in starts if (s := getattr(e.fact, "step", "")).startswith(prefix)}
+        if not found:
+            raise NotFound(f"Run {run_id} has no step {prefix}. `kx projection` shows its steps.")
+        if len(found) > 1:
+            raise InvalidInput(f"More than one step starts with {prefix}. Give more digits.")
+        return str(found.pop())

@@ -1,0 +1,50 @@
+"""OTLP over HTTP: spans from any OpenTelemetry exporter become imported runs."""
+
+import gzip
+import io
+import zlib
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from kortecx.errors import InvalidInput, TooLarge
+from kortecx.formats import OtlpReceiver
+from kortecx_server import _bodies
+from kortecx_server._bodies import JSON
+from kortecx_server._shared import Shared
+
+PROTOBUF = "application/x-protobuf"
+
+
+class Traces:
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        self._receiver = OtlpReceiver(shared.store.backend)
+
+    async def answer(self, request: Request) -> Response:
+        shared, limits = self._shared, self._shared.limits
+        await shared.admit(request, writes=True)
+        media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        coding = request.headers.get("content-encoding", "identity").strip().lower()
+        if media_type not in (PROTOBUF, JSON) or coding not in ("identity", "gzip"):
+            problem = f"Send traces as {PROTOBUF} or {JSON}, either plain or with gzip."
+            return _bodies.refusal(InvalidInput(problem), 415)
+        data = await _bodies.body(request, limits.traces_bytes, limits.stall_s)
+
+        def receive() -> bytes:
+            plain = _inflate(data, limits.traces_bytes) if coding == "gzip" else data
+            protobuf = media_type == PROTOBUF
+            return self._receiver.receive(plain, protobuf=protobuf).reply(protobuf=protobuf)
+
+        return Response(await shared.off_loop(receive), media_type=media_type)
+
+
+def _inflate(data: bytes, bytes_max: int) -> bytes:
+    try:
+        with gzip.open(io.BytesIO(data)) as file:
+            plain = file.read(bytes_max + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InvalidInput(f"The body is marked as gzip, but is not: {error}.") from None
+    if len(plain) > bytes_max:
+        raise TooLarge(f"Traces may take {bytes_max:,} bytes once inflated. Send smaller batches.")
+    return plain

@@ -1,0 +1,111 @@
+"""Real gateways on loopback: in a thread, or in a process that can be killed."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def eventually(check, timeout_s=60):
+    """The first true result of `check()`."""
+    deadline = time.monotonic() + timeout_s
+    while not (result := check()):
+        assert time.monotonic() < deadline, "The condition never came true."
+        time.sleep(0.02)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving(store, *, wrap=None, **options):
+    """The URL of a gateway on `store`. `options` are `create_app`'s, with dev mode by default.
+
+    `wrap(gateway)` returns a host application to serve in its place.
+    """
+    from kortecx_server import GatewayLimits, create_app
+    from kortecx_server._serve import Server, bind
+
+    options.setdefault("dev_allow_local", not {"tokens", "authenticate"} & options.keys())
+    gateway, ready = create_app(store, **options), threading.Event()
+    server = Server(gateway, options.get("limits") or GatewayLimits(), ready.set)
+    if wrap:
+        server.config.app = wrap(gateway)
+    with bind("127.0.0.1", 0) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            assert ready.wait(60), "The gateway did not start."
+            if not wrap:
+                gateway.start()
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join(60)
+            gateway.close()
+
+
+class GatewayProcess:
+    """`serve` in a child process, ready at `.url`. `tokens` are written as party:secret.
+
+    `app` is as for `kortecx.open`, and other `options` are `serve`'s.
+    """
+
+    def __init__(self, location, *, app=None, port=0, tokens=(), stderr=None, **options):
+        options.setdefault("dev_allow_local", not tokens)
+        options.setdefault("listen", f"127.0.0.1:{port}")
+        settings = json.dumps([str(location), app, list(tokens), options], default=str)
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "tests.support.gateway", settings],
+            cwd=ROOT,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+        )
+        self.url = self.process.stdout.readline().strip()
+        assert self.url, f"The gateway exited with status {self.process.wait()}."
+        self.port = int(self.url.rpartition(":")[2])
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        """SIGTERM. Returns the exit status."""
+        self.process.terminate()
+        return self.process.wait(60)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        self.kill()
+        self.process.stdout.close()
+
+
+def _main():
+    import kortecx
+    from kortecx_server import Token, serve
+
+    location, app, tokens, options = json.loads(sys.argv[1])
+    with kortecx.open(location, app=app) as store:
+        serve(
+            store,
+            tokens=[Token.parse(token) for token in tokens],
+            on_ready=lambda url: print(url, flush=True),
+            **options,
+        )
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,5 +1,9 @@
 """What an operator does to a store: verify, erase, prune, back up and copy."""
 
+from kortecx.storage.upkeep._backup import backup
+from kortecx.storage.upkeep._copy import copy
+from kortecx.storage.upkeep._erase import erase
+from kortecx.storage.upkeep._prune import prune
 from kortecx.storage.upkeep._reports import (
     BackupReport,
     CopyProgress,
@@ -10,6 +14,7 @@ from kortecx.storage.upkeep._reports import (
     Remaining,
     VerifyReport,
 )
+from kortecx.storage.upkeep._verify import verify
 
 __all__ = [
     "BackupReport",
@@ -20,4 +25,9 @@ __all__ = [
     "PruneReport",
     "Remaining",
     "VerifyReport",
+    "backup",
+    "copy",
+    "erase",
+    "prune",
+    "verify",
 ]

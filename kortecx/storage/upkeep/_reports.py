@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Problem(Struct, frozen=True):
-    kind: Literal["chain", "fact", "content", "index", "head", "database"]
+    kind: Literal["chain", "content", "index", "head", "database"]
     message: str
     instance_id: str | None = None
     seq: int | None = None
@@ -20,6 +20,8 @@ class VerifyReport(Struct, frozen=True):
     values: int
     head: str
     """To keep elsewhere and pass as `expect_head` later: the run's, or the whole store's."""
+    facts_after_head: int | None
+    """Appended since `expect_head` was taken, so that head does not vouch for them."""
     problems: list[Problem]
     """The earliest first."""
     more_problems: bool
@@ -64,7 +66,7 @@ class BackupReport(Struct, frozen=True):
 
 
 class CopyProgress(Struct, frozen=True):
-    phase: Literal["facts", "uploads", "feedback", "checking"]
+    phase: Literal["content", "facts", "runs", "feedback", "checking"]
     done: int
     total: int | None
 
@@ -74,8 +76,9 @@ class CopyReport(Struct, frozen=True):
     destination: str
     runs: int
     facts: int
-    """Copied by this call. So are `uploads` and `feedback`."""
+    """Copied by this call. The other counts are of what the destination now has."""
     uploads: int
     feedback: int
     seq: int
     resumed: bool
+    warnings: list[str]

@@ -1,0 +1,78 @@
+"""A backup is a store in a folder of its own. It gets its name only once it is whole."""
+
+import os
+import shutil
+import tempfile
+
+from kortecx.errors import Conflict, InvalidInput
+from kortecx.storage.engine import SqlBackend
+from kortecx.storage.engine.database import Transaction
+from kortecx.storage.protocols import Backend
+from kortecx.storage.sidecars import feedback, telemetry
+from kortecx.storage.sidecars._files import built_in
+from kortecx.storage.sqlite import FolderBackend
+from kortecx.storage.sqlite._backends import JOURNAL_FILE
+from kortecx.storage.sqlite._faults import translate
+from kortecx.storage.upkeep._copy import copy
+from kortecx.storage.upkeep._reports import BackupReport
+
+
+def backup(backend: Backend, destination: str | os.PathLike[str]) -> BackupReport:
+    """Write the store as it is at one moment to a new or empty folder. Writers carry on."""
+    store = built_in(backend, "A backup")
+    name = os.fspath(destination)
+    if not name or "\0" in name or "://" in name or name == ":memory:":
+        raise InvalidInput("A backup goes to a folder. For another kind of store, use kx copy.")
+    target = os.path.realpath(os.path.expanduser(name))
+    try:
+        if os.path.lexists(target) and (not os.path.isdir(target) or os.listdir(target)):
+            raise Conflict(f"{name} exists and is not an empty folder; name a new folder.")
+        parent, leaf = os.path.split(target)
+        os.makedirs(parent, exist_ok=True)
+        partial = tempfile.mkdtemp(prefix=f".{leaf:.40}-", suffix=".partial", dir=parent)
+        try:
+            seq, runs = _fill(store, partial)
+            size = _flush_files(partial)
+            os.rename(partial, target)
+        except BaseException:
+            shutil.rmtree(partial, ignore_errors=True)
+            raise
+        _flush(parent)
+    except OSError as error:
+        raise translate(error, name) from error
+    return BackupReport(target, seq, runs, size)
+
+
+def _fill(store: SqlBackend, folder: str) -> tuple[int, int]:
+    as_file = isinstance(store, FolderBackend)
+    if as_file:
+        path = os.path.join(folder, JOURNAL_FILE)
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        store.db.query("VACUUM INTO ?", (path,))
+    with FolderBackend(folder, create=True, durability="full") as kept:
+        if as_file:
+            kept.db.write(_disown)
+            feedback(store).copy_to(feedback(kept))
+            telemetry(kept).rebuild()
+        else:
+            copy(store, kept)
+        return kept.journal.head(), kept.db.query("SELECT count(*) FROM runs")[0][0]
+
+
+def _disown(tx: Transaction) -> None:
+    tx.execute("UPDATE runs SET owner = NULL WHERE owner IS NOT NULL")
+
+
+def _flush_files(folder: str) -> int:
+    files = [entry for entry in os.scandir(folder) if entry.is_file()]
+    for path in (*(entry.path for entry in files), folder):
+        _flush(path)
+    return sum(entry.stat().st_size for entry in files)
+
+
+def _flush(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,28 @@
+"""Walks a table in the order of its key, a bounded number of rows at a time."""
+
+from collections.abc import Iterator, Sequence
+
+from kortecx.storage.engine.database import Reader, Row, marks
+
+PAGE_ROWS = 1000
+
+
+def pages(
+    db: Reader,
+    table: str,
+    key: Sequence[str],
+    more: Sequence[str] = (),
+    *,
+    where: str = "1 = 1",
+    size: int = PAGE_ROWS,
+) -> Iterator[list[Row]]:
+    """Each row holds the `key` columns, then the `more`. No cursor stays open between pages."""
+    order = ", ".join(key)
+    select = f"SELECT {', '.join([*key, *more])} FROM {table} WHERE {where}"
+    rows = db.query(f"{select} ORDER BY {order} LIMIT {size}")
+    while rows:
+        yield rows
+        if len(rows) < size:
+            return
+        after = f"AND ({order}) > ({marks(key)})"
+        rows = db.query(f"{select} {after} ORDER BY {order} LIMIT {size}", rows[-1][: len(key)])

@@ -1,0 +1,179 @@
+"""Verification. It only reads, a few runs to a snapshot, so writers carry on meanwhile."""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+
+from kortecx.errors import Corrupt, StorageError
+from kortecx.facts import CHAIN_START
+from kortecx.storage.engine import SqlBackend
+from kortecx.storage.engine.database import INT_MAX, Reader, Transaction, escape
+from kortecx.storage.engine.leases import no_such_run
+from kortecx.storage.engine.schema import MIGRATIONS, migrate
+from kortecx.storage.protocols import Backend
+from kortecx.storage.sidecars._files import built_in
+from kortecx.storage.sqlite._database import SqliteDatabase
+from kortecx.storage.upkeep import _check_store
+from kortecx.storage.upkeep._check_runs import RunsCheck
+from kortecx.storage.upkeep._findings import PROBLEMS_MAX, Problems, StoreHead, parse_head
+from kortecx.storage.upkeep._pages import pages
+from kortecx.storage.upkeep._reports import Problem, VerifyReport
+
+_RUNS_PER_SNAPSHOT = 200
+
+
+def verify(
+    backend: Backend, *, run_id: str | None = None, expect_head: str | None = None
+) -> VerifyReport:
+    """Check the chains, the content and the indexes, of one run or of the whole store.
+
+    `expect_head` is the `head` of an earlier report. Facts appended since then do not fail it.
+    """
+    store = built_in(backend, "Verifying")
+    if expect_head is not None:
+        expect_head = parse_head(expect_head, of_run=run_id is not None)
+    check = (
+        _WholeStore(store, expect_head) if run_id is None else _OneRun(store, run_id, expect_head)
+    )
+    try:
+        check.run()
+    except Corrupt as error:
+        check.problems.add(Problem("database", str(error)))
+    problems = check.problems
+    return VerifyReport(
+        ok=not problems.count,
+        runs=check.runs,
+        facts=check.facts,
+        values=check.values,
+        head=check.head(),
+        facts_after_head=check.facts_after_head,
+        problems=problems.earliest(),
+        more_problems=problems.count > PROBLEMS_MAX,
+    )
+
+
+class _Check:
+    def __init__(self, store: SqlBackend, expect_head: str | None) -> None:
+        self.problems = Problems()
+        self.runs = self.facts = self.values = 0
+        self.facts_after_head: int | None = None
+        self._db = store.db
+        self._expected = expect_head
+
+    def _on_fact(self, seq: int, run_head: bytes) -> None:
+        raise NotImplementedError
+
+    def _damaged_among(self, tx: Reader, refs: set[bytes]) -> set[bytes]:
+        raise NotImplementedError
+
+    def _with_scratch(self, work: Callable[[Transaction], None]) -> None:
+        with closing(SqliteDatabase(self._db.location)) as scratch:
+            migrate(scratch, "journal", MIGRATIONS, lambda _: None)
+            scratch.write(work)
+
+    def _check_runs(self, scratch: Transaction, first: int, last: int) -> None:
+        facts_before = self.facts
+
+        def check(tx: Transaction) -> None:
+            if self.facts != facts_before:  # A second call, whose facts would be counted twice.
+                raise StorageError(
+                    f"The connection to {self._db.location} broke off; verify it again."
+                )
+            runs = RunsCheck(tx, scratch, self.problems, self._on_fact, self._damaged_among)
+            runs.check(first, last)
+
+        self._db.read(check)
+
+
+class _OneRun(_Check):
+    def __init__(self, store: SqlBackend, run_id: str, expect_head: str | None) -> None:
+        super().__init__(store, expect_head)
+        self._run_id = run_id
+        self._head = CHAIN_START
+        self._wanted = None if expect_head is None else bytes.fromhex(expect_head)
+
+    def run(self) -> None:
+        rows = self._db.query("SELECT run FROM runs WHERE run_id = ?", (escape(self._run_id),))
+        if not rows:
+            raise no_such_run(self._db, self._run_id)
+        [(number,)], self.runs = rows, 1
+        self._with_scratch(partial(self._check_runs, first=number, last=number))
+        if self._expected is not None and self.facts_after_head is None:
+            message = (
+                f"The chain of run {self._run_id} does not pass through the head {self._expected}: "
+                "facts were removed from its end or rewritten, or that head is another run's."
+            )
+            self.problems.add(Problem("head", message, self._run_id))
+
+    def head(self) -> str:
+        return self._head.hex()
+
+    def _on_fact(self, seq: int, run_head: bytes) -> None:
+        self.facts += 1
+        self._head = run_head
+        if self.facts_after_head is not None:
+            self.facts_after_head += 1
+        elif run_head == self._wanted:
+            self.facts_after_head = 0
+
+    def _damaged_among(self, tx: Reader, refs: set[bytes]) -> set[bytes]:
+        self.values += len(refs)
+        return _check_store.damaged_values(tx, refs)
+
+
+class _WholeStore(_Check):
+    def __init__(self, store: SqlBackend, expect_head: str | None) -> None:
+        super().__init__(store, expect_head)
+        self._journal = store.journal
+        self._now = StoreHead(0)
+        self._then = None if expect_head is None else StoreHead(int(expect_head.partition(":")[0]))
+        self._damaged: set[bytes] = set()
+        self._traced: set[bytes] = set()
+
+    def run(self) -> None:
+        self._now = StoreHead(self._journal.head())
+        _check_store.check_file(self._db, self.problems)
+        self.values, self._damaged = _check_store.check_values(self._db)
+        self._with_scratch(self._all_runs)
+        for ref in self._damaged - self._traced:
+            message = f"Content {_check_store.show(ref)} does not match its hash."
+            self.problems.add(Problem("content", message))
+        _check_store.check_chunks(self._db, self.problems)
+        for problem in self._db.read(_check_store.check_tables):
+            self.problems.add(problem)
+        if self._then is not None:
+            self._compare(self._then)
+
+    def _all_runs(self, scratch: Transaction) -> None:
+        # The ranges leave no gap, so a fact whose run is not in the index is met too.
+        first = -INT_MAX
+        for rows in pages(self._db, "runs", ("run",), size=_RUNS_PER_SNAPSHOT):
+            self.runs += len(rows)
+            self._check_runs(scratch, first, rows[-1][0])
+            first = rows[-1][0] + 1
+        self._check_runs(scratch, first, INT_MAX)
+
+    def _compare(self, then: StoreHead) -> None:
+        if str(then) == self._expected:
+            self.facts_after_head = then.facts_after
+            return
+        message = (
+            f"The facts up to seq {then.seq} are not those that the given head was taken from."
+        )
+        if self._journal.pruned_through():
+            message += " This store has been pruned, and no head from before a prune fits after it."
+        self.problems.add(Problem("head", message))
+
+    def head(self) -> str:
+        return str(self._now)
+
+    def _on_fact(self, seq: int, run_head: bytes) -> None:
+        self.facts += 1
+        self._now.add(seq, run_head)
+        if self._then is not None:
+            self._then.add(seq, run_head)
+
+    def _damaged_among(self, tx: Reader, refs: set[bytes]) -> set[bytes]:
+        found = refs & self._damaged
+        self._traced |= found
+        return found

@@ -9,7 +9,7 @@ from kortecx import facts, values
 from kortecx.errors import InvalidInput
 from kortecx.facts import Fact, derive_id, notes
 from kortecx.formats._fields import Fields, as_text, input_with_cache, objects_in, shown
-from kortecx.formats._plan import Context, Format, Item, Plan, entries_of, plan_of
+from kortecx.formats._plan import Context, Format, Item, Plan, Shares, entries_of, plan_of
 from kortecx.formats._spans import Span, SpanRun
 
 _KINDS = {
@@ -24,32 +24,44 @@ _SKIP_REASONS = {"upstream_stopped": "cut_before"}
 _CALLS_MAX = 1000
 
 
-def _recognises(record: dict[str, Any]) -> bool:
-    if "spans" in record:
-        return "trace_id" in record
-    if "traces" in record:
-        return isinstance(record["traces"], list)
-    return "answer" in record and any(key in record for key in _RESPONSE_KEYS)
+class Astromesh(Format):
+    name = "astromesh"
 
+    def recognises(self, record: dict[str, Any]) -> bool:
+        if "spans" in record:
+            return "trace_id" in record
+        if "traces" in record:
+            return isinstance(record["traces"], list)
+        return "answer" in record and any(key in record for key in _RESPONSE_KEYS)
 
-def _split(record: dict[str, Any], text: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    if "spans" in record:
-        yield _run_id(record), {"trace": record}
-    elif "traces" in record:
-        yield from ((_run_id(trace), {"trace": trace}) for trace in objects_in(record, "traces"))
-    else:
+    def split(self, record: dict[str, Any], text: str) -> Shares:
+        if "spans" in record or "traces" in record:
+            traces = [record] if "spans" in record else objects_in(record, "traces")
+            return [(_run_id(trace), {"trace": trace}) for trace in traces]
         trace = record.get("trace") or {}
         if not isinstance(trace, dict):
             raise InvalidInput(f"a response's `trace` must be an object, not {shown(trace)}.")
         response = {key: value for key, value in record.items() if key != "trace"}
         run_id = _run_id(trace) if trace.get("trace_id") else _id_of(record)
-        yield run_id, {"trace": trace, "response": response}
+        return [(run_id, {"trace": trace, "response": response})]
+
+    def plan(self, run_id: str, items: Iterable[Item]) -> Plan:
+        context, run = self.context, SpanRun()
+        row = context.journal.run(run_id)
+        run.catch_up(entries_of(context.journal, row) if row else ())
+        new: list[Fact] = []
+        for item in items:
+            with context.source.at(item.line):
+                new += _facts(context, run_id, run, context.fields(item.data))
+        return plan_of(context, self.name, run_id, row, new)
 
 
 def _run_id(trace: dict[str, Any]) -> str:
     """A sub-run may share its parent's trace id, so the first span is part of the identity."""
     spans = objects_in(trace, "spans")
     if not trace.get("trace_id"):
+        if "spans" not in trace:
+            raise InvalidInput("a trace has neither `trace_id` nor `spans`.")
         return _id_of(trace)
     root = next((span for span in spans if not span.get("parent_span_id")), {})
     first = root or (spans[0] if spans else {})
@@ -58,17 +70,6 @@ def _run_id(trace: dict[str, Any]) -> str:
 
 def _id_of(identity: object) -> str:
     return derive_id("astromesh", values.encode(identity, what="record").pointer.ref)[:32]
-
-
-def _plan(context: Context, run_id: str, items: Iterable[Item]) -> Plan:
-    row = context.journal.run(run_id)
-    run = SpanRun()
-    run.catch_up(entries_of(context.journal, row) if row else ())
-    new: list[Fact] = []
-    for item in items:
-        with context.source.at(item.line):
-            new += _facts(context, run_id, run, context.fields(item.data))
-    return plan_of(context, "astromesh", run_id, row, new)
 
 
 def _facts(context: Context, run_id: str, run: SpanRun, item: Fields) -> Iterator[Fact]:
@@ -273,6 +274,3 @@ def _extras(context: Context, response: Fields, at_ms: int) -> Iterator[Fact]:
         note = {"rule": guardrail.name("rule") or "", "blocked": blocked}
         said = {key: as_text(text) for key, text in guardrail.pick("direction", "reason").items()}
         yield context.note(notes.GUARDRAIL, None, note | said, at_ms)
-
-
-FORMAT = Format("astromesh", _recognises, lambda context: _split, _plan)

@@ -8,25 +8,28 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from kortecx.errors import Conflict, InvalidInput, NotFound, StorageError
-from kortecx.formats import _astromesh, _konkyo, _obversa, _portable
-from kortecx.formats._otlp import read as _otlp
-from kortecx.formats._plan import RACES_MAX, Context, Plan, Splitter, is_stale, report_of, write
+from kortecx.formats._astromesh import Astromesh
+from kortecx.formats._konkyo import Konkyo
+from kortecx.formats._obversa import Obversa
+from kortecx.formats._otlp.read import Otlp
+from kortecx.formats._plan import (
+    RACES_MAX,
+    Context,
+    Format,
+    Plan,
+    Shares,
+    is_stale,
+    report_of,
+    write,
+)
+from kortecx.formats._portable import Portable
 from kortecx.formats._reports import ImportedRun, ImportReport, Progress
 from kortecx.formats._scan import Record, Scanner
 from kortecx.formats._source import Source
 from kortecx.formats._spool import Spool, SpooledBlobs
 from kortecx.storage.protocols import Backend
 
-_FORMATS = {
-    format.name: format
-    for format in (
-        _portable.FORMAT,
-        _otlp.FORMAT,
-        _konkyo.FORMAT,
-        _obversa.FORMAT,
-        _astromesh.FORMAT,
-    )
-}
+_FORMATS: tuple[type[Format], ...] = (Portable, Otlp, Konkyo, Obversa, Astromesh)
 _FORMAT_NAMES = "Konkyo, Obversa, Astromesh, OTLP/JSON or a kortecx export"
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 
@@ -129,19 +132,23 @@ class _FileImport:
         self._source = context.source
         self._spool = spool
         self._progress = progress
-        self._splitters: dict[str, Splitter] = {}
+        self._formats = {format.name: format(context) for format in _FORMATS}
+        self._last_line = 0
+        """Of a record that was recognised."""
 
     def read(self, stream: BinaryIO, size: int | None) -> None:
         stray: Record | None = None
         for record in Scanner(stream, self._source, lambda done: self._tell("reading", done, size)):
             if not self._split(record):
                 stray = stray or record
-            if stray and self._splitters:
+            if stray and self._last_line:
                 raise InvalidInput(self._not_a_record(stray))
         if stray:
             raise _NoRecords(self._not_a_record(stray))
-        if not self._splitters:
+        if not self._last_line:
             raise _NoRecords(f"{self._source.name} holds no whole record of {_FORMAT_NAMES}.")
+        for format in self._formats.values():
+            self._keep(format, self._last_line, format.held_back())
         if not self._spool.run_count:
             self._source.warn("there are no runs in it.")
 
@@ -164,17 +171,18 @@ class _FileImport:
         return runs
 
     def _split(self, record: Record) -> bool:
-        if not isinstance(record.value, dict):
-            return False
-        format = next((f for f in _FORMATS.values() if f.recognises(record.value)), None)
-        if format is None:
-            return False
-        if format.name not in self._splitters:
-            self._splitters[format.name] = format.splitter(self._context)
-        with self._source.at(record.line):
-            for run_id, share in self._splitters[format.name](record.value, record.text):
-                self._spool.add(run_id, format.name, record.line, share)
-        return True
+        if isinstance(record.value, dict):
+            for format in self._formats.values():
+                if format.recognises(record.value):
+                    with self._source.at(record.line):
+                        self._keep(format, record.line, format.split(record.value, record.text))
+                    return True
+        return False
+
+    def _keep(self, format: Format, line: int, shares: Shares) -> None:
+        self._last_line = line
+        for run_id, share in shares:
+            self._spool.add(run_id, format.name, line, share)
 
     def _not_a_record(self, record: Record) -> str:
         return (
@@ -183,7 +191,7 @@ class _FileImport:
         )
 
     def _plan(self, run_id: str, format: str) -> Plan:
-        return _FORMATS[format].plan(self._context, run_id, self._spool.items(run_id, format))
+        return self._formats[format].plan(run_id, self._spool.items(run_id, format))
 
     def _write(self, plan: Plan, *, flush: bool) -> ImportedRun:
         journal = self._context.journal

@@ -9,23 +9,29 @@ from kortecx.errors import InvalidInput
 from kortecx.facts import Fact, Noted, derive_id, notes
 from kortecx.formats._fields import Fields, as_name, as_text, shown
 from kortecx.formats._logs import plan_log
-from kortecx.formats._plan import Context, Format, Item, Plan
+from kortecx.formats._plan import Context, Format, Item, Plan, Shares
 
+_REQUIRED = ("runId", "agent", "step", "action")
 _TOOL_ACTIONS = ("hybrid_search", "queried_zetaris")
 _FINAL_ACTIONS = ("answered", "not_in_library")
 _VERDICTS_OK = {"approved": True, "rejected": False, "not_found": False}
 _REVISING_STEP = "revise"
 
 
-def _recognises(record: dict[str, Any]) -> bool:
-    return all(key in record for key in ("runId", "agent", "step", "action"))
+class Konkyo(Format):
+    name = "konkyo"
 
+    def recognises(self, record: dict[str, Any]) -> bool:
+        return all(key in record for key in _REQUIRED)
 
-def _split(record: dict[str, Any], text: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    for key in ("runId", "agent", "step", "action"):
-        if as_name(record[key]) is None:
-            raise InvalidInput(f"a Konkyo line's `{key}` must be text, not {shown(record[key])}.")
-    yield derive_id("konkyo", record["runId"])[:32], record
+    def split(self, record: dict[str, Any], text: str) -> Shares:
+        for key in _REQUIRED:
+            if as_name(record[key]) is None:
+                raise InvalidInput(f"`{key}` must be text, not {shown(record[key])}.")
+        yield derive_id("konkyo", record["runId"])[:32], record
+
+    def plan(self, run_id: str, items: Iterable[Item]) -> Plan:
+        return plan_log(self.context, self.name, run_id, items, _Reader(self.context, run_id))
 
 
 class _Reader:
@@ -136,10 +142,3 @@ def _usage(
         )
     if action in _TOOL_ACTIONS:
         yield facts.ToolUsed(step, action, wall_ms=wall_ms, at_ms=at_ms)
-
-
-def _plan(context: Context, run_id: str, items: Iterable[Item]) -> Plan:
-    return plan_log(context, "konkyo", run_id, items, _Reader(context, run_id))
-
-
-FORMAT = Format("konkyo", _recognises, lambda context: _split, _plan)

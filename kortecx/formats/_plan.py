@@ -1,7 +1,8 @@
 """What an import will add to one run, worked out before anything is written."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct
 
@@ -64,16 +65,32 @@ class Context:
         return Noted(kind, step, self.value(value), at_ms=at_ms)
 
 
-class Format(NamedTuple):
-    name: str
-    recognises: Callable[[dict[str, Any]], bool]
-    splitter: Callable[[Context], "Splitter"]
-    """Made once for each file."""
-    plan: Callable[[Context, str, Iterable[Item]], Plan]
+Shares: TypeAlias = Iterable[tuple[str, dict[str, Any]]]
+"""Run ids, each with that run's share of a record."""
 
 
-Splitter = Callable[[dict[str, Any], str], Iterable[tuple[str, dict[str, Any]]]]
-"""From a record and its text to the runs that it concerns, each with its share."""
+class Format(ABC):
+    """Reads one file's records of one format."""
+
+    name: ClassVar[str]
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    @abstractmethod
+    def recognises(self, record: dict[str, Any]) -> bool: ...
+
+    @abstractmethod
+    def split(self, record: dict[str, Any], text: str) -> Shares:
+        """Called for each record in turn, with its JSON as it was written."""
+
+    def held_back(self) -> Shares:
+        """Called at the end of the file."""
+        return ()
+
+    @abstractmethod
+    def plan(self, run_id: str, items: Iterable[Item]) -> Plan:
+        """What the run's shares add to the store as it is now."""
 
 
 def plan_of(

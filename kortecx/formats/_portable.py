@@ -13,7 +13,7 @@ from kortecx.errors import Conflict, Corrupt, InvalidInput, NotFound, RunHeld
 from kortecx.facts import Entry, Fact, Pointer
 from kortecx.fold import fold
 from kortecx.formats._fields import shown
-from kortecx.formats._plan import Context, Format, Item, Plan, Splitter, pointers_in
+from kortecx.formats._plan import Context, Format, Item, Plan, Shares, pointers_in
 from kortecx.formats._scan import RECORD_CHARS_MAX
 from kortecx.storage.protocols import Backend, Journal, RunRow, StoredFact
 
@@ -110,37 +110,36 @@ def _value_line(pointer: Pointer, data: bytes) -> bytes:
     return line % (ref, b"base64", msgspec.json.encode(data))
 
 
-def _recognises(record: dict[str, Any]) -> bool:
-    keys = record.keys()
-    if "kortecx_export" in keys or keys in ({"fact"}, {"fact_base64"}):
-        return True
-    return keys in ({"ref", "json"}, {"ref", "text"}, {"ref", "base64"})
+class Portable(Format):
+    name = "kortecx"
+    _run_id: str | None = None
 
+    def recognises(self, record: dict[str, Any]) -> bool:
+        keys = record.keys()
+        if "kortecx_export" in keys or keys in ({"fact"}, {"fact_base64"}):
+            return True
+        return keys in ({"ref", "json"}, {"ref", "text"}, {"ref", "base64"})
 
-def _splitter(context: Context) -> Splitter:
-    run_id = None
-
-    def split(record: dict[str, Any], text: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        nonlocal run_id
+    def split(self, record: dict[str, Any], text: str) -> Shares:
         if "kortecx_export" in record:
-            run_id = _header(record).run
-            yield run_id, {"header": record}
-            return
-        if run_id is None:
+            self._run_id = _header(record).run
+            return [(self._run_id, {"header": record})]
+        if self._run_id is None:
             raise InvalidInput(f"the export's first line, its header, is missing. {_EXPORT_AGAIN}")
         try:
             line = msgspec.json.decode(text, type=_Line)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise InvalidInput(f"this line is damaged: {error}. {_EXPORT_AGAIN}") from None
         if line.ref is None:
-            yield run_id, {"fact": (bytes(line.fact) or line.fact_base64 or b"").hex()}
-            return
+            return [(self._run_id, {"fact": (bytes(line.fact) or line.fact_base64 or b"").hex()})]
         blob = facts.blob(bytes(line.json) or line.base64 or (line.text or "").encode())
         if blob.pointer.ref != line.ref:
             raise InvalidInput(f"this value does not match its hash. {_EXPORT_AGAIN}")
-        context.blobs.keep(blob)
+        self.context.blobs.keep(blob)
+        return ()
 
-    return split
+    def plan(self, run_id: str, items: Iterable[Item]) -> Plan:
+        return _plan(self.context, run_id, items)
 
 
 def _header(record: dict[str, Any]) -> _Header:
@@ -257,6 +256,3 @@ def _shared_history(
     if row.held and row.count < len(data):
         raise RunHeld(f"{name}: run {run_id} is being executed here, so it cannot be extended.")
     return min(row.count, len(data))
-
-
-FORMAT = Format("kortecx", _recognises, _splitter, _plan)

@@ -1,7 +1,7 @@
 """OTLP spans as the facts of a run. A trace is a run, and keeps its id."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from attrs import define
@@ -12,7 +12,7 @@ from kortecx.facts import Fact, derive_id, notes
 from kortecx.formats._fields import UNIX_MS_MAX, Fields, as_number, as_text
 from kortecx.formats._otlp import genai, wire
 from kortecx.formats._otlp.messages import Events
-from kortecx.formats._plan import Context, Format, Item, Plan, Splitter, entries_of, plan_of
+from kortecx.formats._plan import Context, Format, Item, Plan, Shares, entries_of, plan_of
 from kortecx.formats._spans import Span, SpanRun
 from kortecx.storage.protocols import RunRow
 
@@ -205,25 +205,20 @@ def _registered(run_id: str, spans: Sequence[OtlpSpan]) -> facts.RunRegistered:
     )
 
 
-def _recognises(record: dict[str, Any]) -> bool:
-    return any(key in record for key in (*wire.RESOURCES, *_OTHER_SIGNALS))
+class Otlp(Format):
+    name = "otlp"
 
+    def recognises(self, record: dict[str, Any]) -> bool:
+        return any(key in record for key in (*wire.RESOURCES, *_OTHER_SIGNALS))
 
-def _splitter(context: Context) -> Splitter:
-    def split(record: dict[str, Any], text: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    def split(self, record: dict[str, Any], text: str) -> Shares:
         if any(key in record for key in _OTHER_SIGNALS):
-            context.source.warn("logs and metrics are not runs, and were left out.")
-        yield from ((wire.trace_id_of(item["span"]), item) for item in wire.spans_in(record))
+            self.context.source.warn("logs and metrics are not runs, and were left out.")
+        return ((wire.trace_id_of(item["span"]), item) for item in wire.spans_in(record))
 
-    return split
-
-
-def _plan(context: Context, run_id: str, items: Iterable[Item]) -> Plan:
-    spans = []
-    for item in items:
-        with context.source.at(item.line):
-            spans.append(read_span(context, item.data))
-    return plan_spans(context, run_id, context.journal.run(run_id), SpanRun(), spans)
-
-
-FORMAT = Format("otlp", _recognises, _splitter, _plan)
+    def plan(self, run_id: str, items: Iterable[Item]) -> Plan:
+        spans = []
+        for item in items:
+            with self.context.source.at(item.line):
+                spans.append(read_span(self.context, item.data))
+        return plan_spans(self.context, run_id, self.context.journal.run(run_id), SpanRun(), spans)

@@ -24,6 +24,10 @@ def open_backend(
         raise InvalidInput(f"A store is {_FORMS}, not {location!r:.80}.")
     if where == ":memory:":
         return sqlite.MemoryBackend()
+    if where.startswith(("postgresql://", "postgres://")):
+        from kortecx.storage.postgres import PostgresBackend
+
+        return PostgresBackend(where, create=create, durability=durability)
     if url := re.match(r"([A-Za-z][\w+.-]*)://", where):
         # The rest of a URL may hold a password.
         raise InvalidInput(f"A store is {_FORMS}, not a {url[1]}:// URL.")

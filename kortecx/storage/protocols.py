@@ -124,6 +124,7 @@ class Journal(Protocol):
         blobs: Sequence[Blob] = (),
         lease_s: float | None = None,
         flush: bool = True,
+        park: bool = False,
     ) -> tuple[Appended, Lease | None]:
         """Start a run with a batch that opens with `RunRegistered`; with `lease_s`, own it too.
 
@@ -139,6 +140,7 @@ class Journal(Protocol):
         lease: Lease | None = None,
         unless: Unless | None = None,
         flush: bool = True,
+        park: bool = False,
     ) -> Appended:
         """Add a batch and its content atomically. `bytes` are a fact that is already encoded.
 
@@ -147,6 +149,9 @@ class Journal(Protocol):
         is exempt. Raises `NotFound` for no such run, `LeaseLost` for a stale `lease` and
         `Conflict` when `unless` is met. An unflushed batch is visible at once and survives the
         death of the process, but perhaps not a power cut.
+
+        With `park`, no worker claims the run until someone has acquired it by its id. `blobs`
+        that are neither a list nor a tuple are read one at a time, so they need not fit in memory.
         """
 
     def read(
@@ -214,8 +219,8 @@ class Leases(Protocol):
         """Take durable runs of these workflows that have no owner and can go on, oldest first.
 
         Those are the queued, the interrupted, and the paused that have had a decision, settlement
-        or cancel request since they were last registered or resumed. Never one that is erased,
-        that needs connections or that holds a fact of unknown kind.
+        or cancel request since they were last registered or resumed. Never one that is erased
+        or parked, that needs connections or that holds a fact of unknown kind.
         """
 
     def renew(self, leases: Collection[Lease], lease_s: float) -> dict[str, int]:

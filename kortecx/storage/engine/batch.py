@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from blake3 import blake3
+from msgspec import Struct
 
 from kortecx.errors import InvalidInput
 from kortecx.facts import (
@@ -20,25 +20,18 @@ from kortecx.facts import (
 from kortecx.storage.engine.content import Value, ref_bytes
 from kortecx.storage.engine.database import escape
 from kortecx.storage.engine.leases import Grant
-from kortecx.storage.protocols import Appended, Lease, Unless
+from kortecx.storage.protocols import Lease, Unless
+
+
+class Tip(Struct, frozen=True, gc=False):
+    """The end of a run's chain."""
+
+    count: int
+    head: bytes
 
 
 class Batch:
     """Facts for one run, with their content and the conditions under which they may be added."""
-
-    __slots__ = (
-        "attempt",
-        "data",
-        "facts",
-        "flush",
-        "grant",
-        "kinds",
-        "lease",
-        "needs",
-        "run_id",
-        "unless",
-        "values",
-    )
 
     def __init__(
         self,
@@ -48,6 +41,7 @@ class Batch:
         lease: Lease | None = None,
         unless: Unless | None = None,
         flush: bool = True,
+        park: bool = False,
     ) -> None:
         if not facts:
             raise InvalidInput(f"An append to run {run_id} needs at least one fact.")
@@ -55,21 +49,25 @@ class Batch:
             raise InvalidInput(f"The lease is for run {lease.run_id}, not run {run_id}.")
         self.run_id, self.lease, self.unless, self.flush = run_id, lease, unless, flush
         self.grant: Grant | None = None
-        self.attempt: tuple[Appended, bytes] | None = None
-        """What the last try wrote and the head it ended on, in case its commit did arrive."""
+        self.park = park
+        self.follows: Tip | None = None
+        """What this owner last wrote, where a server could have lost that and kept the lease."""
+        self.attempt: Tip | None = None
+        """Where the last try left the run, in case its commit arrived and its answer did not."""
         self.facts: list[Fact] = []
         self.data: list[bytes] = []
         self.kinds: list[str] = []
         refs = self._take(facts)
         self.values: list[Value] = []
-        for ref, data in {blob.pointer.ref: blob.data for blob in blobs}.items():
-            digest = blake3(data).digest()
-            if digest.hex() != ref:
-                raise InvalidInput(f"The bytes given as content {ref} have another hash.")
-            self.values.append(Value(digest, data))
-            refs.discard(ref)
+        self.streamed: Sequence[Blob] = ()
+        if isinstance(blobs, list | tuple):
+            for ref, blob in {blob.pointer.ref: blob for blob in blobs}.items():
+                self.values.append(Value.checked(blob))
+                refs.discard(ref)
+        else:
+            self.streamed = blobs
         self.needs = [ref_bytes(ref) for ref in refs]
-        """The values pointed to that the batch does not bring."""
+        """The values pointed to that are not among `values`."""
 
     def _take(self, facts: Sequence[Fact | bytes]) -> set[str]:
         refs = set()

@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 
 from blake3 import blake3
 
-from kortecx.errors import Corrupt, NotFound
+from kortecx.errors import Corrupt, InvalidInput, NotFound
+from kortecx.facts import Blob
 from kortecx.storage.engine import chunks
 from kortecx.storage.engine.database import Database, Reader, Transaction, escape
 
@@ -19,6 +20,14 @@ class Value:
     def __init__(self, ref: bytes, data: bytes) -> None:
         self.ref, self.data = ref, data
         self.tree = chunks.Tree(data) if len(data) > INLINE_BYTES_MAX else None
+
+    @classmethod
+    def checked(cls, blob: Blob) -> "Value":
+        """A wrong ref would spoil that value for every run, so it is not taken on trust."""
+        ref = blake3(blob.data).digest()
+        if ref.hex() != blob.pointer.ref:
+            raise InvalidInput(f"The bytes given as content {blob.pointer.ref} have another hash.")
+        return cls(ref, blob.data)
 
 
 def ref_bytes(ref: str) -> bytes:

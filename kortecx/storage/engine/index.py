@@ -63,6 +63,13 @@ def is_plain(batch: Sequence[Fact]) -> bool:
     return _STATE_CHANGES.isdisjoint(map(type, batch))
 
 
+def resolved_step(fact: Fact) -> str | None:
+    """The step whose outcome this plain fact puts beyond doubt."""
+    if isinstance(fact, facts.Committed | facts.Reused):
+        return fact.step
+    return fact.step if isinstance(fact, facts.Failed) and not fact.in_doubt else None
+
+
 def register(tx: Transaction, run: int, run_id: str, fact: facts.RunRegistered) -> None:
     if fact.key is not None:
         taken = not tx.execute(
@@ -160,10 +167,8 @@ def _change_pending(tx: Transaction, run: int, seq: int, fact: Fact, state: _Sta
 
 
 def _close_effect(tx: Transaction, run: int, fact: Fact) -> None:
-    if isinstance(fact, facts.Committed | facts.Reused) or (
-        isinstance(fact, facts.Failed) and not fact.in_doubt
-    ):
-        _drop_effect(tx, run, fact.step)
+    if step := resolved_step(fact):
+        _drop_effect(tx, run, step)
 
 
 def _drop_effect(tx: Transaction, run: int, step: str) -> None:

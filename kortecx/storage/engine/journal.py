@@ -37,10 +37,11 @@ class SqlJournal(RunIndex):
         blobs: Sequence[Blob] = (),
         lease_s: float | None = None,
         flush: bool = True,
+        park: bool = False,
     ) -> tuple[Appended, Lease | None]:
         if not re.fullmatch("[0-9a-f]{32}", run_id):
             raise InvalidInput(f"A run id is 32 lowercase hex digits, not {run_id!r:.80}.")
-        batch = Batch(run_id, facts, blobs, flush=flush)
+        batch = Batch(run_id, facts, blobs, flush=flush, park=park)
         if batch.registered is None:
             raise InvalidInput(f"Run {run_id} must start with run_registered.")
         if lease_s is None:
@@ -57,8 +58,9 @@ class SqlJournal(RunIndex):
         lease: Lease | None = None,
         unless: Unless | None = None,
         flush: bool = True,
+        park: bool = False,
     ) -> Appended:
-        batch = Batch(run_id, facts, blobs, lease, unless, flush)
+        batch = Batch(run_id, facts, blobs, lease, unless, flush, park)
         if batch.registered is not None:
             raise InvalidInput(f"Run {run_id} is registered once, by the batch that creates it.")
         return self._commit(batch)
@@ -80,7 +82,7 @@ class SqlJournal(RunIndex):
             batch = Batch(run_id, [fact.data for fact in facts])
             batch.needs = []
             self._writer.write(tx, batch, [fact.seq for fact in facts])
-            if batch.attempt is None or batch.attempt[1] != facts[-1].head:
+            if batch.attempt is None or batch.attempt.head != facts[-1].head:
                 raise Corrupt(f"The chain of run {run_id} is broken by seq {facts[-1].seq}.")
 
     def read(

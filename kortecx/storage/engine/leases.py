@@ -5,13 +5,14 @@ from collections.abc import Collection
 from random import SystemRandom
 
 from kortecx.errors import InvalidInput, NotFound, RunHeld
-from kortecx.storage.engine.database import Database, Reader, Transaction, bounded, escape
+from kortecx.storage.engine.database import Database, Transaction, bounded, escape
 from kortecx.storage.engine.schema import HELD
 from kortecx.storage.protocols import Lease
 
 LEASE_S_MAX = 365 * 24 * 3600
 
 RELEASE = "UPDATE runs SET owner = NULL WHERE run_id = ? AND epoch = ?"
+_FREE = f"claimable = 1 AND parked = 0 AND NOT {HELD}"
 
 
 def new_number() -> int:
@@ -34,7 +35,7 @@ class Grant:
     def take(self, tx: Transaction, run_id: str) -> Lease:
         [(epoch,)] = tx.query(
             "UPDATE runs SET epoch = epoch + 1, owner = ?, owner_name = ?, ticket = ?, "
-            "expires_ms = now_ms() + ? WHERE run_id = ? RETURNING epoch",
+            "parked = 0, expires_ms = now_ms() + ? WHERE run_id = ? RETURNING epoch",
             (self.owner, f"pid {os.getpid()}", self.ticket, self.lease_ms, run_id),
         )
         return Lease(run_id, epoch)
@@ -66,31 +67,31 @@ class SqlLeases:
 
     def claim(self, names: Collection[str], lease_s: float, limit: int) -> list[Lease]:
         # An idle worker asks often, and should neither write nor hold up those who do.
-        if not self._free(self._db, names, min(limit, 1), ""):
+        waiting = self._with_free_runs(names)
+        if not waiting:
             return []
-        grant = Grant(self._db, lease_s)
+        grant, most = Grant(self._db, lease_s), bounded(limit)
+        # A query for each name walks that name's index in order, however long the queue is.
+        free = f"""SELECT run, run_id FROM runs r WHERE name = ? AND {_FREE}
+            ORDER BY run LIMIT ? {self._db.words["skip_locked"]}"""
         taken: list[Lease] = []
 
         def take(tx: Transaction) -> list[Lease]:
             ours = "SELECT 1 FROM runs WHERE ticket = ? AND run_id IN (*)"
-            kept = tx.query_in(ours, [lease.run_id for lease in taken], (grant.ticket,))
-            if not kept:
-                free = self._free(tx, names, limit, self._db.words["skip_locked"])
-                taken[:] = [grant.take(tx, run_id) for run_id in free]
+            if not tx.query_in(ours, [lease.run_id for lease in taken], (grant.ticket,)):
+                rows = sorted(row for name in waiting for row in tx.query(free, (name, most)))
+                taken[:] = [grant.take(tx, run_id) for _, run_id in rows[:most]]
             return taken
 
         return self._db.write(take, exclusive=False)
 
-    def _free(self, db: Reader, names: Collection[str], limit: int, lock: str) -> list[str]:
-        # A query for each name walks that name's index in order, however long the queue is.
-        sql = f"""SELECT run, run_id FROM runs r WHERE claimable = 1 AND name = ? AND NOT {HELD}
-            ORDER BY run LIMIT ? {lock}"""
-        waiting = db.query_in(
-            """SELECT DISTINCT name FROM runs WHERE claimable = 1 AND name IN (*)""",
-            {escape(name) for name in names},
-        )
-        rows = [row for (name,) in waiting for row in db.query(sql, (name, bounded(limit)))]
-        return [run_id for _, run_id in sorted(rows)[: bounded(limit)]]
+    def _with_free_runs(self, names: Collection[str]) -> list[str]:
+        if not names:
+            return []
+        sql = f"""WITH wanted (name) AS (VALUES {", ".join(["(?)"] * len(names))})
+            SELECT DISTINCT name FROM wanted WHERE (SELECT run FROM runs r
+                WHERE r.name = wanted.name AND {_FREE} ORDER BY run LIMIT 1) IS NOT NULL"""
+        return [name for (name,) in self._db.query(sql, [escape(name) for name in names])]
 
     def renew(self, leases: Collection[Lease], lease_s: float) -> dict[str, int]:
         if not leases:

@@ -77,7 +77,8 @@ class RunIndex:
         before_seq: int | None = None,
         limit: int | None = None,
     ) -> list[Pending]:
-        where, params = "p.kind = ? AND p.waiting = 1", [kind, bounded(before_seq), bounded(limit)]
+        where = "p.kind = ? AND p.waiting = 1"
+        params: list[object] = [kind, bounded(before_seq), bounded(limit)]
         if run_id is not None:
             # `+ 0` keeps the planner from walking every other run's pending rows.
             where = "p.run = (SELECT run FROM runs WHERE run_id = ?) AND p.kind = ? "

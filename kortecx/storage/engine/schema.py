@@ -23,7 +23,7 @@ _FORMAT_1 = (
         source_run {text}, parent_run {text}, session {text}, tags {text} NOT NULL,
         status {text} NOT NULL, queued {int} NOT NULL, erased {int} NOT NULL,
         ended_seq {int}, ended_ms {int}, barred {int} NOT NULL, answered {int} NOT NULL,
-        has_effects {int} NOT NULL, claimable {int} NOT NULL,
+        has_effects {int} NOT NULL, claimable {int} NOT NULL, parked {int} NOT NULL DEFAULT 0,
         epoch {int} NOT NULL DEFAULT 0, owner {int}, owner_name {text}, ticket {int},
         expires_ms {int})""",
     "CREATE INDEX runs_by_name ON runs (name, run)",
@@ -34,7 +34,7 @@ _FORMAT_1 = (
     "CREATE INDEX runs_by_parent ON runs (parent_run, run) WHERE parent_run IS NOT NULL",
     "CREATE INDEX runs_by_session ON runs (session, run) WHERE session IS NOT NULL",
     "CREATE INDEX runs_failed ON runs (status, ended_seq) WHERE status = 'failed'",
-    "CREATE INDEX runs_claimable ON runs (claimable, name, run) WHERE claimable = 1",
+    "CREATE INDEX runs_claimable ON runs (name, run) WHERE claimable = 1 AND parked = 0",
     """CREATE TABLE run_tags (
         tag {text} NOT NULL, run {int} NOT NULL, PRIMARY KEY (tag, run)) {clustered}""",
     """CREATE TABLE run_keys (

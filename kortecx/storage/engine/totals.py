@@ -12,6 +12,11 @@ ROLL_UP_EVERY = 256
 _UNCOUNTED = "seq > (SELECT value FROM journal_meta WHERE name = 'totals_seq')"
 
 
+def is_due(before: int, after: int) -> bool:
+    """Whether the append that moved the head from `before` to `after` should roll up."""
+    return before // ROLL_UP_EVERY != after // ROLL_UP_EVERY
+
+
 def roll_up(tx: Transaction) -> None:
     """Bring the `totals` table up to the head. Do this before deleting facts."""
     tx.many(
@@ -35,9 +40,9 @@ def read(tx: Transaction) -> Totals:
 
 def _uncounted(tx: Transaction) -> Counter[tuple[str, str]]:
     """By kind and, for a failure, its reason class."""
-    by_kind = dict(tx.query(f"SELECT kind, count(*) FROM facts WHERE {_UNCOUNTED} GROUP BY kind"))
-    counts = Counter({(kind, ""): count for kind, count in by_kind.items() if kind != "failed"})
-    if "failed" in by_kind:
+    rows = tx.query(f"SELECT kind, count(*) FROM facts WHERE {_UNCOUNTED} GROUP BY kind")
+    counts = Counter({(kind, ""): count for kind, count in rows})
+    if counts.pop(("failed", ""), 0):
         for (data,) in tx.query(f"SELECT data FROM facts WHERE {_UNCOUNTED} AND kind = 'failed'"):
             fact = decode(data)
             counts["failed", escape(fact.reason_class) if isinstance(fact, Failed) else ""] += 1

@@ -6,7 +6,7 @@ from kortecx import facts
 from kortecx.errors import Conflict, Corrupt, Gone, LeaseLost
 from kortecx.facts import CHAIN_START
 from kortecx.storage.engine import content, index, totals
-from kortecx.storage.engine.batch import Batch
+from kortecx.storage.engine.batch import Batch, Tip
 from kortecx.storage.engine.database import Database, Transaction, bounded, escape, marks
 from kortecx.storage.engine.leases import RELEASE, no_such_run
 from kortecx.storage.protocols import Appended, Unless
@@ -16,6 +16,7 @@ _LAST_SEQ = """coalesce((SELECT max(seq) FROM facts), 0),
 _TIP = f"""SELECT r.run, r.epoch, r.owner, r.has_effects, f.idx + 1, f.head, {_LAST_SEQ}
     FROM runs r LEFT JOIN facts f ON f.seq = (SELECT max(seq) FROM facts WHERE run = r.run)
     WHERE r.run_id = ? """
+_HOLD = "INSERT INTO holds VALUES (?, ?) ON CONFLICT DO NOTHING"
 _LETS_GO = frozenset({facts.RunPaused, facts.RunInterrupted, facts.RunEnded})
 
 
@@ -27,22 +28,11 @@ class Writer:
         self._tip = _TIP + db.words["for_update"]
 
     def write(self, tx: Transaction, batch: Batch, seqs: Sequence[int] | None = None) -> Appended:
-        if batch.attempt is not None and (done := self._arrived(tx, batch.run_id, *batch.attempt)):
-            return done
+        if batch.attempt is not None and (seq := _find(tx, batch.run_id, batch.attempt)):
+            return Appended(seq, batch.attempt.count)
         if registered := batch.registered:
             return self._create(tx, batch, registered, seqs)
         return self._append(tx, batch, seqs)
-
-    def _arrived(
-        self, tx: Transaction, run_id: str, tried: Appended, head: bytes
-    ) -> Appended | None:
-        """Where an earlier try landed, if its commit got through although its answer did not."""
-        rows = tx.query(
-            """SELECT seq FROM facts WHERE run = (SELECT run FROM runs WHERE run_id = ?)
-            AND seq = ? AND idx = ? AND head = ?""",
-            (run_id, tried.seq, tried.count - 1, head),
-        )
-        return tried if rows else None
 
     def _create(
         self,
@@ -77,6 +67,11 @@ class Writer:
             )
         if head is None:
             raise Corrupt(f"Run {run_id} in the store at {self._db.location} has lost its facts.")
+        if batch.follows and batch.follows.head != head and not _find(tx, run_id, batch.follows):
+            raise LeaseLost(
+                f"The database crashed and lost the latest unflushed facts of run {run_id}; "
+                "resume the run."
+            )
         if batch.unless is not None:
             _check_unless(tx, run, run_id, batch.unless)
         last = max(newest, floor)
@@ -97,6 +92,12 @@ class Writer:
         count: int,
         head: bytes,
     ) -> Appended:
+        if batch.park:
+            tx.execute("UPDATE runs SET parked = 1 WHERE run = ?", (run,))
+        for blob in batch.streamed:
+            value = content.Value.checked(blob)
+            content.put(tx, (value,))
+            tx.execute(_HOLD, (value.ref, run))
         if batch.values or batch.needs:
             _hold(tx, run, batch)
         heads = batch.heads(count, head)
@@ -106,11 +107,20 @@ class Writer:
             "INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?)",
             zip(seqs, [run] * size, places, batch.kinds, batch.data, heads, strict=True),
         )
-        if seqs[-1] // totals.ROLL_UP_EVERY != newest // totals.ROLL_UP_EVERY:
+        if totals.is_due(newest, seqs[-1]):
             totals.roll_up(tx)
-        appended = Appended(seqs[-1], count + size)
-        batch.attempt = (appended, heads[-1])
-        return appended
+        batch.attempt = Tip(count + size, heads[-1])
+        return Appended(seqs[-1], count + size)
+
+
+def _find(tx: Transaction, run_id: str, tip: Tip) -> int | None:
+    """The seq at which the run's chain reached `tip`, if it did."""
+    rows = tx.query(
+        """SELECT seq FROM facts WHERE run = (SELECT run FROM runs WHERE run_id = ?)
+        AND idx = ? AND head = ? ORDER BY seq DESC LIMIT 1""",
+        (run_id, tip.count - 1, tip.head),
+    )
+    return rows[0][0] if rows else None
 
 
 def _check_unless(tx: Transaction, run: int, run_id: str, unless: Unless) -> None:
@@ -137,4 +147,4 @@ def _hold(tx: Transaction, run: int, batch: Batch) -> None:
         refs += present
     if batch.values:
         content.put(tx, batch.values)
-    tx.many("INSERT INTO holds VALUES (?, ?) ON CONFLICT DO NOTHING", [(r, run) for r in refs])
+    tx.many(_HOLD, [(ref, run) for ref in refs])

@@ -1,0 +1,303 @@
+"""The engine's `Database` on a pool of psycopg connections."""
+
+import atexit
+import itertools
+import os
+import re
+import threading
+import time
+import weakref
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Literal, TypeAlias
+
+import psycopg
+from psycopg.pq import TransactionStatus
+from psycopg.types.numeric import Int8BinaryDumper
+from psycopg_pool import ConnectionPool
+
+from kortecx.errors import StorageError
+from kortecx.storage.engine.database import Params, Row, T, Transaction
+from kortecx.storage.engine.leases import new_number
+from kortecx.storage.postgres import _faults
+from kortecx.storage.postgres._address import Address
+from kortecx.storage.postgres._schema import LOCK
+from kortecx.storage.postgres._standing import Standing
+from kortecx.storage.protocols import Durability
+
+Connection: TypeAlias = psycopg.Connection[Any]
+
+OUTAGE_S_MAX = 30.0
+CONNECTIONS_MAX = 8
+_RETRY_S_MIN = 2.0
+
+_WORDS = {
+    "int": "BIGINT",
+    "text": 'TEXT COLLATE "C"',
+    "blob": "BYTEA",
+    "clustered": "",
+    "for_update": "FOR NO KEY UPDATE OF r",
+    "skip_locked": "FOR NO KEY UPDATE OF r SKIP LOCKED",
+}
+# Plans are cached, and one made while a table was tiny would scan it for ever after.
+_SESSION = """SET search_path = "{schema}"; SET default_transaction_isolation = 'read committed';
+    SET enable_seqscan = off; SET jit = off; SET idle_session_timeout = 0;
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    SELECT set_config('synchronous_commit', 'on', false)
+        WHERE current_setting('synchronous_commit') = 'off'"""
+# A process that freezes inside a transaction must not keep everyone's lock.
+_BEGIN_WRITE = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"
+_BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+
+
+@lru_cache(512)
+def _numbered(sql: str) -> bytes:
+    count = itertools.count(1)
+    return re.sub(r"\?", lambda _: f"${next(count)}", sql.replace("IN (*)", "= ANY(?)")).encode()
+
+
+class Session:
+    """A connection for the length of one piece of work."""
+
+    def __init__(self, connection: Connection, reserved: int = 0) -> None:
+        self.connection, self.reserved = connection, reserved
+        self._cursor = psycopg.RawCursor(connection)
+
+    def query(self, sql: str, params: Params = ()) -> list[Row]:
+        return self._cursor.execute(_numbered(sql), params, binary=True).fetchall()
+
+    def query_in(self, sql: str, values: Collection[object], params: Params = ()) -> list[Row]:
+        return self.query(sql, (*params, list(values))) if values else []
+
+    def execute(self, sql: str, params: Params = ()) -> int:
+        return self._cursor.execute(_numbered(sql), params).rowcount
+
+    def many(self, sql: str, rows: Iterable[Params]) -> None:
+        listed = list(rows)
+        if len(listed) == 1:
+            self.execute(sql, listed[0])
+        elif listed:
+            self._cursor.executemany(_numbered(sql), listed)
+
+    def script(self, sql: str) -> None:
+        """Several statements in one round trip."""
+        self._cursor.execute(sql.encode(), prepare=False)
+
+    def has_table(self, name: str) -> bool:
+        sql = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
+        return bool(self.query(sql, (name,)))
+
+    def reserve(self, seq: int) -> None:
+        if seq > self.reserved:
+            [(self.reserved,)] = self.query("SELECT reserve(?)", (seq,))
+
+
+class PostgresDatabase:
+    dialect: Literal["sqlite", "postgres"] = "postgres"
+    words: Mapping[str, str] = _WORDS
+
+    def __init__(self, address: Address, durability: Durability) -> None:
+        self.location, self.schema = address.location, address.schema
+        self.durable = durability == "full"
+        self._options = {**address.options, "autocommit": True}
+        self._closed = False
+        self._reserved = 0
+        self._down_since: float | None = None
+        self._start_afresh()
+        try:
+            # The pool would hide a wrong password or port behind its retries.
+            self._connect().close()
+        except psycopg.Error as error:
+            raise _faults.translate(error, self.location) from None
+        _open_databases.add(self)
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._pool: ConnectionPool[Connection] | None = None
+        self._standing: dict[str, Standing] = {}
+        self._owner = new_number()
+        self._local = threading.local()
+
+    def query(self, sql: str, params: Params = ()) -> list[Row]:
+        return self._retrying(lambda session: session.query(sql, params))
+
+    def query_in(self, sql: str, values: Collection[object], params: Params = ()) -> list[Row]:
+        return self._retrying(lambda session: session.query_in(sql, values, params))
+
+    def query_once(self, sql: str, params: Params) -> list[Row] | None:
+        """One try at a statement that writes. None means that it may or may not have committed."""
+        try:
+            return self._attempt(lambda session: session.query(sql, params))
+        except psycopg.Error as error:
+            if _faults.is_passing(error):
+                return None
+            raise _faults.translate(error, self.location) from error
+
+    def read(self, work: Callable[[Transaction], T]) -> T:
+        def on_snapshot(session: Session) -> T:
+            if session.connection.pgconn.transaction_status != TransactionStatus.IDLE:
+                return work(session)
+            return _transaction(session, _BEGIN_READ, work)
+
+        return self._retrying(on_snapshot)
+
+    def write(
+        self, work: Callable[[Transaction], T], *, flush: bool = True, exclusive: bool = True
+    ) -> T:
+        begin = _BEGIN_WRITE
+        if not (flush and self.durable):
+            begin += "; SET LOCAL synchronous_commit = off"
+        if exclusive:
+            begin += f"; SELECT {LOCK.format(schema=self.schema)}"
+
+        def committed(session: Session) -> T:
+            result = _transaction(session, begin, work)
+            self._reserved = max(self._reserved, session.reserved)
+            return result
+
+        return self._retrying(committed, shared=False)
+
+    def owner(self) -> int:
+        standing = self._stand(f"SELECT pg_advisory_lock({self._owner})", lambda: None)
+        if not standing.ready.wait(self._patience_s()):
+            raise StorageError(
+                f"The store at {self.location} cannot be reached; check the server and the URL."
+            )
+        return self._owner
+
+    def listen(self, on_news: Callable[[], None]) -> None:
+        """From now on, call `on_news` soon after most appends."""
+        self._stand(f'LISTEN "{self.schema}"', on_news)
+
+    def compact(self, tables: Sequence[str]) -> None:
+        statement = f"VACUUM (FULL, ANALYZE) {', '.join(tables)}"
+        if tables:
+            self._retrying(lambda session: session.script(statement), shared=False)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            pool, standing, self._pool, self._standing = self._pool, self._standing, None, {}
+        for each in standing.values():
+            each.stop()
+        if pool is not None:
+            pool.close(timeout=2)
+
+    def _stand(self, statement: str, on_news: Callable[[], None]) -> Standing:
+        with self._lock:
+            self._check_open()
+            if statement not in self._standing:
+                self._standing[statement] = Standing(self._connect, statement, on_news)
+            return self._standing[statement]
+
+    def _connect(self) -> Connection:
+        connection = psycopg.connect(**self._options)
+        try:
+            self._configure(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _configure(self, connection: Connection) -> None:
+        # One type for every int means one prepared statement for each query.
+        connection.adapters.register_dumper(int, Int8BinaryDumper)
+        session = Session(connection)
+        session.script(_SESSION.format(schema=self.schema))
+        if session.has_table("no_crash"):
+            session.script("SELECT recover()")
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise StorageError(f"The store at {self.location} is closed; open it again.")
+
+    def _opened_pool(self) -> ConnectionPool[Connection]:
+        with self._lock:
+            self._check_open()
+            if self._pool is None:
+                # The pool backs off for minutes if left to itself. It gives up early here, and
+                # the next caller starts it trying again.
+                self._pool = ConnectionPool(
+                    kwargs=self._options,
+                    configure=self._configure,
+                    min_size=1,
+                    max_size=CONNECTIONS_MAX,
+                    reconnect_timeout=0.5,
+                    num_workers=1,
+                    name="kortecx",
+                    open=True,
+                )
+            return self._pool
+
+    def _attempt(self, work: Callable[[Session], T]) -> T:
+        pool = self._pool or self._opened_pool()
+        connection = pool.getconn(timeout=0.5)
+        outer = getattr(self._local, "session", None)
+        try:
+            self._local.session = Session(connection, self._reserved)
+            result = work(self._local.session)
+            self._down_since = None
+            return result
+        finally:
+            self._local.session = outer
+            pool.putconn(connection)
+
+    def _retrying(self, work: Callable[[Session], T], *, shared: bool = True) -> T:
+        # A read inside other work joins it. Waiting for a second connection could wait for ever.
+        if shared and (session := getattr(self._local, "session", None)):
+            return work(session)
+        deadline = None
+        while True:
+            try:
+                return self._attempt(work)
+            except psycopg.Error as error:
+                self._check_open()
+                self._down_since = self._down_since or time.monotonic()
+                deadline = deadline or time.monotonic() + self._patience_s()
+                if not _faults.is_passing(error):
+                    self._down_since = None
+                elif time.monotonic() < deadline:
+                    time.sleep(0.02)
+                    continue
+                raise _faults.translate(error, self.location) from error
+
+    def _patience_s(self) -> float:
+        """An outage is sat out once, and not afresh by every call that comes during it."""
+        down_s = 0.0 if self._down_since is None else time.monotonic() - self._down_since
+        return max(OUTAGE_S_MAX - down_s, _RETRY_S_MIN)
+
+
+def _transaction(session: Session, begin: str, work: Callable[[Transaction], T]) -> T:
+    try:
+        session.script(begin)
+        result = work(session)
+        session.script("COMMIT")
+    except BaseException:
+        with suppress(psycopg.Error):
+            session.connection.rollback()
+        raise
+    return result
+
+
+_open_databases: "weakref.WeakSet[PostgresDatabase]" = weakref.WeakSet()
+_inherited: list[object] = []
+"""A parent's connections, kept from the collector so that a child never closes them."""
+
+
+def _in_child() -> None:
+    for db in _open_databases:
+        _inherited.append((db._pool, db._standing))
+        for standing in db._standing.values():
+            standing.disown()
+        db._start_afresh()
+
+
+@atexit.register
+def _close_all() -> None:
+    for db in list(_open_databases):
+        db.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)

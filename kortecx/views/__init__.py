@@ -4,31 +4,42 @@
 `live` says whether a process owns the run; None means that nobody knows.
 """
 
-from kortecx.views._attention import Alert, Approval, Effect, alert, approvals, effects
-from kortecx.views._content import Load, Preview, outline
-from kortecx.views._diff import Diff, DiffRun, DiffSide, StepDiff, diff, text_diff
-from kortecx.views._events import Event, event
-from kortecx.views._markdown import render_record
-from kortecx.views._projection import Edge, Mote, Projection, projection
-from kortecx.views._reasoning import ReactTurn, RerankTurn, Score, react_turns, rerank_turns, score
-from kortecx.views._receipt import Receipt, receipt
-from kortecx.views._record import Record, RecordStep, StepRun, summarize_record
-from kortecx.views._remarks import (
-    ChainLink,
-    Check,
-    Guardrail,
-    Kickback,
-    ProposedWrite,
-    Source,
-    chain_links,
-    proposed_writes,
-)
-from kortecx.views._span_detail import SpanDetail, span_detail
-from kortecx.views._status import DisplayState, DisplayStatus, display_status
-from kortecx.views._trace import Span, Trace, trace
-from kortecx.views._trace_lines import TraceFeed, TraceLine, trace_lines
-from kortecx.views._tree import walk_tree
-from kortecx.views._usage import ModelUsage, UsageTotals, usage_by_model
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kortecx.views._attention import Alert, Approval, Effect, alert, approvals, effects
+    from kortecx.views._content import Load, Preview, outline
+    from kortecx.views._diff import Diff, DiffRun, DiffSide, StepDiff, diff, text_diff
+    from kortecx.views._events import Event, event
+    from kortecx.views._markdown import render_record
+    from kortecx.views._projection import Edge, Mote, Projection, projection
+    from kortecx.views._reasoning import (
+        ReactTurn,
+        RerankTurn,
+        Score,
+        react_turns,
+        rerank_turns,
+        score,
+    )
+    from kortecx.views._receipt import Receipt, receipt
+    from kortecx.views._record import Record, RecordStep, StepRun, summarize_record
+    from kortecx.views._remarks import (
+        ChainLink,
+        Check,
+        Guardrail,
+        Kickback,
+        ProposedWrite,
+        Source,
+        chain_links,
+        proposed_writes,
+    )
+    from kortecx.views._span_detail import SpanDetail, span_detail
+    from kortecx.views._status import DisplayState, DisplayStatus, display_status
+    from kortecx.views._trace import Span, Trace, trace
+    from kortecx.views._trace_lines import TraceFeed, TraceLine, trace_lines
+    from kortecx.views._tree import walk_tree
+    from kortecx.views._usage import ModelUsage, UsageTotals, usage_by_model
 
 __all__ = [
     "Alert",
@@ -89,3 +100,32 @@ __all__ = [
     "usage_by_model",
     "walk_tree",
 ]
+
+# A view is imported on first use, so that a short command does not pay for all of them.
+_NAMES_IN = {
+    "_attention": "Alert Approval Effect alert approvals effects",
+    "_content": "Load Preview outline",
+    "_diff": "Diff DiffRun DiffSide StepDiff diff text_diff",
+    "_events": "Event event",
+    "_markdown": "render_record",
+    "_projection": "Edge Mote Projection projection",
+    "_reasoning": "ReactTurn RerankTurn Score react_turns rerank_turns score",
+    "_receipt": "Receipt receipt",
+    "_record": "Record RecordStep StepRun summarize_record",
+    "_remarks": "ChainLink Check Guardrail Kickback ProposedWrite Source "
+    "chain_links proposed_writes",
+    "_span_detail": "SpanDetail span_detail",
+    "_status": "DisplayState DisplayStatus display_status",
+    "_trace": "Span Trace trace",
+    "_trace_lines": "TraceFeed TraceLine trace_lines",
+    "_tree": "walk_tree",
+    "_usage": "ModelUsage UsageTotals usage_by_model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _NAMES_IN.items():
+        if name in names.split():
+            found = globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """The graph of one run, now or at an earlier moment."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import Literal
 
 from msgspec import Struct
@@ -55,19 +56,26 @@ class Projection(Struct, frozen=True):
     ended_unix_ms: int | None
     erased: bool
     unknown_kinds: list[str]
+    mote_count: int
+    """Every step at that moment, also those that `last` left out."""
     motes: list[Mote]
     """In the order they first started."""
 
 
 def projection(
-    entries: Iterable[Entry], *, at_seq: int | None = None, live: bool | None = None
+    entries: Iterable[Entry],
+    *,
+    at_seq: int | None = None,
+    live: bool | None = None,
+    last: int | None = None,
 ) -> Projection:
-    """The run's graph, folded up to and including `at_seq`."""
+    """The run's graph, folded up to and including `at_seq`. `last` keeps only the newest steps."""
     entries = list(entries)
     state = fold(entries, at_seq=at_seq)
     if entries and state.seq < entries[-1].seq:
         live = None  # whoever owns the run today says nothing about an earlier moment
     status, start, end = run_status(state, live), state.registered, state.ended
+    left_out = 0 if last is None else max(len(state.steps) - last, 0)
     return Projection(
         instance_id=entries[0].run_id if entries else "",
         name=state.name,
@@ -82,7 +90,8 @@ def projection(
         ended_unix_ms=(end.at_ms or None) if end else None,
         erased=state.erased,
         unknown_kinds=list(state.unknown_kinds),
-        motes=[_mote(step, status) for step in state.steps.values()],
+        mote_count=len(state.steps),
+        motes=[_mote(step, status) for step in islice(state.steps.values(), left_out, None)],
     )
 
 

@@ -86,7 +86,7 @@ def span_of(history: History, step: str, parent: str | None, depth: int) -> Span
         has_output=state.result is not None,
         tool_calls=len(tool_calls_of(tried)) if remarks else 0,
         events=sum(map(is_event, noted)),
-        errors=state.failures,
+        errors=sum(isinstance(attempt.end, facts.Failed) for attempt in tried),
         guardrails=noted.count(notes.GUARDRAIL),
     )
 

@@ -1,7 +1,6 @@
 """A trace as JSON Lines: one line for each attempt at a step."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from msgspec import Struct
@@ -11,8 +10,7 @@ from kortecx.facts import Entry, Fact, notes
 from kortecx.views._content import Content, Load, as_count, as_text
 from kortecx.views._history import Attempt, Attempts, Ending, History, standing
 from kortecx.views._usage import totals
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
+from kortecx.views.words import iso_time
 
 
 class Tokens(Struct, frozen=True, omit_defaults=True):
@@ -78,11 +76,6 @@ class TraceFeed:
         del self._attempts.by_step[fact.step]
         attempt.remarks = standing(attempt.remarks)
         return _line(self._run_id, attempt, self._content, "")
-
-
-def iso_time(unix_ms: int) -> str:
-    moment = _EPOCH + timedelta(milliseconds=unix_ms)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def _line(run_id: str, attempt: Attempt, content: Content, unended: str) -> TraceLine:

@@ -1,8 +1,20 @@
 """Numbers and times in words, the same in Markdown and in the terminal."""
 
-from kortecx.views._record import ModelCall
-from kortecx.views._trace_lines import iso_time
-from kortecx.views._usage import UsageTotals
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kortecx.views._record import ModelCall
+    from kortecx.views._usage import UsageTotals
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def iso_time(unix_ms: int) -> str:
+    moment = _EPOCH + timedelta(milliseconds=unix_ms)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def time_words(unix_ms: int | None) -> str:

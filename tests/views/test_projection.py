@@ -83,3 +83,12 @@ def test_an_event_spells_out_pointers_and_keeps_unknown_kinds():
         (4, "from_the_future", None, None),
     ]
     assert events[2].data == {"result_ref": run.value("done").ref, "result_encoding": "json"}
+
+
+def test_last_keeps_the_newest_steps_and_counts_them_all():
+    run = Given()
+    for name in "abc":
+        run.step(name)
+    for last, names in ((2, ["b", "c"]), (0, []), (9, ["a", "b", "c"])):
+        graph = views.projection(run.entries, last=last)
+        assert ([mote.name for mote in graph.motes], graph.mote_count) == (names, 3)

@@ -16,7 +16,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Route, WebSocketRoute
+from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 DRAIN_S = 10.0
 CONSOLE = Path(__file__).parent / "console" / "static"
+SDK = Path(__file__).parent / "sdk" / "src"
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
@@ -98,6 +99,7 @@ class Gateway:
             WebSocketRoute("/v1/ws/agent/{name:path}", AgentSockets(shared).answer),
             Route("/v1/openapi.json", self._document),
             Route("/healthz", self._healthz),
+            Mount("/sdk", StaticFiles(directory=SDK, check_dir=False)),
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,6 +1,7 @@
 """The types of parameters, and how an argument is checked, wherever it comes from."""
 
 import inspect
+import io
 import reprlib
 from typing import IO, Annotated, Any, Literal, TypeAlias, get_args
 
@@ -18,23 +19,22 @@ _SHORT.maxstring = 80
 _VALUE = Meta(description="any value, in the stored JSON form")
 _VALUES = Meta(description="values by name, each in the stored JSON form")
 
+
+def _text(pattern: str, description: str) -> Meta:
+    # In Python, `$` alone also matches before a final line break.
+    return Meta(pattern=rf"^({pattern})$(?!\n)", description=description)
+
+
 RunRef: TypeAlias = Annotated[
     str,
-    Meta(
-        pattern="^([0-9a-fA-F]{1,32}|latest)$",
-        description="a run's id (32 hex digits), the start of one, or latest",
-    ),
+    _text("[0-9a-fA-F]{1,32}|latest", "a run's id (32 hex digits), the start of one, or latest"),
 ]
 IdPrefix: TypeAlias = Annotated[
-    str, Meta(pattern="^[0-9a-fA-F]{1,64}$", description="an id in hex digits, or the start of one")
+    str, _text("[0-9a-fA-F]{1,64}", "an id in hex digits, or the start of one")
 ]
-Hash: TypeAlias = Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$", description="64 hex digits")]
+Hash: TypeAlias = Annotated[str, _text("[0-9a-fA-F]{64}", "64 hex digits")]
 Name: TypeAlias = Annotated[
-    str,
-    Meta(
-        pattern=r"^[^\x00-\x1f\x7f]{1,512}$",
-        description="printable text of 1 to 512 characters",
-    ),
+    str, _text(r"[^\x00-\x1f\x7f]{1,512}", "printable text of 1 to 512 characters")
 ]
 Comment: TypeAlias = Annotated[
     str, Meta(max_length=65_536, description="text of up to 65,536 characters")
@@ -79,7 +79,8 @@ class Param:
 
     def from_python(self, value: Any) -> Any:
         if self.place == "upload":
-            if isinstance(value, bytes) or hasattr(value, "read"):
+            is_file = hasattr(value, "read") and not isinstance(value, io.TextIOBase)
+            if is_file or isinstance(value, bytes):
                 return value
             raise InvalidInput(f"`{self.name}` must be bytes or a file opened in binary mode.")
         if value is not None and self._meta in (_VALUE, _VALUES):

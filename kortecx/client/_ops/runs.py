@@ -14,6 +14,7 @@ from kortecx.client._ops.execution import Execution
 from kortecx.client._paging import page, walk
 from kortecx.client._params import PAGE_DEFAULT, IdPrefix, Limit, Name, RunRef, Seq, Upload
 from kortecx.client._rows import RunDetail, RunList
+from kortecx.facts import Erased
 from kortecx.fold import Usage, fold
 from kortecx.storage.protocols import RunQuery, RunRow
 
@@ -79,10 +80,15 @@ class Runs(Execution[Mode]):
         return _rows.detail(self._site, self._site.row(instance_id))
 
     @operation("GET", "/runs/{instance_id}/projection")
-    def projection(self, instance_id: RunRef, *, at_seq: Seq | None = None) -> views.Projection:
-        """The step graph now, or as it stood once the fact at `at_seq` was stored."""
+    def projection(
+        self, instance_id: RunRef, *, at_seq: Seq | None = None, last: Limit | None = None
+    ) -> views.Projection:
+        """The step graph now, or as it stood once the fact at `at_seq` was stored.
+
+        With `last`, only that many steps are listed: those that started most recently.
+        """
         entries, live = self._site.read(instance_id)
-        return views.projection(entries, at_seq=at_seq, live=live)
+        return views.projection(entries, at_seq=at_seq, last=last, live=live)
 
     @operation("GET", "/runs/{instance_id}/record")
     def record(self, instance_id: RunRef) -> views.Record:
@@ -103,10 +109,17 @@ class Runs(Execution[Mode]):
         return views.trace_lines(entries, self._site.store.load, live=live)
 
     @operation("GET", "/runs/{instance_id}/spans/{mote_id}")
-    def span(self, instance_id: RunRef, mote_id: IdPrefix) -> views.SpanDetail:
-        """One span, with previews of its input and output, its tool calls and its events."""
+    def span(
+        self, instance_id: RunRef, mote_id: IdPrefix, *, at_seq: Seq | None = None
+    ) -> views.SpanDetail:
+        """One span, now or at `at_seq`: its input, output, tool calls and events, as previews."""
         entries, live = self._site.read(instance_id)
-        return views.span_detail(entries, mote_id.lower(), self._site.store.load, live=live)
+        step, load = mote_id.lower(), self._site.store.load
+        if at_seq is None or at_seq >= entries[-1].seq:
+            return views.span_detail(entries, step, load, live=live)
+        # An erasure hides the content at earlier moments too.
+        shown = [e for e in entries if e.seq <= at_seq or isinstance(e.fact, Erased)]
+        return views.span_detail(shown, step, load)
 
     @operation("GET", "/runs/{instance_id}/receipt")
     def receipt(self, instance_id: RunRef) -> views.Receipt:

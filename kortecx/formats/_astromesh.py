@@ -177,7 +177,8 @@ def _output(kind: str, given: Fields) -> object:
 
 def _usage(kind: str, given: Fields, wall_ms: int | None, at_ms: int) -> facts.ModelUsed | None:
     metadata = given.get("metadata")
-    older = Fields(metadata if isinstance(metadata, dict) else {}, given.warn).child("usage")
+    metadata = Fields(metadata if isinstance(metadata, dict) else {}, given.warn)
+    older = metadata.child("usage")
     if kind != "model" and not older.data:
         return None
     tokens = Fields({**older.data, **given.data}, given.warn)
@@ -185,7 +186,7 @@ def _usage(kind: str, given: Fields, wall_ms: int | None, at_ms: int) -> facts.M
     latency_ms = given.duration_ms("latency_ms")
     return facts.ModelUsed(
         None,
-        given.name("model"),
+        given.name("model") or metadata.name("model"),
         given.name("provider"),
         given.name("resolved_role", "role") or "default",
         input_with_cache(tokens.count("input_tokens", "prompt_tokens"), cached or 0),

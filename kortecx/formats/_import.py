@@ -62,16 +62,24 @@ def import_runs(
         raise InvalidInput(f"{error.filename!r} cannot be read: {error.strerror}.") from error
 
 
+def trace_files(folder: str | os.PathLike[str]) -> list[Path]:
+    """The files that an import of the folder reads, in order. Hidden ones are passed over."""
+    return [
+        path
+        for path in sorted(Path(folder).rglob("*"))
+        if path.suffix.lower() in _SUFFIXES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and path.is_file()
+    ]
+
+
 def _import_folder(
     backend: Backend, folder: Path, progress: Callable[[Progress], None] | None
 ) -> ImportReport:
     runs: dict[str, ImportedRun] = {}
     warnings: list[str] = []
     files = 0
-    for path in sorted(folder.rglob("*")):
-        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if hidden or path.suffix.lower() not in _SUFFIXES or not path.is_file():
-            continue
+    for path in trace_files(folder):
         try:
             report = _import_file(backend, path, str(path), progress)
         except _NoRecords:

@@ -241,7 +241,7 @@ class EventReader:
 
     def _usage(self, record: Fields) -> Fact:
         usage, cost = record.child("usage"), record.get("cost")
-        if usage.get("kind") != "reported":
+        if usage.get("kind") not in ("reported", None):  # early releases wrote no kind
             usage = Fields({}, record.warn)
         self._input_tokens += usage.count("inputTokens") or 0
         return facts.ModelUsed(

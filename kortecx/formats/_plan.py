@@ -125,13 +125,11 @@ def write(journal: Journal, plan: Plan, blobs: Sequence[Blob], *, flush: bool) -
     """Returns the run's last `seq`. Raises `Conflict` if the run has changed since the plan."""
     if not plan.facts:
         return plan.after_seq
-    park: dict[str, Any] = {"park": True} if plan.park else {}
+    run_id, new, park = plan.run_id, plan.facts, plan.park
     if plan.after_seq is None:
-        return journal.create(plan.run_id, plan.facts, blobs=blobs, flush=flush, **park)[0].seq
+        return journal.create(run_id, new, blobs=blobs, flush=flush, park=park)[0].seq
     unless = Unless(plan.after_seq)
-    return journal.append(
-        plan.run_id, plan.facts, blobs=blobs, unless=unless, flush=flush, **park
-    ).seq
+    return journal.append(run_id, new, blobs=blobs, unless=unless, flush=flush, park=park).seq
 
 
 def is_stale(journal: Journal, plan: Plan) -> bool:

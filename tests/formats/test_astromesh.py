@@ -153,3 +153,10 @@ def test_a_sub_run_that_shares_the_trace_id_is_a_run_of_its_own(backend):
 def test_spans_that_are_not_a_list_are_refused(backend):
     with pytest.raises(InvalidInput, match="line 1: `spans` must be a list of objects"):
         imported(backend, TRACE | {"spans": "none"})
+
+
+def test_an_older_provider_reports_its_model_and_usage_in_metadata(backend):
+    metadata = {"model": "old", "usage": {"prompt_tokens": 8, "completion_tokens": 2}}
+    call = {"name": "llm.complete", "status": "ok", "attributes": {"metadata": metadata}}
+    (row,) = imported(backend, {"trace_id": "t", "spans": [call]}).receipt.models
+    assert (row.model, row.input_tokens, row.output_tokens) == ("old", 8, 2)

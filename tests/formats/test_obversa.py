@@ -158,6 +158,11 @@ def test_usage_that_was_not_reported_is_unknown(backend):
     assert (usage.calls_without_tokens, usage.input_tokens, usage.cost_usd) == (1, 10, 0.5)
 
 
+def test_usage_from_before_it_had_a_kind_is_counted(backend):
+    early = obversa("engine:usage", model="m", usage={"inputTokens": 7, "outputTokens": 2})
+    assert imported(backend, *START, early).totals["input_tokens"] == 7
+
+
 def test_unknown_kinds_are_shown_by_name_and_never_pass_for_our_own(backend):
     kinds = ("telepathy:ping", "error", "raw")
     events = [*START, *(obversa(kind, message="hello") for kind in kinds)]

@@ -1,8 +1,13 @@
 """Small trace files in each foreign format, and ways to read back what they became."""
 
+import base64
 import io
 import json
+import re
 from collections import Counter
+
+from google.protobuf import json_format
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from kortecx import facts, values, views
 from kortecx.fold import fold
@@ -112,6 +117,16 @@ def key_values(attributes):
 def request(*spans, service="shop"):
     resource = {"attributes": key_values({"service.name": service})}
     return {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": list(spans)}]}]}
+
+
+def as_protobuf(document):
+    """Parsed by opentelemetry-proto, which refuses unknown fields and wants ids in base64."""
+    text = re.sub(
+        r'("(?:traceId|spanId|parentSpanId)": ")(\w*)',
+        lambda found: found[1] + base64.b64encode(bytes.fromhex(found[2])).decode(),
+        json.dumps(document),
+    )
+    return json_format.Parse(text, ExportTraceServiceRequest())
 
 
 def usage(tokens_in=None, tokens_out=None):

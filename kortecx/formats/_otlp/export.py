@@ -14,7 +14,8 @@ from kortecx.facts import Entry, Pointer, derive_id, notes
 from kortecx.fold import RunState, StepState, fold
 from kortecx.formats._fields import as_text
 from kortecx.formats._otlp import messages, wire
-from kortecx.formats._otlp.read import RUN_ID, RUN_STATUS, STEP_STATE, run_span_id
+from kortecx.formats._otlp.genai import RUN_ID
+from kortecx.formats._otlp.read import RUN_STATUS, STEP_STATE, run_span_id
 from kortecx.formats._plan import entries_of
 from kortecx.formats._portable import existing_run
 from kortecx.storage.protocols import Backend
@@ -66,7 +67,9 @@ class _Exporter:
             case facts.ModelUsed(key=str(key)) if self.state.keyed_usage[key] is not fact:
                 pass
             case facts.ModelUsed(withdrawn=False) | facts.ToolUsed():
-                span_id = derive_id("otlp call", self.run_id, index)[:16]
+                # A corrected figure keeps the span of the one it replaces.
+                key = getattr(fact, "key", None)
+                span_id = derive_id("otlp call", self.run_id, key, None if key else index)[:16]
                 self._calls.setdefault(step, {})[span_id] = fact
             case facts.Noted() if fact.kind != notes.RAW:
                 self._remarks.setdefault(step, []).append(fact)
@@ -81,7 +84,8 @@ class _Exporter:
         for step in self.state.steps.values():
             calls = list(self._calls.get(step.id, {}).values())
             # A step that is one finished call is that call's span; otherwise calls are children.
-            alone = len(calls) == 1 and step.ended_ms is not None and step.id not in self._parents
+            settled = step.state == "committed" or (self.state.ended and step.ended_ms is not None)
+            alone = len(calls) == 1 and settled and step.id not in self._parents
             is_call = alone and step.proposed.kind == _kind_of(calls[0])
             yield self._step_span(step, calls[0] if is_call else None)
             if not is_call:
@@ -105,7 +109,7 @@ class _Exporter:
         attributes: _Json = {
             "kortecx.name": step.name,
             "kortecx.step.id": step.id,
-            STEP_STATE: step.state,
+            STEP_STATE: "running" if step.failure and self._may_retry(step.failure) else step.state,
             "kortecx.step.attempt": begun.attempt,
             "kortecx.step.reused_from": step.reused_from,
             "gen_ai.agent.name": begun.agent,
@@ -120,6 +124,9 @@ class _Exporter:
         times = (self._started_ms.get(step.id) or ended_ms, ended_ms)
         span = self._span(step.id[:16], parent, title, times, attributes)
         return self._with_outcome(span, step.id, step.failure)
+
+    def _may_retry(self, failure: facts.Failed) -> bool:
+        return failure.will_retry and not self.state.ended
 
     def _call_spans(self, step: StepState | None, parent: str) -> Iterator[_Json]:
         for span_id, call in self._calls.get(step.id if step else None, {}).items():
@@ -146,7 +153,7 @@ class _Exporter:
             "gen_ai.usage.input_tokens": call.input_tokens,
             "gen_ai.usage.output_tokens": call.output_tokens,
             "gen_ai.usage.cache_read.input_tokens": call.cached_tokens,
-            "gen_ai.usage.cache_write.input_tokens": call.cache_write_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": call.cache_write_tokens,
             "gen_ai.usage.cost": call.cost_usd,
             "kortecx.role": call.role,
         }

@@ -7,6 +7,7 @@ from kortecx.formats._fields import Fields, from_json_text, input_with_cache
 from kortecx.formats._otlp import messages
 from kortecx.formats._otlp.messages import Events
 
+RUN_ID = "kortecx.run.id"
 SESSION = ("gen_ai.conversation.id", "session.id")
 
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings")
@@ -47,13 +48,15 @@ _CACHED_TOKENS = (
     "gen_ai.usage.cache_read.input_tokens",
     "gen_ai.usage.cache_read_input_tokens",
     "llm.token_count.prompt_details.cache_read",
+    "gen_ai.usage.input_tokens.cached",
     "ai.usage.cachedInputTokens",
     "ai.usage.inputTokenDetails.cacheReadTokens",
     "gen_ai.aggregated_usage.cache_read.input_tokens",
 )
 _CACHE_WRITE_TOKENS = (
-    "gen_ai.usage.cache_write.input_tokens",
     "gen_ai.usage.cache_creation.input_tokens",
+    "gen_ai.usage.cache_write.input_tokens",
+    "gen_ai.usage.input_tokens.cache_write",
     "gen_ai.usage.cache_write_input_tokens",
     "gen_ai.usage.cache_creation_input_tokens",
     "llm.token_count.prompt_details.cache_write",
@@ -115,13 +118,15 @@ def usage_of(given: Fields, kind: str, wall_ms: int | None, at_ms: int) -> facts
     if kind == "tool" or (kind != "model" and tokens_in is None and tokens_out is None):
         return None
     cached, written = given.count(*_CACHED_TOKENS), given.count(*_CACHE_WRITE_TOKENS)
-    total = given.count(*_TOTAL_TOKENS)
+    if given.get(RUN_ID) is None:  # our own counts need no guess at the convention
+        total = given.count(*_TOTAL_TOKENS)
+        tokens_in = input_with_cache(tokens_in, (cached or 0) + (written or 0), tokens_out, total)
     return facts.ModelUsed(
         None,
         given.name(*_MODEL),
         given.name(*_PROVIDER),
         given.name("kortecx.role"),
-        input_with_cache(tokens_in, (cached or 0) + (written or 0), tokens_out, total),
+        tokens_in,
         tokens_out,
         cached,
         written,

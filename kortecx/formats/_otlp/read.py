@@ -11,6 +11,7 @@ from kortecx import facts
 from kortecx.facts import Fact, derive_id, notes
 from kortecx.formats._fields import UNIX_MS_MAX, Fields, as_number, as_text
 from kortecx.formats._otlp import genai, wire
+from kortecx.formats._otlp.genai import RUN_ID
 from kortecx.formats._otlp.messages import Events
 from kortecx.formats._plan import Context, Format, Item, Plan, Shares, entries_of, plan_of
 from kortecx.formats._spans import Span, SpanRun
@@ -19,7 +20,6 @@ from kortecx.storage.protocols import RunRow
 RUN_STATUS = "kortecx.run.status"
 """Marks the span that stands for an exported run itself rather than for a step."""
 STEP_STATE = "kortecx.step.state"
-RUN_ID = "kortecx.run.id"
 
 _OTHER_SIGNALS = (
     "resourceLogs",
@@ -29,6 +29,7 @@ _OTHER_SIGNALS = (
     "resourceProfiles",
     "resource_profiles",
 )
+_WRAPPERS = ("trace", "result", "data")
 _ABOUT_THE_RUN = (RUN_STATUS, RUN_ID, "service.name", *genai.SESSION)
 _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR", "ERROR", "Error", "error")
 _UNENDED_STATES = ("running", "waiting", "in_doubt")
@@ -130,14 +131,14 @@ def _ending(
     state, status = given.get(STEP_STATE), span.child("status")
     if state == "skipped":
         return facts.Skipped(begun.step, at_ms=at_ms)
+    if state in _UNENDED_STATES:
+        return None
     if status.get("code") in _ERROR_CODES:
         thrown = next((about for name, about in reversed(events) if name == "exception"), {})
         error = context.fields(thrown)
         message = as_text(error.get("exception.message") or status.get("message"))
         error_type = error.name("exception.type") or given.name("error.type") or "Error"
         return facts.Failed(begun.step, error_type, context.value(message), at_ms=at_ms)
-    if state in _UNENDED_STATES:
-        return None
     result = context.value(genai.output_of(given, begun.kind, events))
     return facts.Committed(begun.step, result, at_ms=at_ms)
 
@@ -205,16 +206,24 @@ def _registered(run_id: str, spans: Sequence[OtlpSpan]) -> facts.RunRegistered:
     )
 
 
+def _is_document(value: object) -> bool:
+    return isinstance(value, dict) and not value.keys().isdisjoint(wire.RESOURCES + _OTHER_SIGNALS)
+
+
 class Otlp(Format):
     name = "otlp"
 
     def recognises(self, record: dict[str, Any]) -> bool:
-        return any(key in record for key in (*wire.RESOURCES, *_OTHER_SIGNALS))
+        return _is_document(record) or any(_is_document(record.get(key)) for key in _WRAPPERS)
 
     def split(self, record: dict[str, Any], text: str) -> Shares:
-        if any(key in record for key in _OTHER_SIGNALS):
+        document, around = record, {}
+        if not _is_document(record):  # as a trace store's query API answers
+            key = next(key for key in _WRAPPERS if _is_document(record.get(key)))
+            document, around = record[key], {"wrapper": record | {key: None}}
+        if any(key in document for key in _OTHER_SIGNALS):
             self.context.source.warn("logs and metrics are not runs, and were left out.")
-        return ((wire.trace_id_of(item["span"]), item) for item in wire.spans_in(record))
+        return ((wire.trace_id_of(item["span"]), item | around) for item in wire.spans_in(document))
 
     def plan(self, run_id: str, items: Iterable[Item]) -> Plan:
         spans = []

@@ -123,23 +123,27 @@ class Feedback:
             self._with(forget)
 
     def copy_to(self, other: "Feedback") -> int:
-        """Make another store's feedback the same as this one's, and say how many rows that is."""
+        """Give another store these ratings, unless its own are newer. Says how many it then has."""
         select = "SELECT * FROM feedback_rows WHERE seq > ? ORDER BY seq LIMIT ?"
+        changed = ("seq", "rating", "comment", "run_id", "submitted_by", "at_ms", "run_known")
+        upsert = f"""INSERT INTO feedback_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+            ON CONFLICT (message_id) DO UPDATE
+            SET {", ".join(f"{column} = excluded.{column}" for column in changed)}
+            WHERE excluded.at_ms >= feedback_rows.at_ms"""
+        advance = "UPDATE feedback_meta SET value = value + ? WHERE name = 'seq' RETURNING value"
 
-        def replace(source: Transaction, tx: Transaction) -> int:
-            tx.query(_NEXT_SEQ)
-            tx.execute("DELETE FROM feedback_rows")
-            count = last = 0
+        def merge(source: Transaction, tx: Transaction) -> int:
+            [(first,)], last = tx.query(advance, (0,)), 0
             while rows := source.query(select, (last, _PAGE)):
-                tx.many("INSERT INTO feedback_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
-                count, last = count + len(rows), rows[-1][0]
-            tx.execute("UPDATE feedback_meta SET value = ? WHERE name = 'seq'", (last,))
-            return count
+                tx.many(upsert, [(first + seq, *rest) for seq, *rest in rows])
+                last = rows[-1][0]
+            tx.query(advance, (last,))
+            return int(tx.query("SELECT count(*) FROM feedback_rows")[0][0])
 
         if is_absent(self._backend, "feedback"):
             return 0
         ours, theirs = self._with(_read_through), other._with(_read_through)
-        count = ours.read(lambda source: theirs.write(partial(replace, source), exclusive=False))
+        count = ours.read(lambda source: theirs.write(partial(merge, source), exclusive=False))
         theirs.compact(_TABLES)
         return count
 

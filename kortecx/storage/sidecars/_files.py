@@ -15,7 +15,7 @@ from kortecx.storage.sqlite._presence import locked
 
 T = TypeVar("T")
 
-DAMAGED_SUFFIX = ".damaged"
+_DAMAGED_SUFFIX = ".damaged"
 _ATTEMPTS = 4
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, 0)
 
@@ -36,6 +36,14 @@ def built_in(backend: Backend, action: str) -> SqlBackend:
 def is_absent(backend: SqlBackend, name: str) -> bool:
     """Whether a folder lacks the sidecar's file, which a mere read should not create."""
     return isinstance(backend, FolderBackend) and _identity(_path(backend, name)) is None
+
+
+def damaged_files(backend: SqlBackend) -> list[str]:
+    """The files that were put aside and kept."""
+    if not isinstance(backend, FolderBackend):
+        return []
+    names = sorted(os.listdir(backend.folder))
+    return [os.path.join(backend.folder, name) for name in names if _DAMAGED_SUFFIX in name]
 
 
 def with_sidecar(
@@ -92,7 +100,7 @@ def _put_aside(path: str, identity: int, keep: bool, error: StorageError) -> Non
             if _identity(path) != identity:
                 return  # Another process has seen to it.
             if keep:
-                aside = f"{path}.{identity}{DAMAGED_SUFFIX}"
+                aside = f"{path}.{identity}{_DAMAGED_SUFFIX}"
                 with suppress(FileNotFoundError):
                     os.replace(path + "-wal", aside + "-wal")
                 os.replace(path, aside)

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 
-from kortecx.errors import Conflict, InvalidInput
+from kortecx.errors import Conflict, InvalidInput, StorageError
 from kortecx.storage.engine import SqlBackend
 from kortecx.storage.engine.database import Transaction
 from kortecx.storage.protocols import Backend
@@ -40,6 +40,8 @@ def backup(backend: Backend, destination: str | os.PathLike[str]) -> BackupRepor
         _flush(parent)
     except OSError as error:
         raise translate(error, name) from error
+    except StorageError as error:
+        raise type(error)(f"No backup was made at {name}. {error}") from error
     return BackupReport(target, seq, runs, size)
 
 

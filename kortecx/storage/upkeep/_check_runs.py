@@ -21,12 +21,10 @@ from kortecx.facts import (
 from kortecx.storage.engine import index
 from kortecx.storage.engine.content import ref_bytes
 from kortecx.storage.engine.database import Reader, Row, Transaction, escape
+from kortecx.storage.upkeep._columns import FROM_FACTS
 from kortecx.storage.upkeep._findings import Problems
 from kortecx.storage.upkeep._pages import pages
 from kortecx.storage.upkeep._reports import Problem
-
-LEASE_COLUMNS = ("epoch", "owner", "owner_name", "ticket", "expires_ms")
-"""Of `runs`. No fact says what they should be."""
 
 _FACT_COLUMNS = ("idx", "kind", "data", "head")
 
@@ -155,10 +153,8 @@ class RunsCheck:
                 self._problems.add(Problem("content", message, run.id, seq))
 
     def _indexes(self) -> None:
-        names = [row[1] for row in self._scratch.query("PRAGMA table_info(runs)")]
-        columns = ", ".join(name for name in names if name not in LEASE_COLUMNS)
         queries = {
-            "run index": f"SELECT {columns} FROM runs WHERE {self._range}",
+            "run index": f"SELECT run, {', '.join(FROM_FACTS)} FROM runs WHERE {self._range}",
             "index of approvals and effects": f"""SELECT run, seq, kind, step, approval_id, waiting
                 FROM pending WHERE {self._range}""",
         }

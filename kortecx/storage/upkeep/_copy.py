@@ -6,32 +6,30 @@ nothing there can resume a run whose later facts have yet to arrive.
 
 from collections.abc import Callable, Sequence
 from operator import methodcaller
-from typing import Any
 
 from kortecx.errors import Conflict, Corrupt, InvalidInput, RunHeld
 from kortecx.storage.engine import SqlBackend, totals
 from kortecx.storage.engine.database import Database, Reader, Transaction, marks
 from kortecx.storage.engine.leases import new_number
-from kortecx.storage.engine.schema import HEAD, HELD
+from kortecx.storage.engine.schema import HELD
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars import feedback, telemetry
 from kortecx.storage.sidecars._files import built_in
+from kortecx.storage.upkeep._columns import FROM_FACTS, KEPT
 from kortecx.storage.upkeep._pages import pages
-from kortecx.storage.upkeep._reports import CopyProgress, CopyReport
+from kortecx.storage.upkeep._reports import CopyPhase, CopyProgress, CopyReport
 from kortecx.storage.upkeep._sweep import CONTENT_TABLES, sweep
 from kortecx.storage.upkeep._verify import verify
 
 _CHUNKS_PER_PAGE = 500
-_RUN_COLUMNS = """run_id name mode registered_ms family source_run parent_run session tags status
-    queued erased ended_seq ended_ms barred answered has_effects claimable epoch"""
 _INDEXES = {
-    "runs": (["run"], _RUN_COLUMNS.split()),
+    "runs": (["run"], [*FROM_FACTS, *KEPT]),
     "run_tags": (["tag", "run"], []),
     "run_keys": (["key_id"], ["run_id", "args_ref"]),
     "pending": (["seq"], ["run", "kind", "step", "approval_id", "waiting"]),
     "totals": (["kind", "reason"], ["count"]),
 }
-"""By table: the key, and the other columns. Owners are left behind."""
+"""By table: the key, and the other columns."""
 
 
 def copy(
@@ -105,7 +103,7 @@ class _Job:
         self.resumed = False
         self.warnings: list[str] = []
 
-    def tell(self, phase: Any, done: int, total: int | None) -> None:
+    def tell(self, phase: CopyPhase, done: int, total: int | None) -> None:
         self._progress(CopyProgress(phase, done, total))
 
     def from_snapshot(self, source: Transaction) -> None:
@@ -116,20 +114,22 @@ class _Job:
         last = self._facts(source, since)
         self.tell("runs", 0, None)
         self._to.write(lambda tx: self._indexes(source, tx, last))
-        held = _count(source, f"runs r WHERE {HELD}")
-        self.warnings = [
-            f"{held} run(s) were executing in {self._ours.location}, and look interrupted in the "
-            "copy. Stop the source's writers and copy again before you start workers on the copy."
-        ] * bool(held)
+        if held := _count(source, f"runs r WHERE {HELD}"):
+            self.warnings.append(
+                f"{held} run(s) were executing in {self._ours.location}, and look interrupted in "
+                "the copy. Stop the source's writers and copy again before you start workers on it."
+            )
 
     def _diverged(self) -> Conflict:
         return Conflict(
-            f"The store at {self._theirs.location} has history that {self._ours.location} lacks. "
-            "Copy into an empty store."
+            f"The store at {self._theirs.location} has history that {self._ours.location} lacks, "
+            "or one of them was pruned since the last copy. Copy into an empty store."
         )
 
     def _shared_prefix(self, source: Reader) -> int:
         """The destination's last seq. Up to there, both stores must have the same facts."""
+        if self._theirs.journal.pruned_through() > self._ours.journal.pruned_through():
+            raise self._diverged()
         last = 0
         same_range = "SELECT seq, head FROM facts WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?"
         for rows in pages(self._to, "facts", ("seq",), ("head",)):
@@ -197,7 +197,9 @@ class _Job:
             for rows in pages(source, table, key, more):
                 tx.many(_insert(table, [*key, *more]), rows)
         meta = dict(source.query("SELECT name, value FROM journal_meta"))
-        meta["seq_floor"] = max(meta["seq_floor"], source.query(f"SELECT {HEAD}")[0][0])
+        # A reserved seq may have been shown to a reader and then lost in a power cut.
+        reserved = [seq for (seq,) in source.query("SELECT seq FROM reservations")]
+        meta["seq_floor"] = max([meta["seq_floor"], *reserved])
         tx.many(
             "UPDATE journal_meta SET value = ? WHERE name = ?",
             [(meta[name], name) for name in ("seq_floor", "pruned_through", "totals_seq")],

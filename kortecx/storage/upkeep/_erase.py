@@ -2,27 +2,25 @@
 
 import os
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
 from msgspec import Struct
 
 from kortecx.errors import Corrupt, InvalidInput, NotFound, RunHeld, StorageError
-from kortecx.facts import Erased, Noted, clean_name, notes
+from kortecx.facts import Erased, Noted, clean_name, decode, notes, pointers
 from kortecx.storage.engine import SqlBackend
+from kortecx.storage.engine.content import ref_bytes
 from kortecx.storage.engine.database import Transaction, escape
 from kortecx.storage.engine.leases import no_such_run
 from kortecx.storage.engine.schema import HELD
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars import feedback
-from kortecx.storage.sidecars._files import DAMAGED_SUFFIX, built_in
-from kortecx.storage.sqlite import FolderBackend
-from kortecx.storage.upkeep._reports import EraseReport, Remaining
+from kortecx.storage.sidecars._files import built_in, damaged_files
+from kortecx.storage.upkeep._pages import pages
+from kortecx.storage.upkeep._remains import Families, Remains, remains
+from kortecx.storage.upkeep._reports import EraseReport
 from kortecx.storage.upkeep._sweep import CONTENT_TABLES, sweep
-
-_LISTED_MAX = 100
-_HOLDERS_MAX = 5
 
 
 class _Run(Struct, frozen=True):
@@ -43,64 +41,42 @@ def erase(
     by: str = "",
     dry_run: bool = False,
 ) -> EraseReport:
-    """Remove the content and feedback comments of a run's family, or of a session's families.
+    """Remove the content, comments and trace files of a run's family, or of a session's families.
 
     Raises `RunHeld`, and changes nothing, if a live process owns any of them. It is safe to repeat,
     and a repeat finishes one that was interrupted.
     """
     store = built_in(backend, "Erasing")
-    if (run_id is None) == (session is None):
-        raise InvalidInput("Name either a run or a session to erase, and not both.")
-    runs = store.db.read(lambda tx: _select(store, tx, run_id, session, ""))
-    warnings = list(_warnings(store, runs))
-
-    def let_go(tx: Transaction) -> tuple[list[_Run], set[bytes]]:
-        runs = _select(store, tx, run_id, session, store.db.words["for_update"])
-        mark = Erased(by=clean_name(by), at_ms=time.time_ns() // 1_000_000)
-        for run in runs:
-            if not run.erased:
-                store.journal.append_in(tx, run.id, [mark])
-        # An owner that is only frozen past its lease must not write the content back.
-        fence = "UPDATE runs SET epoch = epoch + 1, owner = NULL WHERE run = ?"
-        tx.many(fence, [(run.number,) for run in runs])
-        return runs, _refs(tx, "DELETE FROM holds WHERE run IN (*) RETURNING ref", runs)
-
+    families = _families(store, run_id, session)
     if dry_run:
-        refs = store.db.read(lambda tx: _refs(tx, "SELECT ref FROM holds WHERE run IN (*)", runs))
-    else:
-        runs, refs = store.db.write(let_go)
-    run_ids = [run.id for run in runs]
+        runs, refs = store.db.read(lambda tx: _look(tx, families))
+        return _finish(store, families, runs, refs, dry_run=True)
+    runs, refs = store.db.write(lambda tx: _let_go(store, tx, families, by))
     try:
-        comments = feedback(store).erase_comments(run_ids, dry_run=dry_run)
-        if not dry_run:
-            sweep(store.db)
-            store.db.compact(CONTENT_TABLES)
+        return _finish(store, families, runs, refs, dry_run=False)
     except StorageError as error:
-        if dry_run:
-            raise
         raise type(error)(
             f"The runs are marked as erased, but their text may still be on disk. {error} "
             "Then erase them again."
         ) from error
-    count, remaining = store.db.read(lambda tx: _remaining(tx, runs, refs))
-    warnings += _damaged_files(store)
-    return EraseReport(dry_run, run_ids, len(refs) - count, comments, count, remaining, warnings)
 
 
-def _select(
-    store: SqlBackend, tx: Transaction, run_id: str | None, session: str | None, lock: str
-) -> list[_Run]:
-    column, value = ("run_id", run_id) if run_id is not None else ("session", session or "")
-    rows = tx.query(
-        f"""SELECT run, run_id, erased, ended_seq, mode, {HELD}, owner_name FROM runs r
-        WHERE family IN (SELECT family FROM runs WHERE {column} = ?) ORDER BY run {lock}""",
-        (escape(value),),
-    )
-    if not rows and run_id is not None:
-        raise no_such_run(store.db, run_id)
-    if not rows:
-        raise NotFound(f"The store at {store.location} has no session {session!r:.80}.")
-    runs = [_Run(*row) for row in rows]
+def _families(store: SqlBackend, run_id: str | None, session: str | None) -> Families:
+    if run_id is not None and session is None:
+        if store.journal.run(run_id) is None:
+            raise no_such_run(store.db, run_id)
+        return Families("run_id", run_id)
+    if session is not None and run_id is None:
+        if not store.db.query("SELECT 1 FROM runs WHERE session = ? LIMIT 1", (escape(session),)):
+            raise NotFound(f"The store at {store.location} has no session {session!r:.80}.")
+        return Families("session", escape(session))
+    raise InvalidInput("Name either a run or a session to erase, and not both.")
+
+
+def _select(tx: Transaction, families: Families, lock: str = "") -> list[_Run]:
+    sql = f"""SELECT run, run_id, erased, ended_seq, mode, {HELD}, owner_name FROM runs r
+        WHERE family IN {families.sql} ORDER BY run {lock}"""
+    runs = [_Run(*row) for row in tx.query(sql, (families.value,))]
     for run in runs:
         if run.held:
             raise RunHeld(
@@ -110,44 +86,99 @@ def _select(
     return runs
 
 
-def _refs(tx: Transaction, sql: str, runs: list[_Run]) -> set[bytes]:
-    return {ref for (ref,) in tx.query_in(sql, [run.number for run in runs])}
+def _look(tx: Transaction, families: Families) -> tuple[list[_Run], set[bytes]]:
+    runs = _select(tx, families)
+    held = tx.query_in("SELECT ref FROM holds WHERE run IN (*)", [run.number for run in runs])
+    return runs, {ref for (ref,) in held}
 
 
-def _remaining(tx: Transaction, runs: list[_Run], refs: set[bytes]) -> tuple[int, list[Remaining]]:
-    """How many of `refs` something else holds, and the first of them."""
-    ours = {run.number for run in runs}
-    uploaded = {ref for (ref,) in tx.query_in("SELECT ref FROM uploads WHERE ref IN (*)", refs)}
-    holders: dict[bytes, list[str]] = defaultdict(list)
-    sql = "SELECT h.ref, r.run, r.run_id FROM holds h JOIN runs r USING (run) WHERE h.ref IN (*)"
-    for ref, number, run_id in tx.query_in(sql, refs):
-        if number not in ours and len(holders[ref]) < _HOLDERS_MAX:
-            holders[ref].append(run_id)
-    kept = sorted(uploaded | holders.keys())
-    return len(kept), [Remaining(r.hex(), holders[r], r in uploaded) for r in kept[:_LISTED_MAX]]
+def _let_go(
+    store: SqlBackend, tx: Transaction, families: Families, by: str
+) -> tuple[list[_Run], set[bytes]]:
+    runs = _select(tx, families, store.db.words["for_update"])
+    mark = Erased(by=clean_name(by), at_ms=time.time_ns() // 1_000_000)
+    for run in runs:
+        if not run.erased:
+            store.journal.append_in(tx, run.id, [mark])
+    numbers = [run.number for run in runs]
+    # An owner that is only frozen past its lease must not write the content back.
+    fence = "UPDATE runs SET epoch = epoch + 1, owner = NULL WHERE run = ?"
+    tx.many(fence, [(number,) for number in numbers])
+    held = tx.query_in("DELETE FROM holds WHERE run IN (*) RETURNING ref", numbers)
+    return runs, {ref for (ref,) in held}
 
 
-def _warnings(store: SqlBackend, runs: list[_Run]) -> Iterator[str]:
+def _finish(
+    store: SqlBackend, families: Families, runs: list[_Run], held: set[bytes], *, dry_run: bool
+) -> EraseReport:
+    refs, traces, warnings = set(held), [], []
+    for run in runs:
+        pointed_to, paths = _read_facts(store, run)
+        refs |= pointed_to  # The holds are gone by a second erasure, which must report no less.
+        for path in paths:
+            if refusal := _remove_trace(run.id, path, dry_run):
+                warnings.append(f"Run {run.id} wrote a trace to {clean_name(path)}, {refusal}.")
+            else:
+                traces.append(path)
+    left = store.db.read(lambda tx: remains(tx, families, refs))
+    run_ids = [run.id for run in runs]
+    comments = feedback(store).erase_comments(run_ids, dry_run=dry_run)
+    if not dry_run:
+        sweep(store.db)
+        store.db.compact(CONTENT_TABLES)
+    return EraseReport(
+        dry_run=dry_run,
+        runs=run_ids,
+        values_removed=left.removed,
+        comments_removed=comments,
+        traces_removed=traces,
+        values_remaining=left.kept,
+        remaining=left.listed,
+        sharing_runs=left.sharing_runs,
+        warnings=[*warnings, *_warnings(store, runs, left)],
+    )
+
+
+def _read_facts(store: SqlBackend, run: _Run) -> tuple[set[bytes], list[str]]:
+    """The values that the run points to, and the paths of its traces. Damage stops no erasure."""
+    refs, paths = set(), set()
+    for rows in pages(store.db, "facts", ("seq",), ("data",), where=f"run = {run.number:d}"):
+        for _, data in rows:
+            with suppress(Corrupt, NotFound):
+                fact = decode(data)
+                refs |= {ref_bytes(pointer.ref) for pointer in pointers(fact)}
+                if isinstance(fact, Noted) and fact.kind == notes.TRACE_PATH and fact.ref:
+                    paths.add(store.content.get(fact.ref.ref).decode(errors="replace"))
+    return refs, sorted(paths)
+
+
+def _remove_trace(run_id: str, path: str, dry_run: bool) -> str | None:
+    """Why the file stays, if it does."""
+    # An imported run can name any path, so only a file that bears the run's id is touched.
+    if not path.endswith(f"{run_id}.jsonl"):
+        return "which is not named for the run; delete it yourself"
+    if os.path.islink(path) or not os.path.isfile(path):
+        return "and no such file is on this machine; delete it where it is"
+    try:
+        if not dry_run:
+            os.unlink(path)
+    except OSError as error:
+        return f"which cannot be deleted ({error.strerror}); delete it yourself"
+    return None
+
+
+def _warnings(store: SqlBackend, runs: list[_Run], left: Remains) -> Iterator[str]:
+    if left.sharing_runs:
+        yield (
+            "Passages of the erased values are also in values of other runs, and stay until those "
+            f"are erased: {', '.join(left.sharing_runs[:5])}"
+            f"{' and others' if len(left.sharing_runs) > 5 else ''}."
+        )
     for run in runs:
         if run.mode == "durable" and run.ended_seq is None:
             yield (
                 f"Run {run.id} has not ended, and cannot go on once erased. "
                 f"End it with kx runs cancel {run.id}."
             )
-        # A path from the store is only shown: stored bytes never choose a file to delete.
-        with suppress(NotFound, Corrupt):
-            for entry in store.journal.read(run_id=run.id, kinds=("noted",)):
-                note = entry.fact
-                if isinstance(note, Noted) and note.kind == notes.TRACE_PATH and note.ref:
-                    path = clean_name(store.content.get(note.ref.ref).decode(errors="replace"))
-                    yield f"Run {run.id} wrote a trace to {path}. Delete that file yourself."
-
-
-def _damaged_files(store: SqlBackend) -> list[str]:
-    if not isinstance(store, FolderBackend):
-        return []
-    return [
-        f"{os.path.join(store.folder, name)} may still hold comments. Delete that file yourself."
-        for name in sorted(os.listdir(store.folder))
-        if DAMAGED_SUFFIX in name
-    ]
+    for path in damaged_files(store):
+        yield f"{path} may still hold comments. Delete that file yourself."

@@ -25,6 +25,7 @@ from kortecx.storage.upkeep._sweep import CONTENT_TABLES, sweep
 
 _RUNS_PER_BATCH = 200
 _TABLES = ("facts", "runs", "run_tags", "pending", "holds", *CONTENT_TABLES)
+_UNTIDY = "journal_meta WHERE name = 'pruning'"
 
 
 class _Run(Struct, frozen=True):
@@ -57,25 +58,32 @@ def prune(backend: Backend, *, older_than_s: float, dry_run: bool = False) -> Pr
 
     families = runs = facts = 0
     kept: set[str] = set()
-    names: set[str] = set()
+    previous: set[str] = set()  # A family may run over from one page into the next.
     for rows in pages(db, "runs r", ("family", "run"), where=old, size=_RUNS_PER_BATCH):
-        names = {family for family, _ in rows} - names - kept
-        going, staying = (db.read if dry_run else db.write)(partial(one_batch, names))
-        kept |= staying
         names = {family for family, _ in rows}
+        going, staying = (db.read if dry_run else db.write)(partial(one_batch, names - previous))
+        kept |= staying
+        previous = names
         families += len(going)
         runs += sum(map(len, going))
         facts += sum(run.count or 0 for family in going for run in family)
     if dry_run:
         return PruneReport(True, families, runs, facts, len(kept), None)
 
-    if sweep(db) or runs:
-        telemetry(store).forget_pruned()
-        feedback(store).forget_pruned()
-        db.compact(_TABLES)
+    _tidy(store)
     size_after = _size(store)
     returned = None if size_before is None or size_after is None else size_before - size_after
     return PruneReport(False, families, runs, facts, len(kept), returned and max(0, returned))
+
+
+def _tidy(store: SqlBackend) -> None:
+    """Finish this prune and any that was interrupted. With none, the files are not rewritten."""
+    if store.db.query(f"SELECT 1 FROM {_UNTIDY}"):
+        sweep(store.db)
+        telemetry(store).forget_pruned()
+        feedback(store).forget_pruned()
+        store.db.compact(_TABLES)
+        store.db.write(lambda tx: tx.execute(f"DELETE FROM {_UNTIDY}"))
 
 
 def _is_old(store: SqlBackend, older_than_s: float) -> str:
@@ -102,6 +110,7 @@ def _families(tx: Transaction, names: set[str], old: str, lock: str) -> dict[str
 
 def _remove(tx: Transaction, runs: list[_Run]) -> None:
     """Their holds have no index by run, so the sweep takes those, all in one pass."""
+    tx.execute("INSERT INTO journal_meta VALUES ('pruning', 1) ON CONFLICT DO NOTHING")
     totals.roll_up(tx)
     _forget_arguments(tx, [run.number for run in runs if run.erased])
     tags = [(escape(tag), run.number) for run in runs for tag in msgspec.json.decode(run.tags)]

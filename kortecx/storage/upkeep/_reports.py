@@ -1,6 +1,6 @@
 """What the upkeep functions answer with. Attribute names are the JSON keys."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -41,9 +41,13 @@ class EraseReport(Struct, frozen=True):
     runs: list[str]
     values_removed: int
     comments_removed: int
+    traces_removed: list[str]
+    """The paths of trace files."""
     values_remaining: int
     remaining: list[Remaining]
     """The first hundred."""
+    sharing_runs: list[str]
+    """Up to a hundred runs with a large value that has a passage of a removed one in it."""
     warnings: list[str]
 
 
@@ -65,8 +69,11 @@ class BackupReport(Struct, frozen=True):
     size_bytes: int
 
 
+CopyPhase: TypeAlias = Literal["content", "facts", "runs", "feedback", "checking"]
+
+
 class CopyProgress(Struct, frozen=True):
-    phase: Literal["content", "facts", "runs", "feedback", "checking"]
+    phase: CopyPhase
     done: int
     total: int | None
 

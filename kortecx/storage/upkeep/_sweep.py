@@ -1,7 +1,7 @@
 """Removes the content that nothing holds, safely beside live writers.
 
-A writer checks for a value or a chunk, and takes its hold, in one exclusive transaction. So whatever
-is found unheld in another exclusive transaction can go.
+A writer checks for a value or a chunk, and takes its hold, in one exclusive transaction. So what is
+found unheld in another exclusive transaction can go.
 """
 
 from functools import partial

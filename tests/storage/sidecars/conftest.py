@@ -1,0 +1,1 @@
+from tests.support.written import backend, folder  # noqa: F401

@@ -1,0 +1,73 @@
+from itertools import count
+
+import pytest
+
+from kortecx import facts
+from kortecx.errors import Conflict, InvalidInput, StorageError
+from kortecx.storage import open_backend
+from kortecx.storage.sidecars import feedback, telemetry
+from kortecx.storage.upkeep import backup, verify
+from tests.support.written import Written, meanwhile, prose
+
+
+def test_a_backup_is_a_store_with_the_same_runs_and_sidecars(backend, tmp_path):
+    run = Written(backend).step(prose(1))
+    run.add(facts.ModelUsed(model="m", input_tokens=3))
+    feedback(backend).submit(run.id, "up", submitted_by="ann", comment="good")
+
+    report = backup(backend, tmp_path / "new" / "kept")
+
+    assert (report.runs, report.seq) == (1, backend.journal.head())
+    with open_backend(report.destination, create=False) as kept:
+        assert verify(kept, expect_head=verify(backend).head).ok
+        assert run.is_whole(kept)
+        assert telemetry(kept).summary() == telemetry(backend).summary()
+        assert feedback(kept).list() == feedback(backend).list()
+
+
+def test_beside_a_writer_it_is_the_store_at_one_moment(backend, tmp_path):
+    run, seeds = Written(backend, mode="durable", lease_s=600), count()
+
+    with meanwhile(lambda: run.step(prose(next(seeds), 3000))) as one_more_step:
+        reports = [one_more_step() or backup(backend, tmp_path / f"kept{n}") for n in range(3)]
+
+    assert reports[0].seq < reports[2].seq
+    for report in reports:
+        with open_backend(report.destination, create=False) as kept:
+            assert verify(kept).problems == []
+            assert kept.journal.read() == backend.journal.read(until=report.seq)
+            assert kept.leases.acquire(run.id, 30).epoch == 2
+
+
+def test_only_its_owner_can_read_it(backend, tmp_path):
+    feedback(backend).submit(Written(backend).id, "up", submitted_by="ann")
+    kept = tmp_path / "kept"
+    kept.mkdir(mode=0o777)
+
+    backup(backend, kept)
+
+    modes = {path.name: path.stat().st_mode & 0o077 for path in [kept, *kept.rglob("*")]}
+    assert modes.keys() >= {"journal.db", "feedback.db", "telemetry.db"}
+    assert set(modes.values()) == {0}
+
+
+def test_it_overwrites_nothing(folder, tmp_path):
+    (tmp_path / "file").write_text("mine")
+
+    for taken in (tmp_path / "file", tmp_path, folder.folder):
+        with pytest.raises(Conflict, match="name a new folder"):
+            backup(folder, taken)
+    with pytest.raises(StorageError, match="a file is in the way"):
+        backup(folder, tmp_path / "file" / "kept")
+    with pytest.raises(InvalidInput, match="kx copy"):
+        backup(folder, "postgresql://")
+    assert (tmp_path / "file").read_text() == "mine"
+
+
+def test_one_that_fails_leaves_nothing_behind(folder, tmp_path):
+    folder.close()
+
+    with pytest.raises(StorageError, match="No backup was made"):
+        backup(folder, tmp_path / "backups" / "kept")
+
+    assert list((tmp_path / "backups").iterdir()) == []

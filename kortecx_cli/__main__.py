@@ -1,0 +1,3 @@
+from kortecx_cli import main
+
+main()

@@ -1,0 +1,211 @@
+"""What an operator does to a store."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from kortecx.errors import InvalidInput
+from kortecx.views.words import plural
+from kortecx_cli import options
+from kortecx_cli.finding import full_id
+from kortecx_cli.options import examples
+from kortecx_cli.progress import Progress
+from kortecx_cli.render import common
+from kortecx_cli.target import Target
+from kortecx_cli.terminal import err, hint, out, short, warn
+
+if TYPE_CHECKING:
+    from kortecx.storage.upkeep import EraseReport, PruneReport
+
+_SHOWN_MAX = 10
+_HEAD = options.Pattern("head", "[0-9a-fA-F]{64}", "a head of 64 hex digits")
+
+_safety_options = options.together(
+    click.option("--dry-run", is_flag=True, help="Only say what would go."),
+    click.option("-y", "--yes", is_flag=True, help="Do not ask first."),
+)
+
+
+def _confirm(question: str) -> None:
+    err.raw(f"{question} This cannot be undone. [y/N] ".encode())
+    answer = sys.stdin.buffer.readline(100) if sys.stdin else b""
+    if not (answer and sys.stdin.isatty()):
+        err.line()
+    if answer.strip().lower() not in (b"y", b"yes"):
+        err.line("Nothing was removed." + ("" if answer else " To go ahead unasked, add --yes."))
+        raise click.exceptions.Exit(options.FAILED)
+
+
+@click.command(epilog=examples("kx verify", "kx verify --instance latest"))
+@options.instance_option()
+@click.option(
+    "--expect-head",
+    type=_HEAD,
+    help="The head that an earlier check printed. Only this shows a history rewritten whole.",
+)
+@options.with_target()
+def verify(target: Target, run: str | None, expect_head: str | None) -> None:
+    """Check hash chains, content and indexes.
+
+    Exits with status 1, naming the first bad fact, if anything is damaged.
+    """
+    it = target.client().store.verify(instance_id=run, expect_head=expect_head)
+    checked = f"{plural(it.runs, 'run')}, {plural(it.facts, 'fact')}, {plural(it.values, 'value')}"
+    if target.json:
+        out.json(it)
+    elif it.ok:
+        out.line(common.mark("committed"), f" Sound: {checked}.")
+        out.line(f"head {it.head}")
+        if it.facts_after_head:
+            warn(f"The expected head does not cover {plural(it.facts_after_head, 'later fact')}.")
+        elif not expect_head:
+            hint("Keep the head elsewhere, and pass it as --expect-head next time.")
+    else:
+        out.lines((common.mark("failed"), f" {problem.message}") for problem in it.problems)
+        found = "over " * it.more_problems + plural(len(it.problems), "problem")
+        out.line(f"Damaged: {found} in {checked}.")
+    if not it.ok:
+        raise click.exceptions.Exit(options.FAILED)
+
+
+@click.command(epilog=examples("kx erase --instance 3f9a", "kx erase --session user-42 --yes"))
+@options.instance_option("This run, and the rest of its family.")
+@click.option("--session", help="Every run of this session, with their families.")
+@_safety_options
+@options.with_target()
+def erase(target: Target, run: str | None, session: str | None, dry_run: bool, yes: bool) -> None:
+    """Remove what was said in a run or session, for good.
+
+    Arguments, results, error text and feedback comments go. The history and its chain stay.
+    """
+    if (run is None) == (session is None):
+        raise click.UsageError("Give either --instance RUN or --session SESSION, and not both.")
+    client = target.client()
+    run = run and full_id(client, run)
+    if not (dry_run or yes):
+        plan = client.store.erase(instance_id=run, session=session, dry_run=True)
+        err.line(_erasure_words(plan))
+        _confirm("Erase them?")
+    it = client.store.erase(instance_id=run, session=session, dry_run=dry_run)
+    if target.json:
+        out.json(it)
+        return
+    out.line(_erasure_words(it))
+    if it.values_remaining:
+        out.line(f"{plural(it.values_remaining, 'value')} of theirs must stay, held by others:")
+        for value in it.remaining[:_SHOWN_MAX]:
+            holders = [*(f"run {short(r)}" for r in value.held_by), *["an upload"] * value.uploaded]
+            out.line(f"  {value.content_ref[:12]}  {', '.join(holders)}")
+        if it.values_remaining > _SHOWN_MAX:
+            out.line(f"  and {it.values_remaining - _SHOWN_MAX:,} more")
+    for warning in it.warnings:
+        warn(warning)
+
+
+def _erasure_words(it: EraseReport) -> str:
+    runs = ", ".join(map(short, it.runs[:_SHOWN_MAX])) + ", …" * (len(it.runs) > _SHOWN_MAX)
+    return (
+        f"{'Would erase' if it.dry_run else 'Erased'} {plural(it.values_removed, 'value')} and "
+        f"{plural(it.comments_removed, 'comment')} of {plural(len(it.runs), 'run')} ({runs})."
+    )
+
+
+@click.command(
+    epilog=examples("kx prune --older-than 30d --dry-run", "kx prune --older-than 30d -y")
+)
+@click.option(
+    "--older-than",
+    "age_s",
+    type=options.AGE,
+    required=True,
+    help="How long ago a run must have ended, as in 12h, 30d or 8w.",
+)
+@_safety_options
+@options.with_target()
+def prune(target: Target, age_s: float, dry_run: bool, yes: bool) -> None:
+    """Remove old runs for good, and give their space back.
+
+    A family goes only when all its runs have ended and are that old. Run keys and metric totals
+    stay.
+    """
+    client = target.client()
+    if not (dry_run or yes):
+        plan = client.store.prune(age_s, dry_run=True)
+        if plan.runs:
+            err.line(_pruning_words(plan))
+            _confirm("Prune them?")
+        else:
+            dry_run = True  # what has aged since the plan was never agreed to
+    it = client.store.prune(age_s, dry_run=dry_run)
+    if target.json:
+        out.json(it)
+        return
+    out.line(_pruning_words(it))
+    if it.families_kept:
+        hint(f"Families kept because one of their runs is newer or unended: {it.families_kept:,}.")
+
+
+def _pruning_words(it: PruneReport) -> str:
+    if not it.runs:
+        return "Nothing is old enough to prune."
+    freed = f", which gave back {it.bytes_returned:,} bytes" if it.bytes_returned else ""
+    removed = f"{plural(it.runs, 'run')} with {plural(it.facts, 'fact')}"
+    return f"{'Would prune' if it.dry_run else 'Pruned'} {removed}{freed}."
+
+
+@click.command(epilog=examples("kx backup backups/monday"))
+@click.argument("destination", metavar="FOLDER", type=click.Path(readable=False))
+@options.with_target(gateway=False)
+def backup(target: Target, destination: str) -> None:
+    """Copy the store as it is at one moment, while writers go on.
+
+    FOLDER must be new or empty. The backup is itself a store: use it with --store.
+    """
+    from kortecx.storage import upkeep
+
+    if target.names_gateway:
+        raise InvalidInput(
+            "A backup is made where the store is, not through KX_ENDPOINT. Use --store."
+        )
+    it = upkeep.backup(target.open_store(create=False).backend, destination)
+    if target.json:
+        out.json(it)
+    else:
+        held = f"{plural(it.runs, 'run')}, up to seq {it.seq}"
+        out.line(f"Backed up {held}, to {it.destination} ({it.size_bytes:,} bytes).")
+
+
+@click.command(epilog=examples("kx copy .kortecx postgresql://localhost/agents"))
+@click.argument("source", type=click.Path(readable=False))
+@click.argument("destination", type=click.Path(readable=False))
+@options.json_option
+def copy(source: str, destination: str, as_json: bool) -> None:
+    """Copy a whole store, between SQLite and PostgreSQL.
+
+    Each is a folder or a postgresql:// URL. DESTINATION must be empty, or an earlier copy: run
+    the command again to finish an interrupted copy or to catch up. Paused runs stay resumable.
+    """
+    from kortecx.storage import open_backend, upkeep
+
+    with (
+        open_backend(source, create=False) as ours,
+        open_backend(destination) as theirs,
+        Progress() as progress,
+    ):
+        it = upkeep.copy(
+            ours,
+            theirs,
+            progress=lambda at: progress.show(f"Copying: {at.phase}", at.done, at.total),
+        )
+    for warning in it.warnings:
+        warn(warning)
+    if as_json:
+        out.json(it)
+    else:
+        out.line(
+            f"Copied {plural(it.facts, 'fact')} to {it.destination}. "
+            f"It verifies, and has {plural(it.runs, 'run')} up to seq {it.seq}."
+        )

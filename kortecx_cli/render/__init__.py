@@ -1,0 +1,1 @@
+"""Results as text for people. Everything is written through `kortecx_cli.terminal`."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from kortecx.errors import InvalidInput, StorageError
+from kortecx.errors import Corrupt, InvalidInput, StorageError
 from kortecx.storage.engine import Database, SqlBackend
 from kortecx.storage.engine.schema import Migrations
 from kortecx.storage.protocols import Backend
@@ -20,7 +20,7 @@ _ATTEMPTS = 4
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, 0)
 
 
-class Damaged(StorageError):
+class Damaged(Corrupt):
     """A sidecar's rows are not what was written."""
 
 
@@ -64,8 +64,9 @@ def with_sidecar(
             except StorageError as error:
                 if _identity(path) != before:
                     continue
-                if before is None or not _is_damage(error, backend):
+                if before is None or not is_damage(error):
                     raise
+                backend.journal.head()  # Raises if it is the journal that is damaged.
                 _put_aside(path, before, keep_damaged, error)
     return work(backend.sidecar(name, migrations))
 
@@ -81,12 +82,11 @@ def _identity(path: str) -> int | None:
         return None
 
 
-def _is_damage(error: StorageError, backend: SqlBackend) -> bool:
-    """As opposed to a full disk, a lock, a newer format, or a fault of the journal's."""
-    backend.journal.head()
+def is_damage(error: StorageError) -> bool:
+    """As opposed to a full disk, a lock or a newer format."""
     cause = error.__cause__
     if not isinstance(cause, sqlite3.DatabaseError):
-        return isinstance(error, Damaged)
+        return isinstance(error, Corrupt)
     code = getattr(cause, "sqlite_errorcode", 0)
     return code & 0xFF in _DAMAGE_CODES or code == sqlite3.SQLITE_IOERR_SHORT_READ
 

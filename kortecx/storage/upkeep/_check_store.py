@@ -6,6 +6,7 @@ from functools import partial
 import msgspec
 
 from kortecx.errors import Corrupt
+from kortecx.facts import clean_name
 from kortecx.storage.engine import chunks, content
 from kortecx.storage.engine.database import Database, Reader, Transaction, escape
 from kortecx.storage.upkeep._findings import Problems
@@ -23,7 +24,7 @@ _ORPHANS = {
 
 def damaged_values(tx: Reader, refs: Collection[bytes]) -> set[bytes]:
     """Large values are put together one at a time, so that only one is ever in memory."""
-    damaged = set()
+    damaged: set[bytes] = set()
     sql = "SELECT ref, size, root IS NULL FROM contents WHERE ref IN (*)"
     rows = tx.query_in(sql, refs)
     sizes = {ref: size for ref, size, _ in rows}
@@ -86,10 +87,11 @@ def _tags(listed: str | None) -> list[str]:
 
 def _check_totals(tx: Transaction) -> list[Problem]:
     """Totals outlive a prune, so after one they can only be checked from below."""
-    meta = dict(tx.query("SELECT name, value FROM journal_meta"))
+    meta: dict[str, int] = dict(tx.query("SELECT name, value FROM journal_meta"))
     sql = "SELECT kind, count(*) FROM facts WHERE seq <= ? GROUP BY kind"
-    present = dict(tx.query(sql, (meta.get("totals_seq", 0),)))
-    counted = dict(tx.query("SELECT kind, CAST(sum(count) AS BIGINT) FROM totals GROUP BY kind"))
+    present: dict[str, int] = dict(tx.query(sql, (meta.get("totals_seq", 0),)))
+    sql = "SELECT kind, CAST(coalesce(sum(count), 0) AS BIGINT) FROM totals GROUP BY kind"
+    counted: dict[str, int] = dict(tx.query(sql))
     for kind in sorted(present.keys() | counted.keys(), key=str):
         here, ever = present.get(kind, 0), counted.get(kind, 0)
         if ever < here or (ever > here and not meta.get("pruned_through")):
@@ -98,13 +100,14 @@ def _check_totals(tx: Transaction) -> list[Problem]:
     return []
 
 
-def check_file(db: Database, problems: Problems) -> None:
-    if db.dialect == "sqlite":
-        for (finding,) in db.query("PRAGMA integrity_check(10)"):
-            if finding != "ok":
-                problems.add(
-                    Problem("database", f"SQLite reports: {' '.join(finding.split()):.300}.")
-                )
+def check_file(db: Database, problems: Problems, sound: Reader) -> None:
+    """`sound` is a new database, which has the tables that `db` should have."""
+    for (finding,) in db.query("PRAGMA integrity_check(10)"):
+        if finding != "ok":
+            problems.add(Problem("database", f"SQLite reports: {clean_name(finding)}."))
+    columns = "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
+    for table, column in set(sound.query(columns)).difference(db.query(columns)):
+        problems.add(Problem("database", f"The table {table} has lost its column {column}."))
 
 
 def show(ref: object) -> str:

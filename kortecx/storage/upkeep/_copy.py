@@ -158,8 +158,8 @@ class _Job:
         """Chunks go from the leaves up, so none is ever there without all that is beneath it."""
         total = sum(_count(source, table) for table in ("chunks", "contents", "holds", "uploads"))
         levels = source.query("SELECT DISTINCT level FROM chunks ORDER BY level")
-        parts = [("chunks", "id", ("level", "data"), f"level = {level:d}") for (level,) in levels]
-        parts.append(("contents", "ref", ("size", "root", "data"), "1 = 1"))
+        parts = [("chunks", "id", ["level", "data"], f"level = {level:d}") for (level,) in levels]
+        parts.append(("contents", "ref", ["size", "root", "data"], "1 = 1"))
         done = 0
         for table, key, more, where in parts:
             for rows in pages(source, table, (key,), where=where, size=_CHUNKS_PER_PAGE):
@@ -196,7 +196,7 @@ class _Job:
             tx.execute(f"DELETE FROM {table}")
             for rows in pages(source, table, key, more):
                 tx.many(_insert(table, [*key, *more]), rows)
-        meta = dict(source.query("SELECT name, value FROM journal_meta"))
+        meta: dict[str, int] = dict(source.query("SELECT name, value FROM journal_meta"))
         # A reserved seq may have been shown to a reader and then lost in a power cut.
         reserved = [seq for (seq,) in source.query("SELECT seq FROM reservations")]
         meta["seq_floor"] = max([meta["seq_floor"], *reserved])

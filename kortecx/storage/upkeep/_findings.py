@@ -29,7 +29,7 @@ class Problems:
 
 
 class StoreHead:
-    """A hash of every fact up to a seq, written `SEQ:HASH`. Later facts do not change it."""
+    """A seq in 8 bytes, and 24 of a hash of every fact up to it. Later facts do not change it."""
 
     def __init__(self, seq: int) -> None:
         self.seq = seq
@@ -42,19 +42,15 @@ class StoreHead:
         else:
             self.facts_after += 1
 
-    def __str__(self) -> str:
-        return f"{self.seq}:{self._hash.hexdigest()}"
+    def __bytes__(self) -> bytes:
+        return self.seq.to_bytes(8, "big", signed=True) + self._hash.digest(24)
+
+    @classmethod
+    def as_far_as(cls, head: bytes) -> "StoreHead":
+        return cls(int.from_bytes(head[:8], "big", signed=True))
 
 
-def parse_head(text: str, *, of_run: bool) -> str:
-    head = text.strip().lower()
-    if of_run and not re.fullmatch("[0-9a-f]{64}", head):
-        raise InvalidInput(
-            f"A run's head is 64 hex digits, not {text!r:.90}. kx verify --instance prints it."
-        )
-    if not of_run and not re.fullmatch("(0|[1-9][0-9]{0,17}):[0-9a-f]{64}", head):
-        raise InvalidInput(
-            f"A store's head is SEQ:HASH as kx verify prints it, not {text!r:.90}. "
-            "To check a run's head, name the run with --instance."
-        )
-    return head
+def parse_head(text: str) -> bytes:
+    if not re.fullmatch("[0-9a-fA-F]{64}", text.strip()):
+        raise InvalidInput(f"A head is 64 hex digits, as kx verify prints it, not {text!r:.90}.")
+    return bytes.fromhex(text.strip())

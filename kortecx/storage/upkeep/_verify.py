@@ -1,17 +1,18 @@
 """Verification. It only reads, a few runs to a snapshot, so writers carry on meanwhile."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
-from kortecx.errors import Corrupt, StorageError
-from kortecx.facts import CHAIN_START
+from kortecx.errors import StorageError
+from kortecx.facts import CHAIN_START, clean_name
 from kortecx.storage.engine import SqlBackend
 from kortecx.storage.engine.database import INT_MAX, Reader, Transaction, escape
 from kortecx.storage.engine.leases import no_such_run
 from kortecx.storage.engine.schema import MIGRATIONS, migrate
 from kortecx.storage.protocols import Backend
-from kortecx.storage.sidecars._files import built_in
+from kortecx.storage.sidecars._files import built_in, is_damage
 from kortecx.storage.sqlite._database import SqliteDatabase
 from kortecx.storage.upkeep import _check_store
 from kortecx.storage.upkeep._check_runs import RunsCheck
@@ -30,15 +31,16 @@ def verify(
     `expect_head` is the `head` of an earlier report. Facts appended since then do not fail it.
     """
     store = built_in(backend, "Verifying")
-    if expect_head is not None:
-        expect_head = parse_head(expect_head, of_run=run_id is not None)
-    check = (
-        _WholeStore(store, expect_head) if run_id is None else _OneRun(store, run_id, expect_head)
-    )
+    expected = None if expect_head is None else parse_head(expect_head)
+    check = _WholeStore(store, expected) if run_id is None else _OneRun(store, run_id, expected)
     try:
         check.run()
-    except Corrupt as error:
-        check.problems.add(Problem("database", str(error)))
+    except StorageError as error:
+        if not is_damage(error):
+            raise
+        found = clean_name(str(error.__cause__ or error))
+        message = f"The store is too damaged to check further ({found}); restore it from a backup."
+        check.problems.add(Problem("database", message))
     problems = check.problems
     return VerifyReport(
         ok=not problems.count,
@@ -52,19 +54,19 @@ def verify(
     )
 
 
-class _Check:
-    def __init__(self, store: SqlBackend, expect_head: str | None) -> None:
+class _Check(ABC):
+    def __init__(self, store: SqlBackend, expected: bytes | None) -> None:
         self.problems = Problems()
         self.runs = self.facts = self.values = 0
         self.facts_after_head: int | None = None
         self._db = store.db
-        self._expected = expect_head
+        self._expected = expected
 
-    def _on_fact(self, seq: int, run_head: bytes) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _on_fact(self, seq: int, run_head: bytes) -> None: ...
 
-    def _damaged_among(self, tx: Reader, refs: set[bytes]) -> set[bytes]:
-        raise NotImplementedError
+    @abstractmethod
+    def _damaged_among(self, tx: Reader, refs: set[bytes]) -> set[bytes]: ...
 
     def _with_scratch(self, work: Callable[[Transaction], None]) -> None:
         with closing(SqliteDatabase(self._db.location)) as scratch:
@@ -86,11 +88,10 @@ class _Check:
 
 
 class _OneRun(_Check):
-    def __init__(self, store: SqlBackend, run_id: str, expect_head: str | None) -> None:
-        super().__init__(store, expect_head)
+    def __init__(self, store: SqlBackend, run_id: str, expected: bytes | None) -> None:
+        super().__init__(store, expected)
         self._run_id = run_id
         self._head = CHAIN_START
-        self._wanted = None if expect_head is None else bytes.fromhex(expect_head)
 
     def run(self) -> None:
         rows = self._db.query("SELECT run FROM runs WHERE run_id = ?", (escape(self._run_id),))
@@ -100,8 +101,8 @@ class _OneRun(_Check):
         self._with_scratch(partial(self._check_runs, first=number, last=number))
         if self._expected is not None and self.facts_after_head is None:
             message = (
-                f"The chain of run {self._run_id} does not pass through the head {self._expected}: "
-                "facts were removed from its end or rewritten, or that head is another run's."
+                f"The chain of run {self._run_id} does not pass through the given head: facts "
+                "were removed from its end or rewritten, or that head is not this run's."
             )
             self.problems.add(Problem("head", message, self._run_id))
 
@@ -113,7 +114,7 @@ class _OneRun(_Check):
         self._head = run_head
         if self.facts_after_head is not None:
             self.facts_after_head += 1
-        elif run_head == self._wanted:
+        elif run_head == self._expected:
             self.facts_after_head = 0
 
     def _damaged_among(self, tx: Reader, refs: set[bytes]) -> set[bytes]:
@@ -122,17 +123,18 @@ class _OneRun(_Check):
 
 
 class _WholeStore(_Check):
-    def __init__(self, store: SqlBackend, expect_head: str | None) -> None:
-        super().__init__(store, expect_head)
+    def __init__(self, store: SqlBackend, expected: bytes | None) -> None:
+        super().__init__(store, expected)
         self._journal = store.journal
         self._now = StoreHead(0)
-        self._then = None if expect_head is None else StoreHead(int(expect_head.partition(":")[0]))
+        self._then = None if expected is None else StoreHead.as_far_as(expected)
         self._damaged: set[bytes] = set()
         self._traced: set[bytes] = set()
 
     def run(self) -> None:
         self._now = StoreHead(self._journal.head())
-        _check_store.check_file(self._db, self.problems)
+        if self._db.dialect == "sqlite":
+            self._with_scratch(partial(_check_store.check_file, self._db, self.problems))
         self.values, self._damaged = _check_store.check_values(self._db)
         self._with_scratch(self._all_runs)
         for ref in self._damaged - self._traced:
@@ -154,18 +156,23 @@ class _WholeStore(_Check):
         self._check_runs(scratch, first, INT_MAX)
 
     def _compare(self, then: StoreHead) -> None:
-        if str(then) == self._expected:
+        if bytes(then) == self._expected:
             self.facts_after_head = then.facts_after
             return
+        # It may be one run's head, which vouches for that run's facts alone.
+        for (place,) in self._db.query("SELECT idx FROM facts WHERE head = ?", (self._expected,)):
+            self.facts_after_head = self.facts - place - 1
+            return
         message = (
-            f"The facts up to seq {then.seq} are not those that the given head was taken from."
+            "The given head is neither this store's nor one of its runs': "
+            "facts were removed or rewritten since it was taken."
         )
         if self._journal.pruned_through():
             message += " This store has been pruned, and no head from before a prune fits after it."
         self.problems.add(Problem("head", message))
 
     def head(self) -> str:
-        return str(self._now)
+        return bytes(self._now).hex()
 
     def _on_fact(self, seq: int, run_head: bytes) -> None:
         self.facts += 1

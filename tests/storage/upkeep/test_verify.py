@@ -100,6 +100,7 @@ def test_a_removed_tail_is_caught_only_against_a_head_kept_elsewhere(backend, ru
     assert verify(backend).ok
     assert first_problem(backend, run_id=run.id, expect_head=of_run).kind == "head"
     assert first_problem(backend, expect_head=of_store).kind == "head"
+    assert first_problem(backend, expect_head=of_run).kind == "head"
 
 
 def test_a_run_removed_whole_is_caught_against_the_stores_head(backend, run):
@@ -122,6 +123,7 @@ def test_facts_appended_since_a_head_are_counted_and_do_not_fail_it(backend, run
     whole = verify(backend, expect_head=of_store)
 
     assert (one.ok, one.facts_after_head, whole.ok, whole.facts_after_head) == (True, 2, True, 3)
+    assert verify(backend, expect_head=of_run).facts_after_head == 7
 
 
 def test_changing_any_piece_of_content_names_the_fact_that_points_to_it(backend, run):
@@ -170,6 +172,21 @@ def test_other_tampering_is_caught(backend, run, statement, kind):
     assert sql(backend, statement)
 
     assert first_problem(backend).kind == kind
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "ALTER TABLE runs RENAME owner_name TO other",
+        "DROP TABLE holds",
+        "UPDATE facts SET kind = CAST(x'ff' AS TEXT)",
+    ],
+)
+def test_tables_that_cannot_be_read_are_a_finding_and_not_an_error(folder, statement):
+    Written(folder).step("text")
+    sql(folder, statement)
+
+    assert first_problem(folder).kind == "database"
 
 
 def test_every_column_of_the_run_index_is_verified_copied_or_known_to_be_neither(folder):
@@ -233,7 +250,5 @@ def test_bad_arguments_are_refused_by_name(folder):
     run = Written(folder)
     with pytest.raises(NotFound, match="has no run"):
         verify(folder, run_id="f" * 32)
-    with pytest.raises(InvalidInput, match="name the run with --instance"):
-        verify(folder, expect_head="a" * 64)
     with pytest.raises(InvalidInput, match="64 hex digits"):
         verify(folder, run_id=run.id, expect_head="abc")

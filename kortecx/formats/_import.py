@@ -120,7 +120,7 @@ def _import_stream(
 ) -> ImportReport:
     source = Source(name)
     try:
-        with closing(Spool()) as spool:
+        with closing(Spool(source)) as spool:
             file = _FileImport(Context(backend.journal, source, spool), spool, progress)
             file.read(stream, size)
             runs = file.store(file.check())

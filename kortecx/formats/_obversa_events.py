@@ -257,7 +257,13 @@ class EventReader:
         )
 
     def _tool(self, record: Fields) -> Iterator[Fact]:
-        if record.get("phase") == "use":
+        phase = record.get("phase")
+        if phase not in ("use", "result"):
+            record.warn(
+                f"a tool event's `phase` is {shown(phase)}, so it is not counted as a call."
+            )
+            yield self._other("engine:tool", record)
+        elif phase == "use":
             target = self._context.value(as_text(record.get("target")) or None)
             yield facts.ToolUsed(
                 self._step, record.name("name") or "tool", target, at_ms=self._at_ms

@@ -206,7 +206,7 @@ def _longest_copy(
                 decoded.append(facts.decode(data[-1]))
                 facts.encode(decoded[-1])
             except Corrupt as error:
-                raise InvalidInput(f"{error} {_EXPORT_AGAIN}") from None
+                raise InvalidInput(f"{error!s:.200} {_EXPORT_AGAIN}") from None
     first, longest, decoded = max(copies, key=lambda copy: len(copy[1]))
     for item, data, _ in copies:
         with context.source.at(item.line):

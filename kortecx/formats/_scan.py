@@ -6,10 +6,13 @@ The standard library's parser is used because producers write NaN and lone surro
 import codecs
 import json
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 from kortecx.errors import InvalidInput, TooLarge
+from kortecx.formats._otlp import wire
 from kortecx.formats._source import Source
 
 RECORD_CHARS_MAX = 512 * 2**20
@@ -17,9 +20,17 @@ _READ_BYTES = 2**20
 
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 _CUT_TOKEN = re.compile(r"[\w.+\\-]{0,16}[ \t\r\n\0]*")
-_LAST_LINE = re.compile(r"\{[^\n]*+[ \t\r\n]*")
+_ONE_LINE = re.compile(r"[^\n]*+[ \t\r\n]*")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
-_LIST_OF_RECORDS = re.compile(r'\{\s*"(traces|resourceSpans|resource_spans|batches)"\s*:\s*(?=\[)')
+
+_Lists: TypeAlias = Mapping[str, "_Lists"]
+"""The keys of lists whose elements stand alone, each with the same for its elements."""
+_LISTS: _Lists = {
+    "traces": {},
+    **{key: {scopes: {"spans": {}} for scopes in wire.SCOPES} for key in wire.RESOURCES},
+}
+_DOCUMENT = re.compile(rf'\{{\s*"({"|".join(_LISTS)})"')
+_OBJECT = re.compile(r'\{\s*"')
 _parse = json.JSONDecoder().raw_decode
 
 
@@ -43,45 +54,72 @@ class Scanner:
         self._text = ""
         self._at = 0
         self._line = 1
+        self._taken_line = 1
+        """Where the last thing that was read ended."""
+        self._object_line: int | None = None
+        """Where the outermost value began, if it is an object."""
         self._bytes = 0
         self._ended = False
 
     def __iter__(self) -> Iterator[Record]:
         while opening := self._peek():
-            if opening == "[":
-                yield from self._elements()
-                continue
+            self._taken_line = self._line
+            self._object_line = self._line if opening == "{" else None
             try:
-                yield from self._document()
+                yield from self._elements(None) if opening == "[" else self._pieces(None)
             except _Torn:
-                with self._source.at(self._line):
+                with self._source.at(self._object_line):
                     self._source.warn("the last line is cut short, and was left out.")
                 return
+            except RecursionError:
+                raise self._source.too_deep(self._line) from None
 
-    def _document(self) -> Iterator[Record]:
-        """A large document that is only a list of records is read as many small ones."""
-        while (record := self._record_in_buffer(may_be_torn=True)) is None:
-            is_large = len(self._text) - self._at > _READ_BYTES
-            if is_large and (opening := _LIST_OF_RECORDS.match(self._text, self._at)):
-                self._advance(opening.end())
-                for element in self._elements():
-                    yield Record(element.line, {opening[1]: [element.value]}, "")
-                while self._take(",}") == ",":
-                    self._record()
-                    self._take(":")
-                    self._record()
-                return
-            self._read_more()
-        yield record
-
-    def _elements(self) -> Iterator[Record]:
+    def _elements(self, lists: _Lists | None) -> Iterator[Record]:
         self._take("[")
         if self._peek() == "]":
             self._take("]")
             return
-        yield self._record()
+        yield from self._pieces(lists)
         while self._take(",]") == ",":
-            yield self._record()
+            yield from self._pieces(lists)
+
+    def _pieces(self, lists: _Lists | None) -> Iterator[Record]:
+        """The next value, split if it is large and holds one of `lists`. None is for a document."""
+        self._peek()
+        opening = _DOCUMENT if lists is None else _OBJECT if lists else None
+        while (record := self._record_in_buffer()) is None:
+            is_large = len(self._text) - self._at > _READ_BYTES
+            if is_large and opening and opening.match(self._text, self._at):
+                yield from self._split(lists or _LISTS)
+                return
+            self._read_more()
+        yield record
+
+    def _split(self, lists: _Lists) -> Iterator[Record]:
+        """A copy of the object for each element of its list, with that element alone in it.
+
+        The elements wait on disk, because other members may follow the list.
+        """
+        line, listed = self._line, ""
+        members: dict[str, Any] = {}
+        with closing(sqlite3.connect("")) as waiting:
+            waiting.execute("CREATE TABLE pieces (line INTEGER, value TEXT)")
+            more = self._take("{")
+            while more != "}":
+                self._expect('"')
+                key = self._record().value
+                self._take(":")
+                if not listed and key in lists and self._peek() == "[":
+                    listed, members[key] = key, []
+                    rows = ((one.line, json.dumps(one.value)) for one in self._elements(lists[key]))
+                    waiting.executemany("INSERT INTO pieces VALUES (?, ?)", rows)
+                else:
+                    members[key] = self._record().value
+                more = self._take(",}")
+            if not waiting.total_changes:
+                yield Record(line, members, "")
+            for line, value in waiting.execute("SELECT * FROM pieces ORDER BY rowid"):
+                yield Record(line, members | {listed: [json.loads(value)]}, "")
 
     def _record(self) -> Record:
         self._peek()
@@ -89,7 +127,7 @@ class Scanner:
             self._read_more()
         return record
 
-    def _record_in_buffer(self, *, may_be_torn: bool = False) -> Record | None:
+    def _record_in_buffer(self) -> Record | None:
         """None when the record may go on past what has been read."""
         try:
             value, end = _parse(self._text, self._at)
@@ -98,29 +136,40 @@ class Scanner:
             if unterminated or _CUT_TOKEN.fullmatch(self._text, error.pos):
                 if not self._ended:
                     return None
-                if may_be_torn and _LAST_LINE.fullmatch(self._text, self._at):
-                    raise _Torn from None
+                self._stop_if_torn()
             raise self._not_json(error) from None
-        except RecursionError:
-            raise TooLarge(f"{self._here()}: the JSON is nested too deeply to read.") from None
         except ValueError:
             raise TooLarge(f"{self._here()}: a number has too many digits to read.") from None
-        if end == len(self._text) and not self._ended:
-            return None
+        if type(value) in (int, float) and _CUT_TOKEN.fullmatch(self._text, end):
+            if not self._ended:
+                return None
+            self._stop_if_torn()
         self._check_utf8(end)
         record = Record(self._line, value, self._text[self._at : end])
         self._advance(end)
+        self._taken_line = self._line
         return record
 
+    def _stop_if_torn(self) -> None:
+        """Call this when the stream has ended too soon."""
+        last_line = self._line if self._at < len(self._text) else self._taken_line
+        if last_line == self._object_line and _ONE_LINE.fullmatch(self._text, self._at):
+            raise _Torn from None
+
     def _take(self, allowed: str) -> str:
-        found = self._peek()
+        found = self._expect(allowed)
+        self._at, self._taken_line = self._at + 1, self._line
+        return found
+
+    def _expect(self, allowed: str) -> str:
+        if not (found := self._peek()):
+            self._stop_if_torn()
         if not found or found not in allowed:
             raise InvalidInput(
                 f"{self._here()}: this is not valid JSON: expected "
                 f"{' or '.join(map(repr, allowed))}, found {repr(found) if found else 'the end'}. "
                 "Repair the file, or save it again."
             )
-        self._at += 1
         return found
 
     def _peek(self) -> str:

@@ -19,6 +19,9 @@ class Source:
     def place(self, line: int | None) -> str:
         return self.name if line is None else f"{self.name}, line {line}"
 
+    def too_deep(self, line: int | None) -> TooLarge:
+        return TooLarge(f"{self.place(line)}: the JSON is nested too deeply to read.")
+
     @contextmanager
     def at(self, line: int | None) -> Iterator[None]:
         """Refusals and warnings made inside are about this line."""
@@ -28,6 +31,8 @@ class Source:
         except InvalidInput as error:
             kind = TooLarge if isinstance(error, TooLarge) else InvalidInput
             raise kind(f"{self.place(line)}: {error}") from error
+        except RecursionError:
+            raise self.too_deep(line) from None
         finally:
             self._line = None
 

@@ -9,6 +9,7 @@ import msgspec
 
 from kortecx.facts import Blob, Pointer
 from kortecx.formats._plan import Item, Plan
+from kortecx.formats._source import Source
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
@@ -21,7 +22,8 @@ CREATE TABLE plans (plan BLOB);
 
 
 class Spool:
-    def __init__(self) -> None:
+    def __init__(self, source: Source) -> None:
+        self._source = source
         # With no name, SQLite makes a private file that is gone however the process ends.
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
@@ -42,7 +44,9 @@ class Spool:
     def items(self, run_id: str, format: str) -> Iterator[Item]:
         query = "SELECT line, data FROM items WHERE run = ? AND format = ? ORDER BY rowid"
         for line, data in self._db.execute(query, (run_id, format)):
-            yield Item(line, json.loads(data))
+            with self._source.at(line):
+                item = Item(line, json.loads(data))
+            yield item
 
     def stage(self, plan: Plan) -> None:
         self._db.execute("INSERT INTO plans VALUES (?)", (msgspec.msgpack.encode(plan),))

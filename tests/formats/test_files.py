@@ -206,18 +206,19 @@ def test_progress_reaches_the_end_of_each_phase(backend, tmp_path):
     assert last == {"reading": (size, size), "checking": (2, 2), "storing": (2, 2)}
 
 
-@pytest.mark.parametrize("shape", ["lines", "array", "one document"])
+@pytest.mark.parametrize("shape", ["lines", "array", "one document", "one scope"])
 def test_memory_does_not_grow_with_the_runs_in_a_file(tmp_path, monkeypatch, shape):
     monkeypatch.setattr(_scan, "_READ_BYTES", 2**16)
 
     def peak_bytes(count):
-        spans = (
+        spans = [
             span(1, None, {"a": f"{n}" * 9000}, trace=f"{n:032x}") for n in range(1, count + 1)
-        )
+        ]
         requests = [request(one) for one in spans]
         whole = {"resourceSpans": [one["resourceSpans"][0] for one in requests], "total": count}
         path = tmp_path / f"{count}.json"
-        path.write_bytes(jsonl(*{"lines": requests, "array": [requests]}.get(shape, [whole])))
+        shapes = {"lines": requests, "array": [requests], "one scope": [request(*spans)]}
+        path.write_bytes(jsonl(*shapes.get(shape, [whole])))
         with open_backend(tmp_path / str(count), durability="process") as backend:
             tracemalloc.start()
             assert len(import_runs(backend, path).runs) == count
@@ -227,6 +228,42 @@ def test_memory_does_not_grow_with_the_runs_in_a_file(tmp_path, monkeypatch, sha
 
     (few, small), (many, large) = peak_bytes(40), peak_bytes(200)
     assert many - few < (large - small) / 10
+
+
+def two_scopes():
+    scopes = [
+        {"spans": [span(1), span(2, 1, chat(3, 4))], "scope": {"name": "a"}, "schemaUrl": "u"},
+        {"scope": {"name": "with no spans at all"}, "spans": []},
+        {"spans": [span(3, 1)]},
+    ]
+    return {"resourceSpans": [{"scopeSpans": scopes, "resource": {"attributes": []}}], "n": 1.5}
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_document_read_in_pieces_loses_nothing(backend, other, monkeypatch, indent):
+    whole = imported(other, two_scopes())
+    monkeypatch.setattr(_scan, "_READ_BYTES", 16)
+    import_bytes(backend, json.dumps(two_scopes(), indent=indent).encode())
+    assert backend.journal.run(whole.id).head == other.journal.run(whole.id).head
+
+
+@pytest.mark.parametrize("ending", [b"", b"\r\n"])
+def test_a_large_last_line_may_be_torn_anywhere(backend, monkeypatch, ending):
+    monkeypatch.setattr(_scan, "_READ_BYTES", 16)
+    line = json.dumps(two_scopes()).encode()
+    for length in range(1, len(line), 3):
+        report = import_bytes(backend, jsonl(LINES[0]) + line[:length] + ending)
+        assert [run.format for run in report.runs] == ["konkyo"]
+        assert "line 2: the last line is cut short" in report.warnings[0]
+        with pytest.raises(InvalidInput, match="this is not valid JSON"):
+            import_bytes(backend, line[:length] + b"\n" + jsonl(*LINES))
+
+
+def test_nesting_near_the_interpreters_limit_is_refused_like_any_other(backend):
+    for depth in [*range(850, 1010), *range(1450, 1510)]:
+        detail = b"[" * depth + b"]" * depth
+        with pytest.raises(TooLarge, match="line 1"):
+            import_bytes(backend, jsonl(konkyo("a", "b", detail=0)).replace(b": 0", b":" + detail))
 
 
 IMPORTER = """

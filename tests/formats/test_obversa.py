@@ -163,6 +163,11 @@ def test_usage_from_before_it_had_a_kind_is_counted(backend):
     assert imported(backend, *START, early).totals["input_tokens"] == 7
 
 
+def test_a_tool_event_of_an_unknown_phase_is_pointed_out(backend):
+    report = import_bytes(backend, jsonl(obversa("engine:tool", name="Read", phase="USE")))
+    assert '`phase` is "USE", so it is not counted' in report.warnings[0]
+
+
 def test_unknown_kinds_are_shown_by_name_and_never_pass_for_our_own(backend):
     kinds = ("telepathy:ping", "error", "raw")
     events = [*START, *(obversa(kind, message="hello") for kind in kinds)]

@@ -68,8 +68,8 @@ class _Exporter:
                 pass
             case facts.ModelUsed(withdrawn=False) | facts.ToolUsed():
                 # A corrected figure keeps the span of the one it replaces.
-                key = getattr(fact, "key", None)
-                span_id = derive_id("otlp call", self.run_id, key, None if key else index)[:16]
+                named = getattr(fact, "key", None)
+                span_id = derive_id("otlp call", self.run_id, named, None if named else index)[:16]
                 self._calls.setdefault(step, {})[span_id] = fact
             case facts.Noted() if fact.kind != notes.RAW:
                 self._remarks.setdefault(step, []).append(fact)

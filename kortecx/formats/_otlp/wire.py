@@ -17,7 +17,7 @@ TRACE_ID_BYTES = 16
 SPAN_ID_BYTES = 8
 
 RESOURCES = ("resourceSpans", "resource_spans", "batches")
-_SCOPES = (
+SCOPES = (
     "scopeSpans",
     "scope_spans",
     "instrumentationLibrarySpans",
@@ -30,7 +30,7 @@ _HEX = re.compile("[0-9a-fA-F]+")
 def spans_in(document: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """Each span as it came, beside its resource and scope."""
     for resource in objects_in(document, *RESOURCES):
-        for scope in objects_in(resource, *_SCOPES):
+        for scope in objects_in(resource, *SCOPES):
             about = {
                 "resource": resource.get("resource"),
                 "scope": next((scope[key] for key in _SCOPE if key in scope), None),

@@ -28,9 +28,11 @@ def open_backend(
         from kortecx.storage.postgres import PostgresBackend
 
         return PostgresBackend(where, create=create, durability=durability)
-    if url := re.match(r"([A-Za-z][\w+.-]*)://", where):
-        # The rest of a URL may hold a password.
-        raise InvalidInput(f"A store is {_FORMS}, not a {url[1]}:// URL.")
+    # These may hold a password, which must reach neither a message nor the name of a new folder.
+    if url := re.match(r"(\W*[A-Za-z][\w+.:-]{0,30})://", where):
+        raise InvalidInput(f"A store is {_FORMS}, not a URL that starts {url[0]!r}.")
+    if re.match(r"postgres(ql)?:|(.*\s)?password=", where):
+        raise InvalidInput("Write a PostgreSQL store as postgresql://USER:PASSWORD@HOST/DATABASE.")
     return sqlite.FolderBackend(where, create=create, durability=durability)
 
 

@@ -12,6 +12,7 @@ from kortecx.facts import (
     RunRegistered,
     Unknown,
     chain,
+    check_name,
     decode,
     encode,
     kind_of,
@@ -80,7 +81,7 @@ class Batch:
                 fact, data = given, encode(given)
             self.facts.append(fact)
             self.data.append(data)
-            self.kinds.append(escape(fact.tag) if type(fact) is Unknown else kind_of(fact))
+            self.kinds.append(_unknown_kind(fact) if type(fact) is Unknown else kind_of(fact))
             for pointer in pointers(fact):
                 refs.add(pointer.ref)
         return refs
@@ -101,3 +102,8 @@ class Batch:
             head = chain(head, self.run_id, index, data)
             heads.append(head)
         return heads
+
+
+def _unknown_kind(fact: Unknown) -> str:
+    # Kinds are counted in an index, and PostgreSQL bounds the size of an index's keys.
+    return escape(check_name(fact.tag, "The kind of a fact"))

@@ -40,6 +40,11 @@ class Grant:
         )
         return Lease(run_id, epoch)
 
+    def holds(self, tx: Transaction, run_ids: Collection[str]) -> bool:
+        """Whether this request was the last to take any of these runs."""
+        sql = "SELECT 1 FROM runs WHERE ticket = ? AND run_id IN (*)"
+        return bool(tx.query_in(sql, run_ids, (self.ticket,)))
+
 
 class SqlLeases:
     def __init__(self, db: Database) -> None:
@@ -77,8 +82,7 @@ class SqlLeases:
         taken: list[Lease] = []
 
         def take(tx: Transaction) -> list[Lease]:
-            ours = "SELECT 1 FROM runs WHERE ticket = ? AND run_id IN (*)"
-            if not tx.query_in(ours, [lease.run_id for lease in taken], (grant.ticket,)):
+            if not grant.holds(tx, [lease.run_id for lease in taken]):
                 rows = sorted(row for name in waiting for row in tx.query(free, (name, most)))
                 taken[:] = [grant.take(tx, run_id) for _, run_id in rows[:most]]
             return taken

@@ -9,7 +9,7 @@ from kortecx.storage.engine import content, index, totals
 from kortecx.storage.engine.batch import Batch, Tip
 from kortecx.storage.engine.database import Database, Transaction, bounded, escape, marks
 from kortecx.storage.engine.leases import RELEASE, no_such_run
-from kortecx.storage.protocols import Appended, Unless
+from kortecx.storage.protocols import Appended, Lease, Unless
 
 _LAST_SEQ = """coalesce((SELECT max(seq) FROM facts), 0),
     (SELECT max(value) FROM journal_meta WHERE name IN ('seq_floor', 'pruned_through'))"""
@@ -28,7 +28,7 @@ class Writer:
         self._tip = _TIP + db.words["for_update"]
 
     def write(self, tx: Transaction, batch: Batch, seqs: Sequence[int] | None = None) -> Appended:
-        if batch.attempt is not None and (seq := _find(tx, batch.run_id, batch.attempt)):
+        if batch.attempt is not None and (seq := _landed(tx, batch, batch.attempt)):
             return Appended(seq, batch.attempt.count)
         if registered := batch.registered:
             return self._create(tx, batch, registered, seqs)
@@ -51,8 +51,8 @@ class Writer:
         tx.reserve(seqs[-1])
         index.register(tx, seqs[0], batch.run_id, registered)
         index.update(tx, seqs[0], seqs[1:], batch.facts[1:], has_effects=False)
-        if batch.grant is not None and _LETS_GO.isdisjoint(map(type, batch.facts)):
-            batch.grant.take(tx, batch.run_id)
+        if batch.grant is not None:
+            _let_go_if_done(tx, batch, batch.grant.take(tx, batch.run_id))
         return self._insert(tx, batch, seqs[0], seqs, ends[0], 0, CHAIN_START)
 
     def _append(self, tx: Transaction, batch: Batch, seqs: Sequence[int] | None) -> Appended:
@@ -78,8 +78,8 @@ class Writer:
         seqs = seqs or range(last + 1, last + 1 + len(batch.facts))
         tx.reserve(seqs[-1])
         index.update(tx, run, seqs, batch.facts, has_effects)
-        if lease is not None and not _LETS_GO.isdisjoint(map(type, batch.facts)):
-            tx.execute(RELEASE, (run_id, epoch))
+        if lease is not None:
+            _let_go_if_done(tx, batch, lease)
         return self._insert(tx, batch, run, seqs, newest, count, head)
 
     def _insert(
@@ -111,6 +111,19 @@ class Writer:
             totals.roll_up(tx)
         batch.attempt = Tip(count + size, heads[-1])
         return Appended(seqs[-1], count + size)
+
+
+def _let_go_if_done(tx: Transaction, batch: Batch, lease: Lease) -> None:
+    if not _LETS_GO.isdisjoint(map(type, batch.facts)):
+        tx.execute(RELEASE, (lease.run_id, lease.epoch))
+
+
+def _landed(tx: Transaction, batch: Batch, attempt: Tip) -> int | None:
+    """The last seq of an earlier try at this batch, if it committed."""
+    # Two processes may create the same run from the same bytes, and only one of them owns it.
+    if batch.grant is not None and not batch.grant.holds(tx, [batch.run_id]):
+        return None
+    return _find(tx, batch.run_id, attempt)
 
 
 def _find(tx: Transaction, run_id: str, tip: Tip) -> int | None:

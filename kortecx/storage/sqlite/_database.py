@@ -150,7 +150,15 @@ class SqliteDatabase:
         if connection.raw is None:
             if self._closed:
                 raise StorageError(f"The store at {self.location} is closed; open it again.")
-            raw = self._connect(writes=connection is self._writer)
+            writes = connection is self._writer
+            raw = self._connect(writes=writes)
+            try:
+                self._prepare(raw, writes=writes)
+            except BaseException as error:
+                raw.close()
+                if isinstance(error, UnicodeDecodeError):  # SQLite's message quotes the damage
+                    raise _faults.coded(sqlite3.SQLITE_CORRUPT, "malformed schema") from error
+                raise
             raw.create_function("now_ms", 0, lambda: time.time_ns() // 1_000_000)
             raw.create_function("alive", 1, self._liveness())
             connection.open(raw)
@@ -158,6 +166,9 @@ class SqliteDatabase:
 
     def _connect(self, *, writes: bool) -> sqlite3.Connection:
         return sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+
+    def _prepare(self, raw: sqlite3.Connection, *, writes: bool) -> None:
+        """Memory needs no settings."""
 
     def _liveness(self) -> Callable[[Any], bool]:
         return lambda owner: True

@@ -18,6 +18,13 @@ def is_busy(error: sqlite3.Error) -> bool:
     return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 
 
+def coded(code: int, message: str) -> sqlite3.OperationalError:
+    """An error as the driver would have raised it."""
+    error = sqlite3.OperationalError(message)
+    error.sqlite_errorcode = code
+    return error
+
+
 def read_only(location: str) -> StorageError:
     return StorageError(
         f"The store at {location} is read-only; make it writable, or work on a copy."

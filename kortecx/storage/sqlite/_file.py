@@ -154,22 +154,20 @@ class FileDatabase(SqliteDatabase):
             # Without a log there is no writer, and SQLite could not create one to read through.
             mode = "mode=ro" if os.path.exists(self.path + "-wal") else "immutable=1"
         quoted = self.path.replace("%", "%25").replace("?", "%3F").replace("#", "%23")
-        raw = sqlite3.connect(
+        return sqlite3.connect(
             f"file://{quoted}?{mode}",
             uri=True,
             timeout=0 if writes else _faults.BUSY_S_MAX,
             isolation_level=None,
             check_same_thread=False,
         )
+
+    def _prepare(self, raw: sqlite3.Connection, *, writes: bool) -> None:
+        raw.execute("SELECT 1 FROM sqlite_master LIMIT 0")  # parses the schema
         if writes:
-            try:
-                raw.execute("PRAGMA journal_mode = WAL").fetchall()
-                raw.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}").fetchall()
-                raw.execute("PRAGMA fullfsync = ON")  # macOS flushes the drive's cache only if told
-            except BaseException:
-                raw.close()
-                raise
-        return raw
+            raw.execute("PRAGMA journal_mode = WAL").fetchall()
+            raw.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}").fetchall()
+            raw.execute("PRAGMA fullfsync = ON")  # macOS flushes the drive's cache only if told
 
     def _after_vacuum(self) -> None:
         # This has to outwait readers while it holds writers back, which only SQLite can do.
@@ -181,9 +179,7 @@ class FileDatabase(SqliteDatabase):
 
     def _truncate_log(self) -> None:
         if self._writer.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-            error = sqlite3.OperationalError("the log is in use")
-            error.sqlite_errorcode = sqlite3.SQLITE_BUSY
-            raise error
+            raise _faults.coded(sqlite3.SQLITE_BUSY, "the log is in use")
 
     def close(self) -> None:
         with self._writer.lock:

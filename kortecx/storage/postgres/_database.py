@@ -29,6 +29,7 @@ from kortecx.storage.protocols import Durability
 Connection: TypeAlias = psycopg.Connection[Any]
 
 OUTAGE_S_MAX = 30.0
+FROZEN_S_MAX = 10
 CONNECTIONS_MAX = 8
 _RETRY_S_MIN = 2.0
 
@@ -46,8 +47,6 @@ _SESSION = """SET search_path = "{schema}"; SET default_transaction_isolation = 
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SELECT set_config('synchronous_commit', 'on', false)
         WHERE current_setting('synchronous_commit') = 'off'"""
-# A process that freezes inside a transaction must not keep everyone's lock.
-_BEGIN_WRITE = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
 
@@ -145,7 +144,8 @@ class PostgresDatabase:
     def write(
         self, work: Callable[[Transaction], T], *, flush: bool = True, exclusive: bool = True
     ) -> T:
-        begin = _BEGIN_WRITE
+        # A process that freezes inside a transaction must not keep everyone's lock.
+        begin = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_S_MAX}s'"
         if not (flush and self.durable):
             begin += "; SET LOCAL synchronous_commit = off"
         if exclusive:

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def location(postgres_location):
+    return postgres_location

@@ -12,12 +12,14 @@ import pytest
 from kortecx import facts
 from kortecx.fold import fold
 from kortecx.storage import open_backend
+from tests.support.processes import output_of
 
 DAY_S = 86_400
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres"])
 def backend(request, tmp_path):
+    """Each kind of built-in store, without the flushes that no test here needs."""
     if request.param == "postgres":
         location = request.getfixturevalue("postgres_location")
     else:
@@ -27,7 +29,7 @@ def backend(request, tmp_path):
 
 
 @pytest.fixture
-def folder(tmp_path):
+def on_disk(tmp_path):
     """A backend whose files a test can reach, under `.folder`."""
     with open_backend(tmp_path / "store", durability="process") as opened:
         yield opened
@@ -82,6 +84,18 @@ def ref(text):
 def prose(seed, size=20_000):
     """Text that is large enough to be cut into chunks, and shares none with another seed's."""
     return random.Random(seed).randbytes(size // 2).hex()
+
+
+# Another process reads the files: closing one here would drop this process's locks on it.
+SEARCH = """import pathlib, sys
+for path in pathlib.Path(sys.argv[2]).rglob("*"):
+    if path.is_file() and sys.argv[1].encode() in path.read_bytes():
+        print(path.name)
+"""
+
+
+def files_with(text, folder):
+    return output_of(SEARCH, text, folder).split()
 
 
 def sql(backend, statement, *params):

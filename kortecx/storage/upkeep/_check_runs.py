@@ -3,7 +3,7 @@
 The index is checked by giving the facts to the code that writes it, in a scratch database.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
@@ -23,10 +23,21 @@ from kortecx.storage.engine.content import ref_bytes
 from kortecx.storage.engine.database import Reader, Row, Transaction, escape
 from kortecx.storage.upkeep._columns import FROM_FACTS
 from kortecx.storage.upkeep._findings import Problems
-from kortecx.storage.upkeep._pages import pages
+from kortecx.storage.upkeep._pages import PAGE_ROWS
 from kortecx.storage.upkeep._reports import Problem
 
-_FACT_COLUMNS = ("idx", "kind", "data", "head")
+
+def _fact_pages(tx: Reader, first: int, last: int) -> Iterator[list[Row]]:
+    """By run and seq. Asked for both in one comparison, SQLite rereads a long run for each page."""
+    sql = "SELECT run, seq, idx, kind, data, head FROM facts WHERE {} ORDER BY run, seq LIMIT ?"
+    while rows := tx.query(sql.format("run BETWEEN ? AND ?"), (first, last, PAGE_ROWS)):
+        run = rows[-1][0]
+        while rows:
+            yield rows
+            rows = tx.query(sql.format("run = ? AND seq > ?"), (run, rows[-1][1], PAGE_ROWS))
+        if run == last:
+            return
+        first = run + 1
 
 
 class _Run:
@@ -58,7 +69,7 @@ class RunsCheck:
         self._range = f"run BETWEEN {first} AND {last}"
         sql = f"SELECT run, run_id, erased FROM runs WHERE {self._range}"
         self._runs = {n: _Run(n, str(id), bool(erased)) for n, id, erased in self._tx.query(sql)}
-        for rows in pages(self._tx, "facts", ("run", "seq"), _FACT_COLUMNS, where=self._range):
+        for rows in _fact_pages(self._tx, first, last):
             wanted: dict[tuple[bytes, int], int] = {}
             for number, group in groupby(rows, itemgetter(0)):
                 self._facts(number, list(group), wanted)

@@ -49,11 +49,13 @@ def test_a_comment_comes_back_as_it_was_written(backend):
         ({"comment": "x" * 64_001}, TooLarge, "shorten it to 64,000"),
     ],
 )
-def test_bad_feedback_is_refused_and_nothing_is_kept(folder, change, error, message):
+def test_bad_feedback_is_refused_and_nothing_is_kept(on_disk, change, error, message):
     with pytest.raises(error, match=message):
-        feedback(folder).submit(**{"message_id": "m", "rating": "up", "submitted_by": "a"} | change)
+        feedback(on_disk).submit(
+            **{"message_id": "m", "rating": "up", "submitted_by": "a"} | change
+        )
 
-    assert feedback(folder).list().rows == []
+    assert feedback(on_disk).list().rows == []
 
 
 def test_paging_visits_each_rating_once_while_others_arrive(backend):

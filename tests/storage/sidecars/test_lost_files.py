@@ -10,7 +10,7 @@ from kortecx.facts import ModelUsed
 from kortecx.storage import open_backend
 from kortecx.storage.sidecars import feedback, telemetry
 from kortecx.storage.upkeep import backup, erase, prune, verify
-from tests.support.written import Written
+from tests.support.written import Written, sql
 
 CALL = ModelUsed(model="m", input_tokens=10, output_tokens=1)
 
@@ -23,27 +23,27 @@ def used(backend):
     return run.end()
 
 
-def test_deleted_telemetry_comes_back_empty_says_so_and_can_be_rebuilt(folder):
-    old = used(folder)
-    Path(folder.folder, "telemetry.db").unlink()
+def test_deleted_telemetry_comes_back_empty_says_so_and_can_be_rebuilt(on_disk):
+    old = used(on_disk)
+    Path(on_disk.folder, "telemetry.db").unlink()
 
-    page = telemetry(folder).list()
+    page = telemetry(on_disk).list()
     assert (page.rows, page.complete) == ([], False)
 
-    new = Written(folder)
+    new = Written(on_disk)
     new.add(CALL)
-    assert telemetry(folder).summary().rows[0].count == 1
-    assert not telemetry(folder).summary(run_id=old.id).complete
-    assert telemetry(folder).summary(run_id=new.id).complete
+    assert telemetry(on_disk).summary().rows[0].count == 1
+    assert not telemetry(on_disk).summary(run_id=old.id).complete
+    assert telemetry(on_disk).summary(run_id=new.id).complete
 
-    assert telemetry(folder).rebuild().row_count == 2
-    summary = telemetry(folder).summary()
+    assert telemetry(on_disk).rebuild().row_count == 2
+    summary = telemetry(on_disk).summary()
     assert (summary.rows[0].total_input_tokens, summary.complete) == (20, True)
 
 
-def test_reading_feedback_creates_no_file(folder):
-    assert feedback(folder).list().rows == []
-    assert not Path(folder.folder, "feedback.db").exists()
+def test_reading_feedback_creates_no_file(on_disk):
+    assert feedback(on_disk).list().rows == []
+    assert not Path(on_disk.folder, "feedback.db").exists()
 
 
 def scramble_pages(path):
@@ -113,3 +113,16 @@ def test_telemetry_follows_a_journal_that_was_put_back_from_a_backup(tmp_path):
         Written(backend).add(CALL, CALL)
 
         assert [(r.model_id, r.count) for r in telemetry(backend).summary().rows] == [("m", 3)]
+
+
+def test_dropping_the_tables_on_postgres_is_like_deleting_the_files(postgres_location):
+    with open_backend(postgres_location) as backend:
+        used(backend)
+        sql(backend, "DROP TABLE telemetry_meta, telemetry_calls, telemetry_totals")
+        sql(backend, "DROP TABLE feedback_meta, feedback_rows")
+
+        page = telemetry(backend).list()
+
+        assert (page.rows, page.complete, feedback(backend).list().rows) == ([], False, [])
+        assert telemetry(backend).rebuild().row_count == 1
+        assert verify(backend).ok

@@ -184,6 +184,6 @@ def test_a_third_party_backend_gets_its_totals_from_the_journal():
 
 
 @pytest.mark.parametrize("limit", [0, -1, 1.5, "3"])
-def test_a_limit_that_is_no_count_is_refused(folder, limit):
+def test_a_limit_that_is_no_count_is_refused(on_disk, limit):
     with pytest.raises(InvalidInput, match="limit must be"):
-        telemetry(folder).list(limit=limit)
+        telemetry(on_disk).list(limit=limit)

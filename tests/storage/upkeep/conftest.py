@@ -1,1 +1,1 @@
-from tests.support.written import backend, folder  # noqa: F401
+from tests.support.written import backend, on_disk  # noqa: F401

@@ -51,23 +51,23 @@ def test_only_its_owner_can_read_it(backend, tmp_path):
     assert set(modes.values()) == {0}
 
 
-def test_it_overwrites_nothing(folder, tmp_path):
+def test_it_overwrites_nothing(on_disk, tmp_path):
     (tmp_path / "file").write_text("mine")
 
-    for taken in (tmp_path / "file", tmp_path, folder.folder):
+    for taken in (tmp_path / "file", tmp_path, on_disk.folder):
         with pytest.raises(Conflict, match="name a new folder"):
-            backup(folder, taken)
+            backup(on_disk, taken)
     with pytest.raises(StorageError, match="a file is in the way"):
-        backup(folder, tmp_path / "file" / "kept")
+        backup(on_disk, tmp_path / "file" / "kept")
     with pytest.raises(InvalidInput, match="kx copy"):
-        backup(folder, "postgresql://")
+        backup(on_disk, "postgresql://")
     assert (tmp_path / "file").read_text() == "mine"
 
 
-def test_one_that_fails_leaves_nothing_behind(folder, tmp_path):
-    folder.close()
+def test_one_that_fails_leaves_nothing_behind(on_disk, tmp_path):
+    on_disk.close()
 
     with pytest.raises(StorageError, match="No backup was made"):
-        backup(folder, tmp_path / "backups" / "kept")
+        backup(on_disk, tmp_path / "backups" / "kept")
 
     assert list((tmp_path / "backups").iterdir()) == []

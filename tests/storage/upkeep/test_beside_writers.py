@@ -1,14 +1,12 @@
 """Erase and prune sweep chunks that a writer may be about to share."""
 
-import subprocess
-import sys
 from itertools import count
 
 import pytest
 
 from kortecx.storage import open_backend
-from kortecx.storage.protocols import RunQuery
 from kortecx.storage.upkeep import erase, prune, verify
+from tests.support.processes import python
 from tests.support.written import DAY_S, Written, prose
 
 REMOVALS = {
@@ -52,6 +50,7 @@ from tests.support.written import Written, prose
 
 with open_backend(sys.argv[1], durability="process") as backend:
     run = Written(backend, "writer", lease_s=600)
+    print("ready")
     for seed in sys.stdin:
         for more in range(12):
             run.step(prose(int(seed))[more * 1500 :] + str(more))
@@ -59,18 +58,15 @@ with open_backend(sys.argv[1], durability="process") as backend:
 """
 
 
-def test_a_writer_in_another_process_loses_nothing(location, pytestconfig):
-    command = [sys.executable, "-c", WRITER, location]
+def test_a_writer_in_another_process_loses_nothing(location):
     with (
         open_backend(location, durability="process") as backend,
-        subprocess.Popen(command, stdin=subprocess.PIPE, cwd=pytestconfig.rootpath) as writer,
+        python(WRITER, location) as writer,
     ):
-        while not backend.journal.runs(RunQuery(name="writer")) and writer.poll() is None:
-            backend.journal.wait(0, 0.1)
+        assert writer.stdout.readline() == "ready\n"
         for seed, removal in enumerate([*REMOVALS.values()] * 5):
             old = Written(backend).step(prose(seed)).end(days_ago=9)
-            writer.stdin.write(b"%d\n" % seed)
-            writer.stdin.flush()
+            print(seed, file=writer.stdin)
             removal(backend, old)
         writer.stdin.close()
 

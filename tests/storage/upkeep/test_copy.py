@@ -50,17 +50,17 @@ def target(tmp_path):
         yield opened
 
 
-def test_to_postgres_and_back_changes_nothing(folder, postgres_location, target):
-    run = fill(folder)
+def test_to_postgres_and_back_changes_nothing(on_disk, postgres_location, target):
+    run = fill(on_disk)
     steps = []
     with open_backend(postgres_location) as server:
-        report = copy(folder, server, progress=steps.append)
+        report = copy(on_disk, server, progress=steps.append)
         copy(server, target)
 
         for copied in (server, target):
-            assert everything(copied) == everything(folder)
+            assert everything(copied) == everything(on_disk)
             assert run.state(copied).digest == run.state().digest
-            assert verify(copied, expect_head=verify(folder).head).ok
+            assert verify(copied, expect_head=verify(on_disk).head).ok
             assert copied.leases.claim(["job"], 30, 10) == []
             assert copied.journal.run(Written(copied).id).registered_seq > report.seq
 
@@ -101,36 +101,36 @@ def test_copying_again_brings_new_facts_and_erasures(backend, target):
     assert target.db.query("SELECT id FROM chunks") == []
 
 
-def test_ratings_given_at_the_destination_are_kept(folder, target):
-    feedback(folder).submit("both", "down", submitted_by="ann")
-    copy(folder, target)
+def test_ratings_given_at_the_destination_are_kept(on_disk, target):
+    feedback(on_disk).submit("both", "down", submitted_by="ann")
+    copy(on_disk, target)
     for message_id in ("both", "own"):
         feedback(target).submit(message_id, "up", submitted_by="bob")
 
-    assert copy(folder, target).feedback == 2
+    assert copy(on_disk, target).feedback == 2
 
     assert [row.rating for row in feedback(target).list().rows] == ["up", "up"]
 
 
-def test_a_run_that_is_executing_is_copied_without_its_owner_and_a_warning(folder, target):
-    run = Written(folder, mode="durable", lease_s=600)
+def test_a_run_that_is_executing_is_copied_without_its_owner_and_a_warning(on_disk, target):
+    run = Written(on_disk, mode="durable", lease_s=600)
 
-    [warning] = copy(folder, target).warnings
+    [warning] = copy(on_disk, target).warnings
 
     assert "Stop the source's writers" in warning
     assert not target.journal.run(run.id).held
 
 
 @pytest.mark.parametrize("pruned", [False, True])
-def test_a_destination_with_history_of_its_own_is_left_alone(folder, target, pruned):
-    Written(folder).step("source").end()
+def test_a_destination_with_history_of_its_own_is_left_alone(on_disk, target, pruned):
+    Written(on_disk).step("source").end()
     Written(target).step("destination").end()
     if pruned:
         prune(target, older_than_s=0)
     before = everything(target)
 
     with pytest.raises(Conflict, match="Copy into an empty store"):
-        copy(folder, target)
+        copy(on_disk, target)
 
     assert everything(target) == before
 
@@ -143,9 +143,9 @@ def test_a_store_is_not_copied_onto_itself(location):
         assert verify(one).runs == 1
 
 
-def test_damage_in_the_source_is_not_passed_off_as_a_good_copy(folder, target):
-    Written(folder).step("text")
-    sql(folder, "UPDATE contents SET data = ?", b"next")
+def test_damage_in_the_source_is_not_passed_off_as_a_good_copy(on_disk, target):
+    Written(on_disk).step("text")
+    sql(on_disk, "UPDATE contents SET data = ?", b"next")
 
     with pytest.raises(Corrupt, match="does not verify"):
-        copy(folder, target)
+        copy(on_disk, target)

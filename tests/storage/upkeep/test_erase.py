@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import time
 
 import pytest
@@ -10,19 +8,9 @@ from kortecx.storage import open_backend
 from kortecx.storage.sidecars import feedback, telemetry
 from kortecx.storage.upkeep import Remaining, erase, verify
 from tests.support.postgres import connect
-from tests.support.written import Written, prose, ref, sql
+from tests.support.written import Written, files_with, prose, ref, sql
 
 SECRET = "the-private-sentence"
-# Another process reads the files: closing one here would drop this process's locks on it.
-SEARCH = """import pathlib, sys
-for path in pathlib.Path(sys.argv[2]).rglob("*"):
-    if path.is_file() and sys.argv[1].encode() in path.read_bytes():
-        print(path.name)
-"""
-
-
-def files_with(text, folder):
-    return subprocess.check_output([sys.executable, "-c", SEARCH, text, folder], text=True).split()
 
 
 def private_run(backend, **registered):
@@ -60,15 +48,15 @@ def test_content_and_comments_go_while_history_chain_and_totals_stay(backend):
     assert telemetry(backend).summary().rows[0].total_input_tokens == 5
 
 
-def test_the_text_is_in_no_file_though_another_handle_keeps_the_logs_open(folder):
-    with open_backend(folder.folder) as other:
+def test_the_text_is_in_no_file_though_another_handle_keeps_the_logs_open(on_disk):
+    with open_backend(on_disk.folder) as other:
         run = private_run(other)
         telemetry(other).summary()
-        assert {"journal.db-wal", "feedback.db-wal"} <= set(files_with(SECRET, folder.folder))
+        assert {"journal.db-wal", "feedback.db-wal"} <= set(files_with(SECRET, on_disk.folder))
 
-        erase(folder, run_id=run.id)
+        erase(on_disk, run_id=run.id)
 
-        assert files_with(SECRET, folder.folder) == []
+        assert files_with(SECRET, on_disk.folder) == []
         assert Written(other).step("more").is_whole()
 
 
@@ -147,20 +135,20 @@ def test_the_trace_file_goes_too(backend, tmp_path):
     assert not path.exists()
 
 
-def test_a_stored_path_cannot_make_it_delete_some_other_file(folder, tmp_path):
-    run, path = traced(folder, lambda _: tmp_path / "thesis.jsonl")
+def test_a_stored_path_cannot_make_it_delete_some_other_file(on_disk, tmp_path):
+    run, path = traced(on_disk, lambda _: tmp_path / "thesis.jsonl")
 
-    [warning] = erase(folder, run_id=run.id).warnings
+    [warning] = erase(on_disk, run_id=run.id).warnings
 
     assert path.exists()
     assert str(path) in warning
 
 
-def test_a_trace_that_is_not_on_this_machine_is_reported(folder, tmp_path):
-    run, path = traced(folder, lambda run_id: tmp_path / f"{run_id}.jsonl")
+def test_a_trace_that_is_not_on_this_machine_is_reported(on_disk, tmp_path):
+    run, path = traced(on_disk, lambda run_id: tmp_path / f"{run_id}.jsonl")
     path.unlink()
 
-    assert "no such file is on this machine" in erase(folder, run_id=run.id).warnings[0]
+    assert "no such file is on this machine" in erase(on_disk, run_id=run.id).warnings[0]
 
 
 def test_nothing_is_erased_while_a_run_of_the_family_executes(backend):
@@ -187,20 +175,20 @@ def test_an_erased_run_is_continued_by_no_worker_and_no_thawed_owner(backend):
         frozen.step(SECRET)
 
 
-def test_erasing_again_finishes_one_that_a_fault_cut_short(folder, monkeypatch):
+def test_erasing_again_finishes_one_that_a_fault_cut_short(on_disk, monkeypatch):
     def full(tables):
         raise StorageError("The disk is full.")
 
-    run = private_run(folder)
+    run = private_run(on_disk)
     with monkeypatch.context() as patch:
-        patch.setattr(folder.db, "compact", full)
+        patch.setattr(on_disk.db, "compact", full)
         with pytest.raises(StorageError, match="may still be on disk"):
-            erase(folder, run_id=run.id)
-    assert files_with(SECRET, folder.folder)
+            erase(on_disk, run_id=run.id)
+    assert files_with(SECRET, on_disk.folder)
 
-    erase(folder, run_id=run.id)
+    erase(on_disk, run_id=run.id)
 
-    assert files_with(SECRET, folder.folder) == []
+    assert files_with(SECRET, on_disk.folder) == []
 
 
 def test_a_run_with_a_damaged_fact_can_still_be_erased(backend):
@@ -210,12 +198,12 @@ def test_a_run_with_a_damaged_fact_can_still_be_erased(backend):
     assert erase(backend, run_id=run.id).values_removed == 2
 
 
-def test_it_needs_exactly_one_subject_that_exists(folder):
-    run = Written(folder, session="s").end()
+def test_it_needs_exactly_one_subject_that_exists(on_disk):
+    run = Written(on_disk, session="s").end()
     for subject in ({}, {"run_id": run.id, "session": "s"}):
         with pytest.raises(InvalidInput, match="either a run or a session"):
-            erase(folder, **subject)
+            erase(on_disk, **subject)
     with pytest.raises(NotFound, match="no session"):
-        erase(folder, session="")
+        erase(on_disk, session="")
     with pytest.raises(NotFound, match="no run"):
-        erase(folder, run_id="f" * 32)
+        erase(on_disk, run_id="f" * 32)

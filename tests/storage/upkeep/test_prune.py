@@ -103,25 +103,25 @@ def test_a_dry_run_counts_what_a_real_one_removes_across_pages(backend):
     assert (done.families, done.runs, done.facts) == (2, 212, 424)
 
 
-def test_an_end_with_no_time_is_old_only_when_everything_is(folder):
-    Written(folder).add(facts.RunEnded("finished"))
+def test_an_end_with_no_time_is_old_only_when_everything_is(on_disk):
+    Written(on_disk).add(facts.RunEnded("finished"))
 
-    assert prune(folder, older_than_s=1).runs == 0
-    assert prune(folder, older_than_s=1e300).runs == 0
-    assert prune(folder, older_than_s=0).runs == 1
-
-
-def size_of(folder):
-    return sum(path.stat().st_size for path in Path(folder.folder).glob("journal.db*"))
+    assert prune(on_disk, older_than_s=1).runs == 0
+    assert prune(on_disk, older_than_s=1e300).runs == 0
+    assert prune(on_disk, older_than_s=0).runs == 1
 
 
-def test_the_files_shrink(folder):
-    Written(folder).step(prose(1, 3_000_000)).end(days_ago=30)
+def size_of(on_disk):
+    return sum(path.stat().st_size for path in Path(on_disk.folder).glob("journal.db*"))
 
-    report = prune(folder, older_than_s=WEEK_S)
+
+def test_the_files_shrink(on_disk):
+    Written(on_disk).step(prose(1, 3_000_000)).end(days_ago=30)
+
+    report = prune(on_disk, older_than_s=WEEK_S)
 
     assert report.bytes_returned > 2_500_000
-    assert size_of(folder) < 500_000
+    assert size_of(on_disk) < 500_000
 
 
 def test_the_tables_shrink_on_postgres(postgres_location):
@@ -136,25 +136,25 @@ def test_the_tables_shrink_on_postgres(postgres_location):
 
 
 def test_pruning_again_finishes_one_that_a_fault_cut_short_and_then_rewrites_nothing(
-    folder, monkeypatch
+    on_disk, monkeypatch
 ):
     def full(tables):
         raise StorageError("The disk is full.")
 
-    Written(folder).step(prose(1, 3_000_000)).end(days_ago=30)
+    Written(on_disk).step(prose(1, 3_000_000)).end(days_ago=30)
     with monkeypatch.context() as patch:
-        patch.setattr(folder.db, "compact", full)
+        patch.setattr(on_disk.db, "compact", full)
         with pytest.raises(StorageError):
-            prune(folder, older_than_s=WEEK_S)
+            prune(on_disk, older_than_s=WEEK_S)
 
-    prune(folder, older_than_s=WEEK_S)
+    prune(on_disk, older_than_s=WEEK_S)
 
-    assert size_of(folder) < 500_000
-    monkeypatch.setattr(folder.db, "compact", full)
-    assert prune(folder, older_than_s=WEEK_S).runs == 0
+    assert size_of(on_disk) < 500_000
+    monkeypatch.setattr(on_disk.db, "compact", full)
+    assert prune(on_disk, older_than_s=WEEK_S).runs == 0
 
 
 @pytest.mark.parametrize("age", [-1, float("nan"), float("inf"), "30d"])
-def test_an_age_that_is_no_duration_is_refused(folder, age):
+def test_an_age_that_is_no_duration_is_refused(on_disk, age):
     with pytest.raises(InvalidInput, match="0 s or more"):
-        prune(folder, older_than_s=age)
+        prune(on_disk, older_than_s=age)

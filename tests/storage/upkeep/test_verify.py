@@ -182,25 +182,25 @@ def test_other_tampering_is_caught(backend, run, statement, kind):
         "UPDATE facts SET kind = CAST(x'ff' AS TEXT)",
     ],
 )
-def test_tables_that_cannot_be_read_are_a_finding_and_not_an_error(folder, statement):
-    Written(folder).step("text")
-    sql(folder, statement)
+def test_tables_that_cannot_be_read_are_a_finding_and_not_an_error(on_disk, statement):
+    Written(on_disk).step("text")
+    sql(on_disk, statement)
 
-    assert first_problem(folder).kind == "database"
+    assert first_problem(on_disk).kind == "database"
 
 
-def test_every_column_of_the_run_index_is_verified_copied_or_known_to_be_neither(folder):
-    columns = {row[1] for row in folder.db.query("PRAGMA table_info(runs)")}
+def test_every_column_of_the_run_index_is_verified_copied_or_known_to_be_neither(on_disk):
+    columns = {row[1] for row in on_disk.db.query("PRAGMA table_info(runs)")}
 
     assert columns == {"run", *_columns.FROM_FACTS, *_columns.KEPT, *_columns.OF_OWNER}
 
 
-def test_a_ruined_store_lists_only_its_earliest_problems(folder):
+def test_a_ruined_store_lists_only_its_earliest_problems(on_disk):
     for _ in range(250):
-        Written(folder)
-    sql(folder, "UPDATE facts SET data = 'text'")
+        Written(on_disk)
+    sql(on_disk, "UPDATE facts SET data = 'text'")
 
-    report = verify(folder)
+    report = verify(on_disk)
 
     assert [problem.seq for problem in report.problems] == list(range(1, 101))
     assert report.more_problems
@@ -246,9 +246,9 @@ def test_verifying_beside_a_writer_finds_nothing_wrong(backend):
             assert verify(backend, expect_head=head).problems == []
 
 
-def test_bad_arguments_are_refused_by_name(folder):
-    run = Written(folder)
+def test_bad_arguments_are_refused_by_name(on_disk):
+    run = Written(on_disk)
     with pytest.raises(NotFound, match="has no run"):
-        verify(folder, run_id="f" * 32)
+        verify(on_disk, run_id="f" * 32)
     with pytest.raises(InvalidInput, match="64 hex digits"):
-        verify(folder, run_id=run.id, expect_head="abc")
+        verify(on_disk, run_id=run.id, expect_head="abc")

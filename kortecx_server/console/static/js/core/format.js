@@ -1,0 +1,47 @@
+// Numbers and times in words. A figure that nobody reported is a dash, never a zero.
+
+const UNKNOWN = "–";
+const whole = new Intl.NumberFormat("en");
+const clock = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
+const timeOfDay = new Intl.DateTimeFormat("en", clock);
+const dayAndTime = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", ...clock });
+
+export const count = (n) => (n == null ? UNKNOWN : whole.format(n));
+export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const time = (ms) => (ms ? timeOfDay.format(ms) : UNKNOWN);
+export const dateTime = (ms) => (ms ? dayAndTime.format(ms) : UNKNOWN);
+export const shortId = (id) => id.slice(0, 8);
+export const words = (name) => name.replaceAll("_", " ");
+export const joined = (...parts) => parts.filter(Boolean).join(" · ");
+export const errorText = (type, message) => [type, message].filter(Boolean).join(": ");
+export const between = (start, end) => (start && end ? Math.max(end - start, 0) : null);
+
+export function duration(ms) {
+  if (ms == null) return UNKNOWN;
+  if (ms < 1000) return `${Math.round(ms)} ms`;
+  if (ms < 59_950) return `${(ms / 1000).toFixed(1)} s`;
+  const seconds = Math.round(ms / 1000);
+  const minutes = Math.floor(seconds / 60);
+  if (minutes < 60) return `${minutes} min ${seconds % 60} s`;
+  return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+export function cost(usd) {
+  if (usd == null) return UNKNOWN;
+  if (usd > 0 && usd < 0.0001) return "<$0.0001";
+  return `$${usd.toFixed(usd > 0 && usd < 1 ? 4 : 2)}`;
+}
+
+export function tokens(usage) {
+  if (usage?.calls === 0 || (usage?.inputTokens ?? usage?.outputTokens) == null) return UNKNOWN;
+  const floor = usage.callsWithoutTokens ? "≥ " : "";
+  return `${floor}${count(usage.inputTokens)} in · ${count(usage.outputTokens)} out`;
+}
+
+export function totalCost(usage) {
+  if (usage?.calls === 0 || usage?.costUsd == null) return UNKNOWN;
+  return `${usage.callsWithoutCost ? "≥ " : ""}${cost(usage.costUsd)}`;
+}
+
+export const oneLine = (value) =>
+  (typeof value === "string" ? value : JSON.stringify(value ?? null)).slice(0, 300);

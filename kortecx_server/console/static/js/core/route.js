@@ -1,0 +1,42 @@
+// Addresses live in the hash, so that the console works under any prefix with no server rules.
+
+import { signal } from "../../vendor/preact.js";
+
+const SETTLE_MS = 120;
+
+let pendingWrite;
+
+/** `{ path: ["runs", id], query: { at: "12" } }` */
+export const route = signal(parse(location.hash));
+
+addEventListener("hashchange", () => {
+  clearTimeout(pendingWrite);
+  route.value = parse(location.hash);
+});
+
+function parse(hash) {
+  const [path, query] = hash.slice(1).split("?");
+  return {
+    path: path.split("/").filter(Boolean),
+    query: Object.fromEntries(new URLSearchParams(query)),
+  };
+}
+
+export function href(path, query = {}) {
+  const given = Object.entries(query).filter(([, value]) => (value ?? "") !== "");
+  return `#/${path.filter(Boolean).join("/")}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
+}
+
+export const runHref = (id, { tab, ...query } = {}) => href(["runs", id, tab], query);
+
+export function go(hash) {
+  location.hash = hash;
+}
+
+/** Changes the address in place. Browsers ration history writes, and a slider makes many. */
+export function amend(changes, path = route.value.path) {
+  const hash = href(path, { ...route.value.query, ...changes });
+  route.value = parse(hash);
+  clearTimeout(pendingWrite);
+  pendingWrite = setTimeout(() => history.replaceState(null, "", hash), SETTLE_MS);
+}

@@ -1,0 +1,94 @@
+import { html } from "../../vendor/preact.js";
+import { between, dateTime, duration, shortId, tokens, totalCost } from "../core/format.js";
+import { kx } from "../core/gateway.js";
+import { usePages } from "../core/hooks.js";
+import { amend, go, route, runHref } from "../core/route.js";
+import { Badge, Status, Table, bind } from "../ui/basics.js";
+import { Pager } from "../ui/lists.js";
+import { Page } from "../ui/page.js";
+import { Empty, Loaded } from "../ui/states.js";
+
+const STATUSES = ["queued", "running", "interrupted", "paused", "finished", "failed", "cancelled"];
+const TEXT_FILTERS = { name: "Name", session: "Session", tag: "Tag" };
+
+/** A killed process writes no fact, so only asking again shows that a run has lost its owner. */
+export const OWNER_CHECK_MS = 2000;
+
+export const changesRuns = ({ kind }) => kind.startsWith("run_") || kind === "model_used";
+
+export function RunsPage() {
+  const { query } = route.value;
+  const filters = Object.fromEntries(
+    ["status", ...Object.keys(TEXT_FILTERS)].map((name) => [name, query[name]?.trim() || undefined]),
+  );
+  const runs = usePages(
+    (beforeSeq) => kx.runs.list({ ...filters, usage: true, beforeSeq }),
+    [filters],
+    {
+      rows: "runs",
+      cursor: "registeredSeq",
+      on: changesRuns,
+      everyMs: (data) =>
+        (filters.status === "interrupted" || data?.runs.some((run) => run.status === "running")) &&
+        OWNER_CHECK_MS,
+    },
+  );
+  const bound = (name) => bind(query[name] ?? "", (value) => amend({ [name]: value }, ["runs"]));
+  const names = new Set(runs.data?.runs.map((run) => run.name));
+  return html`
+    <${Page} title="Runs" about="Everything that this store has recorded, newest first.">
+      <div class="row" role="search">
+        <select aria-label="Status" ...${bound("status")}>
+          <option value="">Any status</option>
+          ${STATUSES.map((status) => html`<option>${status}</option>`)}
+        </select>
+        ${Object.entries(TEXT_FILTERS).map(([name, label]) => html`
+          <input type="search" aria-label=${label} placeholder=${label}
+            list=${name === "name" ? "run-names" : null} ...${bound(name)} />`)}
+        <datalist id="run-names">${[...names].map((name) => html`<option value=${name} />`)}</datalist>
+      </div>
+      <${Loaded} query=${runs}>
+        ${(data) => data.runs.length
+          ? html`<${RunTable} runs=${data.runs} />`
+          : html`<${NoRuns} filtered=${Object.values(filters).some(Boolean)} />`}
+      <//>
+      <${Pager} query=${runs} />
+    <//>`;
+}
+
+function NoRuns({ filtered }) {
+  if (filtered) {
+    return html`
+      <${Empty} icon="Search" title="No run matches">
+        A name, session or tag must match in full. <a href="#/runs">Clear the filters</a>
+      <//>`;
+  }
+  return html`
+    <${Empty} title="No runs yet">
+      Start one from <a href="#/workflows">Workflows</a>, or with <code>kx demo</code>.
+      It shows here as it happens.
+    <//>`;
+}
+
+const COLUMNS = {
+  Run: (run) => html`
+    <div class="row tight">
+      <a class="name clip" href=${runHref(run.instanceId)}>${run.name}</a>
+      ${run.sourceRun && html`<${Badge} tone="reused">re-run<//>`}
+      ${run.mode === "imported" && html`<${Badge}>imported<//>`}
+      ${run.erased && html`<${Badge}>erased<//>`}
+      ${run.tags.slice(0, 3).map((tag) => html`<${Badge}>${tag}<//>`)}
+    </div>`,
+  Status: (run) => html`<${Status} state=${run.status} />`,
+  Id: (run) => html`<span class="mono muted">${shortId(run.instanceId)}</span>`,
+  Started: (run) => html`<span class="muted">${dateTime(run.registeredUnixMs)}</span>`,
+  Duration: (run) => duration(between(run.registeredUnixMs, run.endedUnixMs)),
+  Tokens: (run) => tokens(run.usage),
+  Cost: (run) => totalCost(run.usage),
+};
+
+export function RunTable({ runs }) {
+  return html`
+    <${Table} label="Runs" rows=${runs} rowKey="instanceId" columns=${COLUMNS}
+      figures=${["Duration", "Tokens", "Cost"]} onOpen=${(run) => go(runHref(run.instanceId))} />`;
+}

@@ -1,0 +1,92 @@
+import { html, useEffect, useMemo, useRef, useState } from "../../vendor/preact.js";
+import { between, duration, joined, plural } from "../core/format.js";
+import { useSize } from "../core/hooks.js";
+import { Button, Icon, classes, kindIcon, look } from "../ui/basics.js";
+import { Empty } from "../ui/states.js";
+import { layOut } from "./layout.js";
+
+const MARGIN_PX = 24;
+const LEGIBLE_ZOOM = 0.8;
+const ZOOM_STEP = 1.25;
+
+const px = (value) => `${value}px`;
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+
+/** Lays out `all` the steps, so that nothing moves as time does. Those not in `now` are ghosts. */
+export function Graph({ all, now, focus, selected, onSelect, note }) {
+  const canvas = useRef();
+  const view = useSize(canvas);
+  const [chosenZoom, setZoom] = useState(null);
+  const shape = all.map((mote) => mote.moteId + mote.inside + mote.parents.length).join();
+  const { width, height, boxes, edges, hiddenEdges } = useMemo(() => layOut(all), [shape]);
+  const byId = (motes) => new Map(motes.map((mote) => [mote.moteId, mote]));
+  const [known, present] = [byId(all), byId(now)];
+  const fit = Math.min((view.width - 2 * MARGIN_PX) / width, (view.height - 2 * MARGIN_PX) / height, 1);
+  const zoom = chosenZoom ?? Math.max(fit, LEGIBLE_ZOOM);
+  const zoomTo = (zoom) => setZoom(clamp(zoom, 0.05, 2));
+  const unfinished = now.findLast(({ state }) => !["committed", "skipped"].includes(state));
+  const followed = focus ?? selected ?? (note ? now.at(-1) : (unfinished ?? now[0]))?.moteId;
+  useEffect(() => {
+    canvas.current.querySelector("[data-followed]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  }, [followed, shape, zoom]);
+  return html`
+    <div class="graph">
+      <div class="canvas" ref=${canvas} role="group" aria-label="Step graph" style=${{ padding: px(MARGIN_PX) }}>
+        ${!all.length && html`<${Empty} icon="CircleDashed" title="No step has started" />`}
+        <div class="drawing" hidden=${!all.length} style=${{ width: px(width), height: px(height), zoom }}>
+          ${boxes.map((box) => html`
+            <${Step} key=${box.id} box=${box} mote=${present.get(box.id) ?? { ...known.get(box.id), state: "future" }}
+              isFocus=${box.id === focus} isFollowed=${box.id === followed} isSelected=${box.id === selected}
+              onClick=${() => onSelect(box.id === selected ? null : box.id)} />`)}
+          <svg width=${width} height=${height} aria-hidden="true">
+            ${edges.map(({ from, to, kind, points }) => html`
+              <path key=${from + to} d=${curve(points)} class=${classes(
+                kind, !present.has(to) && "future", [from, to].includes(selected) && "near")} />`)}
+          </svg>
+        </div>
+      </div>
+      <footer class="row">
+        <small class="legend"><i />data</small>
+        <small class="legend control"><i />order</small>
+        <small class="grow clip">${joined(note, hiddenEdges && `${plural(hiddenEdges, "long edge")} not drawn`)}</small>
+        <${Button} kind="ghost" icon="Minus" label="Zoom out" onClick=${() => zoomTo(zoom / ZOOM_STEP)} />
+        <${Button} kind="ghost" icon="Plus" label="Zoom in" onClick=${() => zoomTo(zoom * ZOOM_STEP)} />
+        <${Button} kind="ghost" icon="Maximize" label="Fit" onClick=${() => zoomTo(fit)} />
+      </footer>
+    </div>`;
+}
+
+function Step({ box, mote, isFocus, isFollowed, isSelected, onClick }) {
+  const state = mote.state === "committed" && mote.reusedFrom ? "reused" : mote.state;
+  const { icon, tone, label } = look(state);
+  const took = state === "committed" ? between(mote.startedUnixMs, mote.endedUnixMs) : null;
+  const caption = joined(
+    took === null ? label : duration(took),
+    state === "failed" && mote.errorType,
+    state !== "future" && mote.attempt > 1 && `attempt ${mote.attempt}`,
+    state === "committed" && mote.agent,
+  );
+  return html`
+    <div class=${classes("step", tone, box.isGroup && "group", isFocus && "focus", isSelected && "selected")}
+      data-state=${state}
+      style=${{ left: px(box.x), top: px(box.y), width: px(box.width), height: px(box.height) }}>
+      <button type="button" title=${mote.name} aria-label="${mote.name}, ${label}" aria-pressed=${isSelected}
+        data-followed=${isFollowed || null} onClick=${onClick}>
+        <span class="kind"><${Icon} name=${kindIcon(mote.kind, mote.ndClass)} /></span>
+        <span class="grow"><strong class="clip">${mote.name}</strong><small class="clip">${caption}</small></span>
+        <${Icon} name=${icon} />
+      </button>
+    </div>`;
+}
+
+/** A path that leaves and reaches each point vertically, ending in an arrowhead. */
+function curve([start, ...rest]) {
+  let previous = start;
+  const segments = rest.map((point) => {
+    const middle = (previous.y + point.y) / 2;
+    const segment = `C${previous.x},${middle} ${point.x},${middle} ${point.x},${point.y - 1}`;
+    previous = point;
+    return segment;
+  });
+  return `M${start.x},${start.y}${segments.join("")}m-3,-4l3,4l3,-4`;
+}

@@ -1,0 +1,88 @@
+import { html, useState } from "../../vendor/preact.js";
+import { between, count, dateTime, duration, errorText, shortId, tokens, totalCost, words } from "../core/format.js";
+import { kx } from "../core/gateway.js";
+import { useAction } from "../core/hooks.js";
+import { href, runHref } from "../core/route.js";
+import { Badge, Button, CopyId, Pairs, Status } from "../ui/basics.js";
+import { FormDialog } from "../ui/dialog.js";
+import { Notice, Problem } from "../ui/states.js";
+import { save } from "../ui/value.js";
+import { RerunDialog } from "./rerun.js";
+
+const ENDED = ["finished", "failed", "cancelled"];
+const PAUSES = new Map([
+  ["approval", "Waiting for approval."],
+  ["question", "Waiting for an answer."],
+  ["in_doubt", "An effect is in doubt."],
+]);
+
+export function RunHeader({ run, refresh }) {
+  const [dialog, setDialog] = useState(null);
+  const id = run.instanceId;
+  const download = useAction(async () => save(await kx.runs.export(id), `${id}.kx.jsonl`));
+  const stats = {
+    Id: html`<${CopyId} id=${id} />`,
+    Started: dateTime(run.registeredUnixMs),
+    Duration: duration(between(run.registeredUnixMs, run.endedUnixMs)),
+    Steps: count(run.stepCount),
+    Tokens: tokens(run.usage),
+    Cost: totalCost(run.usage),
+    "Re-run of": run.sourceRun && html`<a class="mono" href=${runHref(run.sourceRun)}>${shortId(run.sourceRun)}</a>`,
+    "Called by": run.parentRun && html`<a class="mono" href=${runHref(run.parentRun)}>${shortId(run.parentRun)}</a>`,
+    Session: run.session && html`<a class="mono" href=${href(["runs"], { session: run.session })}>${shortId(run.session)}</a>`,
+  };
+  return html`
+    <header class="run-head">
+      <div class="row">
+        <a class="crumb" href="#/runs">Runs</a>
+        <h1 class="clip">${run.name}</h1>
+        <${Status} state=${run.status} />
+        ${run.erased && html`<${Badge}>erased<//>`}
+        <span class="grow" />
+        <${Button} kind="ghost" icon="RefreshCw" label="Refresh" onClick=${refresh} />
+        <${Button} kind="ghost" icon="Download" label="Export" onClick=${download.run} />
+        ${!ENDED.includes(run.status) && run.mode !== "imported" && html`
+          <${Button} icon="Ban" writes disabled=${run.cancelRequested} onClick=${() => setDialog("cancel")}>
+            ${run.cancelRequested ? "Cancelling" : "Cancel run"}
+          <//>`}
+        ${run.mode === "durable" && !run.erased && html`
+          <${Button} icon="RotateCcw" writes onClick=${() => setDialog("rerun")}>Re-run<//>`}
+      </div>
+      <${Pairs} kind="stats" of=${stats} />
+      <${Problem} error=${download.error} />
+      <${Standing} run=${run} />
+      ${dialog === "rerun" && html`<${RerunDialog} run=${run} onClose=${() => setDialog(null)} />`}
+      ${dialog === "cancel" && html`<${CancelDialog} run=${run} onClose=${() => setDialog(null)} />`}
+    </header>`;
+}
+
+export const pauseText = ({ reason }) => PAUSES.get(reason) ?? `Paused: ${words(reason)}.`;
+
+/** Why the run is not simply running or finished. */
+function Standing({ run: { instanceId, status, mode, error, pause } }) {
+  const resume = useAction(() => kx.runs.resume(instanceId, { timeoutS: 1 }));
+  const button = mode === "durable" && !PAUSES.has(pause?.reason) && html`
+    <${Button} icon="Play" writes disabled=${resume.busy} onClick=${resume.run}>Resume<//>`;
+  return html`
+    ${error && html`
+      <${Notice} tone="bad">
+        <strong>Failed${error.stepName && ` in ${error.stepName}`}.</strong>${" "}
+        ${errorText(error.errorType, error.message?.slice(0, 2000))}
+      <//>`}
+    ${pause && html`
+      <${Notice} tone="warn" icon="Pause" actions=${button}>
+        <strong>${pauseText(pause)}</strong> ${pause.detail}
+      <//>`}
+    ${status === "interrupted" && html`
+      <${Notice} tone="warn" icon="Unplug" actions=${button}>
+        <strong>No end recorded.</strong> No process is working on this run.
+      <//>`}
+    <${Problem} error=${resume.error} />`;
+}
+
+function CancelDialog({ run, onClose }) {
+  const action = useAction(() => kx.runs.cancel(run.instanceId).then(onClose));
+  return html`
+    <${FormDialog} title="Cancel ${run.name}?" submit="Cancel run" action=${action} onClose=${onClose}
+      about="It stops at its next step. A cancelled run cannot be resumed." />`;
+}

@@ -1,0 +1,34 @@
+import { html, useState } from "../../vendor/preact.js";
+import { kx } from "../core/gateway.js";
+import { useAction, useQuery } from "../core/hooks.js";
+import { Button, bind, submitting } from "../ui/basics.js";
+import { Problem } from "../ui/states.js";
+
+const RATINGS = [
+  ["up", "ThumbsUp", "Good answer"],
+  ["down", "ThumbsDown", "Bad answer"],
+];
+
+export function Rating({ runId, messageId, children }) {
+  const query = useQuery(() => kx.feedback.list({ instanceId: runId }), [runId]);
+  const given = query.data?.rows.find((row) => row.messageId === messageId);
+  const [draft, setDraft] = useState(null);
+  const comment = draft ?? given?.comment ?? "";
+  const submit = useAction(async (rating) => {
+    await kx.feedback.submit(messageId, rating, { instanceId: runId, comment });
+    query.refresh();
+  });
+  return html`
+    <form class="rating row tight wrap" onSubmit=${submitting(() => submit.run(given.rating))}>
+      ${children}
+      ${RATINGS.map(([rating, icon, label]) => html`
+        <${Button} kind="ghost" icon=${icon} label=${label} writes aria-pressed=${given?.rating === rating}
+          onClick=${() => submit.run(rating)} />`)}
+      ${given && html`
+        <input class="grow" aria-label="Comment on the answer" placeholder="Add a comment" ...${bind(comment, setDraft)} />
+        ${comment === given.comment
+          ? html`<small class="muted clip">Rated by ${given.submittedBy}</small>`
+          : html`<${Button} type="submit" writes>Save<//>`}`}
+    </form>
+    <${Problem} error=${submit.error} />`;
+}

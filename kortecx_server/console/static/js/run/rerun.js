@@ -1,0 +1,56 @@
+import { html, useState } from "../../vendor/preact.js";
+import { kx } from "../core/gateway.js";
+import { useAction, useQuery } from "../core/hooks.js";
+import { openLaunched } from "../pages/workflows.js";
+import { ArgumentFields, editedValues, fieldFor } from "../ui/arguments.js";
+import { Field, bind } from "../ui/basics.js";
+import { FormDialog } from "../ui/dialog.js";
+import { Loaded, Notice } from "../ui/states.js";
+
+const EFFECTS = { ask: "Ask first", propose: "Only propose them", fire: "Fire them" };
+
+/** The run's own arguments, then the parameters that it left out or that have been added since. */
+function fieldsOf(run, workflows) {
+  const parameters = workflows.find(({ name }) => name === run.name)?.parameters ?? [];
+  const values = new Map(Object.entries(run.args ?? {}));
+  for (const it of parameters) if (!values.has(it.name)) values.set(it.name, it.default ?? undefined);
+  return [...values].map(([name, value]) =>
+    fieldFor(name, value, { type: parameters.find((it) => it.name === name)?.type }),
+  );
+}
+
+export function RerunDialog({ run, onClose }) {
+  const [edits, setEdits] = useState(new Map());
+  const [redo, setRedo] = useState("");
+  const [effects, setEffects] = useState("ask");
+  const [unchanged, setUnchanged] = useState(false);
+  const fields = useQuery(async () => fieldsOf(run, (await kx.workflows.list()).workflows), []);
+  const action = useAction(async () => {
+    const names = redo.split(",").map((name) => name.trim());
+    const options = { redo: names.filter(Boolean), effects, wait: false };
+    const { instanceId } = await kx.runs.rerun(run.instanceId, editedValues(fields.data ?? [], edits), options);
+    if (instanceId === run.instanceId) setUnchanged(true);
+    else openLaunched(instanceId);
+  });
+  return html`
+    <${FormDialog} title="Re-run ${run.name}" submit="Re-run" action=${action} onClose=${onClose}
+      about="This starts a new run. Steps that your change does not reach are reused.">
+      <${Loaded} query=${fields}>
+        ${(data) => html`<${ArgumentFields} fields=${data} edits=${edits} onEdit=${setEdits} />`}
+      <//>
+      <details>
+        <summary>More options</summary>
+        <div class="stack">
+          <${Field} label="Execute regardless" hint="step names, with commas between">
+            <input ...${bind(redo, setRedo)} />
+          <//>
+          <${Field} label="New effects">
+            <select ...${bind(effects, setEffects)}>
+              ${Object.entries(EFFECTS).map(([id, title]) => html`<option value=${id}>${title}</option>`)}
+            </select>
+          <//>
+        </div>
+      </details>
+      ${unchanged && html`<${Notice} icon="Recycle">Nothing differs, so this run's result stands.<//>`}
+    <//>`;
+}

@@ -15,7 +15,7 @@ from kortecx_cli.options import examples
 from kortecx_cli.progress import Progress
 from kortecx_cli.render import common
 from kortecx_cli.target import Target
-from kortecx_cli.terminal import err, hint, out, short, warn
+from kortecx_cli.terminal import Writer, err, hint, out, short, warn
 
 if TYPE_CHECKING:
     from kortecx.storage.upkeep import EraseReport, PruneReport
@@ -87,30 +87,31 @@ def erase(target: Target, run: str | None, session: str | None, dry_run: bool, y
     run = run and full_id(client, run)
     if not (dry_run or yes):
         plan = client.store.erase(instance_id=run, session=session, dry_run=True)
-        err.line(_erasure_words(plan))
-        _confirm("Erase them?")
+        _show_erasure(plan, err)
+        _confirm("Erase?")
     it = client.store.erase(instance_id=run, session=session, dry_run=dry_run)
     if target.json:
         out.json(it)
         return
-    out.line(_erasure_words(it))
-    if it.values_remaining:
-        out.line(f"{plural(it.values_remaining, 'value')} of theirs must stay, held by others:")
-        for value in it.remaining[:_SHOWN_MAX]:
-            holders = [*(f"run {short(r)}" for r in value.held_by), *["an upload"] * value.uploaded]
-            out.line(f"  {value.content_ref[:12]}  {', '.join(holders)}")
-        if it.values_remaining > _SHOWN_MAX:
-            out.line(f"  and {it.values_remaining - _SHOWN_MAX:,} more")
-    for warning in it.warnings:
-        warn(warning)
+    _show_erasure(it, out)
 
 
-def _erasure_words(it: EraseReport) -> str:
+def _show_erasure(it: EraseReport, to: Writer) -> None:
     runs = ", ".join(map(short, it.runs[:_SHOWN_MAX])) + ", …" * (len(it.runs) > _SHOWN_MAX)
-    return (
+    to.line(
         f"{'Would erase' if it.dry_run else 'Erased'} {plural(it.values_removed, 'value')} and "
         f"{plural(it.comments_removed, 'comment')} of {plural(len(it.runs), 'run')} ({runs})."
     )
+    to.lines([f"  and the trace file {path}"] for path in it.traces_removed)
+    if it.values_remaining:
+        to.line(f"Still held elsewhere, and so kept: {plural(it.values_remaining, 'value')}.")
+        for value in it.remaining[:_SHOWN_MAX]:
+            holders = [*(f"run {short(r)}" for r in value.held_by), *["an upload"] * value.uploaded]
+            to.line(f"  {value.content_ref[:12]}  {', '.join(holders)}")
+        if it.values_remaining > _SHOWN_MAX:
+            to.line(f"  and {it.values_remaining - _SHOWN_MAX:,} more")
+    for warning in it.warnings:
+        warn(warning)
 
 
 @click.command(
@@ -136,7 +137,7 @@ def prune(target: Target, age_s: float, dry_run: bool, yes: bool) -> None:
         plan = client.store.prune(age_s, dry_run=True)
         if plan.runs:
             err.line(_pruning_words(plan))
-            _confirm("Prune them?")
+            _confirm("Prune?")
         else:
             dry_run = True  # what has aged since the plan was never agreed to
     it = client.store.prune(age_s, dry_run=dry_run)

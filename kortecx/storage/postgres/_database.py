@@ -59,8 +59,8 @@ def _numbered(sql: str) -> bytes:
 class Session:
     """A connection for the length of one piece of work."""
 
-    def __init__(self, connection: Connection, reserved: int = 0) -> None:
-        self.connection, self.reserved = connection, reserved
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
         self._cursor = psycopg.RawCursor(connection)
 
     def query(self, sql: str, params: Params = ()) -> list[Row]:
@@ -88,8 +88,7 @@ class Session:
         return bool(self.query(sql, (name,)))
 
     def reserve(self, seq: int) -> None:
-        if seq > self.reserved:
-            [(self.reserved,)] = self.query("SELECT reserve(?)", (seq,))
+        self.execute("SELECT reserve(?)", (seq,))
 
 
 class PostgresDatabase:
@@ -101,12 +100,11 @@ class PostgresDatabase:
         self.durable = durability == "full"
         self._options = {**address.options, "autocommit": True}
         self._closed = False
-        self._reserved = 0
         self._down_since: float | None = None
         self._start_afresh()
         try:
             # The pool would hide a wrong password or port behind its retries.
-            self._connect().close()
+            self._lane = Session(self._connect())
         except psycopg.Error as error:
             raise _faults.translate(error, self.location) from None
         _open_databases.add(self)
@@ -115,6 +113,8 @@ class PostgresDatabase:
         self._lock = threading.Lock()
         self._pool: ConnectionPool[Connection] | None = None
         self._standing: dict[str, Standing] = {}
+        self._lane: Session | None = None
+        self._lane_lock = threading.Lock()
         self._owner = new_number()
         self._local = threading.local()
 
@@ -125,13 +125,27 @@ class PostgresDatabase:
         return self._retrying(lambda session: session.query_in(sql, values, params))
 
     def query_once(self, sql: str, params: Params) -> list[Row] | None:
-        """One try at a statement that writes. None means that it may or may not have committed."""
-        try:
-            return self._attempt(lambda session: session.query(sql, params))
-        except psycopg.Error as error:
-            if _faults.is_passing(error):
+        """One try at a statement that writes. None means that it may or may not have committed.
+
+        It has a connection to itself, because a turn through the pool costs as much as it does.
+        """
+        with self._lane_lock:
+            self._check_open()
+            try:
+                self._lane = self._lane or Session(self._connect())
+                return self._lane.query(sql, params)
+            except BaseException as error:
+                self._close_lane()
+                if not isinstance(error, psycopg.Error):
+                    raise
+                if not _faults.is_passing(error):
+                    raise _faults.translate(error, self.location) from error
                 return None
-            raise _faults.translate(error, self.location) from error
+
+    def _close_lane(self) -> None:
+        lane, self._lane = self._lane, None
+        if lane is not None:
+            lane.connection.close()
 
     def read(self, work: Callable[[Transaction], T]) -> T:
         def on_snapshot(session: Session) -> T:
@@ -150,13 +164,7 @@ class PostgresDatabase:
             begin += "; SET LOCAL synchronous_commit = off"
         if exclusive:
             begin += f"; SELECT {LOCK.format(schema=self.schema)}"
-
-        def committed(session: Session) -> T:
-            result = _transaction(session, begin, work)
-            self._reserved = max(self._reserved, session.reserved)
-            return result
-
-        return self._retrying(committed, shared=False)
+        return self._retrying(lambda session: _transaction(session, begin, work), shared=False)
 
     def owner(self) -> int:
         standing = self._stand(f"SELECT pg_advisory_lock({self._owner})", lambda: None)
@@ -181,6 +189,8 @@ class PostgresDatabase:
             pool, standing, self._pool, self._standing = self._pool, self._standing, None, {}
         for each in standing.values():
             each.stop()
+        with self._lane_lock:
+            self._close_lane()
         if pool is not None:
             pool.close(timeout=2)
 
@@ -235,7 +245,7 @@ class PostgresDatabase:
         connection = pool.getconn(timeout=0.5)
         outer = getattr(self._local, "session", None)
         try:
-            self._local.session = Session(connection, self._reserved)
+            self._local.session = Session(connection)
             result = work(self._local.session)
             self._down_since = None
             return result
@@ -287,7 +297,7 @@ _inherited: list[object] = []
 
 def _in_child() -> None:
     for db in _open_databases:
-        _inherited.append((db._pool, db._standing))
+        _inherited.append((db._pool, db._standing, db._lane))
         for standing in db._standing.values():
             standing.disown()
         db._start_afresh()

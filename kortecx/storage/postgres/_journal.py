@@ -4,20 +4,18 @@ import os
 import threading
 from contextlib import suppress
 
-import msgspec
 from msgspec import Struct
 
 from kortecx.errors import KortecxError, StorageError
-from kortecx.storage.engine import index, totals
+from kortecx.storage.engine import totals
 from kortecx.storage.engine.batch import Batch, Tip
-from kortecx.storage.engine.database import escape
 from kortecx.storage.engine.journal import SqlJournal
 from kortecx.storage.postgres._database import PostgresDatabase
+from kortecx.storage.postgres._plain import PlainWriter, is_plain
 from kortecx.storage.protocols import Appended
 
 _GROUP_MAX = 64
 _KNOWN_MAX = 10_000
-_PLAIN_FACTS_MAX = 2_000
 
 
 class _Known(Struct, frozen=True, gc=False):
@@ -43,6 +41,7 @@ class PostgresJournal(SqlJournal):
     def __init__(self, db: PostgresDatabase) -> None:
         super().__init__(db)
         self._server = db
+        self._plain = PlainWriter(db)
         self._known: dict[str, _Known] = {}
         self._queues: dict[int, tuple[threading.Lock, list[_Request]]] = {}
 
@@ -84,32 +83,20 @@ class PostgresJournal(SqlJournal):
             self.wake()
 
     def _write_plain(self, group: list[_Request]) -> None:
-        sent, payload = [], []
-        tips: dict[str, Tip] = {}
+        sent: dict[str, tuple[_Request, Tip]] = {}
         for request in group:
-            batch = request.batch
-            known = self._known.get(batch.run_id)
-            if known and _is_plain(batch, known, batch.run_id in tips):
-                tip = tips.get(batch.run_id, known.tip)
-                heads = batch.heads(tip.count, tip.head)
-                tips[batch.run_id] = batch.attempt = Tip(tip.count + len(heads), heads[-1])
-                payload.append(_as_json(batch, tip, heads))
-                sent.append((request, batch.attempt))
+            batch, known = request.batch, self._known.get(request.batch.run_id)
+            if known and is_plain(batch) and (not batch.unless or batch.unless.seq >= known.seq):
+                sent.setdefault(batch.run_id, (request, known.tip))
         if not sent:
             return
-        flush = self._server.durable and any(request.batch.flush for request, _ in sent)
-        rows = self._server.query_once(
-            "SELECT append_plain(?, ?)", (msgspec.json.encode(payload).decode(), flush)
-        )
-        if rows is None:
-            return  # the engine looks for each attempt before it writes
         due = False
-        for (request, tip), seq in zip(sent, rows[0][0], strict=True):
-            if seq is None:
-                request.batch.attempt = None
-            else:
-                self._done(request, Appended(seq, tip.count))
-                due = due or totals.is_due(seq - len(request.batch.facts), seq)
+        seqs = self._plain.write([(request.batch, tip) for request, tip in sent.values()])
+        for (request, tip), seq in zip(sent.values(), seqs, strict=True):
+            if seq is not None:
+                size = len(request.batch.facts)
+                self._done(request, Appended(seq, tip.count + size))
+                due = due or totals.is_due(seq - size, seq)
         if due:
             with suppress(StorageError):  # the facts are in; the next roll-up counts them
                 self._db.write(totals.roll_up, flush=False)
@@ -160,28 +147,3 @@ def _leave(queue: list[_Request], request: _Request) -> None:
             done.turn.release()
         if queue:
             queue[0].turn.release()
-
-
-def _is_plain(batch: Batch, known: _Known, behind_another: bool) -> bool:
-    """Whether all that the batch needs is for its run to be where this process left it."""
-    return (
-        batch.attempt is None
-        and not (batch.park or batch.streamed)
-        and len(batch.facts) <= _PLAIN_FACTS_MAX
-        and (batch.unless is None or (batch.unless.seq >= known.seq and not behind_another))
-        and index.is_plain(batch.facts)
-        and all(value.tree is None for value in batch.values)
-    )
-
-
-def _as_json(batch: Batch, tip: Tip, heads: list[bytes]) -> dict[str, object]:
-    resolved = [step and escape(step) for step in map(index.resolved_step, batch.facts)]
-    return {
-        "run_id": batch.run_id,
-        "epoch": batch.lease and batch.lease.epoch,
-        "head": tip.head,
-        "needs": batch.needs,
-        "values": [(value.ref, len(value.data), value.data) for value in batch.values],
-        "holds": [*batch.needs, *(value.ref for value in batch.values)],
-        "facts": list(zip(batch.kinds, batch.data, heads, resolved, strict=True)),
-    }

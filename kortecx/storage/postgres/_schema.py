@@ -14,27 +14,25 @@ _NOW_MS = """CREATE FUNCTION now_ms() RETURNS bigint LANGUAGE sql AS
 _ALIVE = """CREATE FUNCTION alive(owner bigint) RETURNS boolean LANGUAGE sql AS
     'SELECT NOT pg_try_advisory_xact_lock_shared(owner)'"""
 
-_ANNOUNCE = """CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pg_notify(TG_TABLE_SCHEMA, '');
-    RETURN NULL;
-END $$"""
+RESERVED_AT_LEAST = 1024
+"""How many seqs beyond its argument `reserve` leaves reserved."""
+
+_NOTIFY = "pg_notify(current_schema(), '')"
 
 # Readers see an unflushed fact at once, and a crash may then take it back. So seqs are reserved
 # ahead by a commit that is flushed.
-_RESERVE = """CREATE FUNCTION reserve(wanted bigint) RETURNS bigint LANGUAGE plpgsql AS $$
-DECLARE
-    reserved bigint := (SELECT seq FROM reservations WHERE owner = 0);
+_RESERVE = f"""CREATE FUNCTION reserve(wanted bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF reserved IS NULL OR wanted > reserved THEN
-        reserved := wanted + 4096;
-        INSERT INTO reservations VALUES (0, reserved)
+    PERFORM setval('last_seq', wanted), {_NOTIFY};
+    IF NOT EXISTS (
+        SELECT FROM reservations WHERE owner = 0 AND seq >= wanted + {RESERVED_AT_LEAST}
+    ) THEN
+        INSERT INTO reservations VALUES (0, wanted + {4 * RESERVED_AT_LEAST})
             ON CONFLICT (owner) DO UPDATE SET seq = excluded.seq;
         IF current_setting('synchronous_commit') = 'off' THEN
             SET LOCAL synchronous_commit = on;
         END IF;
     END IF;
-    RETURN reserved;
 END $$"""
 
 # A crash or a failover empties the unlogged table and ends every connection. Each new connection
@@ -49,6 +47,7 @@ BEGIN
         IF NOT EXISTS (SELECT FROM no_crash) THEN
             UPDATE journal_meta SET value = greatest(value, (SELECT max(seq) FROM reservations))
                 WHERE name = 'seq_floor';
+            PERFORM setval('last_seq', value) FROM journal_meta WHERE name = 'seq_floor';
             INSERT INTO no_crash VALUES (now());
         END IF;
     END IF;
@@ -56,64 +55,63 @@ EXCEPTION WHEN insufficient_privilege THEN
     RETURN;  -- a role that only reads
 END $$"""
 
-# The commonest appends, any number of them, in one round trip and one flush. It decides nothing:
-# a batch whose run is not as the client expects gets null, and goes through the engine.
-_APPEND_PLAIN = f"""CREATE FUNCTION append_plain(batches jsonb, flush boolean) RETURNS bigint[]
-LANGUAGE plpgsql AS $$
-DECLARE
-    batch jsonb;
-    item jsonb;
-    r record;
-    tip record;
-    last_seq bigint;
-    seqs bigint[];
-BEGIN
-    IF NOT flush THEN
-        SET LOCAL synchronous_commit = off;
-    END IF;
-    PERFORM {_LOCK_HERE};
-    SELECT greatest(max(value), (SELECT max(seq) FROM facts)) INTO last_seq
-        FROM journal_meta WHERE name IN ('seq_floor', 'pruned_through');
-    <<each_batch>>
-    FOR b IN 0 .. jsonb_array_length(batches) - 1 LOOP
-        batch := batches -> b;
-        seqs[b + 1] := NULL;
-        SELECT run, epoch, owner, has_effects INTO r FROM runs
-            WHERE run_id = batch ->> 'run_id' FOR NO KEY UPDATE;
-        CONTINUE WHEN NOT FOUND;
-        CONTINUE WHEN batch ->> 'epoch' IS NOT NULL
-            AND (r.owner IS NULL OR r.epoch <> (batch ->> 'epoch')::bigint);
-        SELECT idx, head INTO tip FROM facts WHERE run = r.run ORDER BY seq DESC LIMIT 1;
-        CONTINUE WHEN tip.head IS DISTINCT FROM decode(batch ->> 'head', 'base64');
-        FOR n IN 0 .. jsonb_array_length(batch -> 'needs') - 1 LOOP
-            PERFORM FROM contents WHERE ref = decode(batch -> 'needs' ->> n, 'base64');
-            CONTINUE each_batch WHEN NOT FOUND;
-        END LOOP;
+FACT_PARAMETERS = {
+    "its_run": "text",
+    "its_epoch": "bigint",
+    "previous": "bytea",
+    "place": "bigint",
+    "its_kind": "text",
+    "its_data": "bytea",
+    "its_head": "bytea",
+    "resolves": "text",
+    "value_ref": "bytea",
+    "value_data": "bytea",
+    "needs": "bytea",
+}
 
-        FOR n IN 0 .. jsonb_array_length(batch -> 'values') - 1 LOOP
-            item := batch -> 'values' -> n;
-            INSERT INTO contents VALUES (
-                decode(item ->> 0, 'base64'), (item ->> 1)::bigint, NULL,
-                decode(item ->> 2, 'base64')) ON CONFLICT DO NOTHING;
-        END LOOP;
-        FOR n IN 0 .. jsonb_array_length(batch -> 'holds') - 1 LOOP
-            INSERT INTO holds VALUES (decode(batch -> 'holds' ->> n, 'base64'), r.run)
-                ON CONFLICT DO NOTHING;
-        END LOOP;
-        FOR n IN 0 .. jsonb_array_length(batch -> 'facts') - 1 LOOP
-            item := batch -> 'facts' -> n;
-            last_seq := last_seq + 1;
-            INSERT INTO facts VALUES (
-                last_seq, r.run, tip.idx + n + 1, item ->> 0,
-                decode(item ->> 1, 'base64'), decode(item ->> 2, 'base64'));
-            IF r.has_effects = 1 AND item ->> 3 IS NOT NULL THEN
-                DELETE FROM pending WHERE run = r.run AND step = item ->> 3 AND approval_id IS NULL;
-            END IF;
-        END LOOP;
-        seqs[b + 1] := last_seq;
-    END LOOP;
-    last_seq := reserve(last_seq);
-    RETURN seqs;
+# It decides nothing: where the run is not as the client expects it returns null, and the batch
+# goes through the engine. Every statement and expression here is paid for by every step.
+_APPEND_FACT = f"""CREATE FUNCTION append_fact(
+    flush boolean, reserved bigint, {", ".join(map(" ".join, FACT_PARAMETERS.items()))}
+) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    done text := {_LOCK_HERE};
+    number bigint;
+    effects bigint;
+    its_seq bigint;
+BEGIN
+    SELECT run, has_effects INTO number, effects FROM runs r
+        WHERE run_id = its_run AND (its_epoch IS NULL OR (epoch = its_epoch AND owner IS NOT NULL))
+        AND previous = (SELECT head FROM facts f WHERE f.run = r.run ORDER BY seq DESC LIMIT 1)
+        FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    IF needs IS NOT NULL THEN
+        IF EXISTS (SELECT FROM generate_series(1, length(needs), 32) AS n
+            WHERE (SELECT size FROM contents WHERE ref = substr(needs, n, 32)) IS NULL
+        ) THEN
+            RETURN NULL;
+        END IF;
+        INSERT INTO holds SELECT substr(needs, n, 32), number
+            FROM generate_series(1, length(needs), 32) AS n ON CONFLICT DO NOTHING;
+    END IF;
+    IF value_ref IS NOT NULL THEN
+        INSERT INTO contents VALUES (value_ref, length(value_data), NULL, value_data)
+            ON CONFLICT DO NOTHING;
+        INSERT INTO holds VALUES (value_ref, number) ON CONFLICT DO NOTHING;
+    END IF;
+    IF effects = 1 THEN
+        DELETE FROM pending WHERE run = number AND step = resolves AND approval_id IS NULL;
+    END IF;
+    INSERT INTO facts VALUES (nextval('last_seq'), number, place, its_kind, its_data, its_head)
+        RETURNING seq, {_NOTIFY} INTO its_seq, done;
+    IF its_seq > reserved THEN
+        PERFORM reserve(its_seq);
+    ELSIF NOT flush THEN
+        done := set_config('synchronous_commit', 'off', true);
+    END IF;
+    RETURN its_seq;
 END $$"""
 
 _FORMAT_1 = (
@@ -126,11 +124,11 @@ _FORMAT_1 = (
     "ALTER TABLE chunks ALTER data SET STATISTICS 0",
     _NOW_MS,
     _ALIVE,
-    _ANNOUNCE,
-    "CREATE TRIGGER announce AFTER INSERT ON facts EXECUTE FUNCTION announce()",
+    # The engine sets it at every append, so that `append_fact` need not work out the next seq.
+    "CREATE SEQUENCE last_seq MINVALUE 0",
     _RESERVE,
     _RECOVER,
-    _APPEND_PLAIN,
+    _APPEND_FACT,
 )
 
 MIGRATIONS: Migrations = (_FORMAT_1,)

@@ -80,7 +80,7 @@ def test_writer_frozen_in_its_transaction_is_cut_off(location, backend, monkeypa
 def test_either_notification_or_polling_alone_wakes_a_tail(location, backend, by):
     run_id = new_run(backend)
     if by == "polling":
-        backend.db.write(lambda tx: tx.execute("DROP TRIGGER announce ON facts"))
+        backend.db.listen = lambda on_news: None
     else:
         backend.journal.poll_s = 2 * PATIENCE_S
     with open_backend(location) as other, ThreadPoolExecutor(1) as pool:

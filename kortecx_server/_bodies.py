@@ -24,7 +24,7 @@ HEARTBEAT_S = 10.0
 
 log = logging.getLogger("kortecx.gateway")
 
-_STATUSES: dict[type, int] = {
+STATUSES: dict[type[KortecxError], int] = {
     errors.InvalidInput: 400,
     Unidentified: 401,
     errors.Denied: 403,
@@ -53,7 +53,7 @@ def problem(error: BaseException) -> ErrorInfo:
 
 
 def refusal(error: BaseException, status: int | None = None) -> Response:
-    status = status or next((_STATUSES[c] for c in type(error).__mro__ if c in _STATUSES), 500)
+    status = status or next((STATUSES[c] for c in type(error).__mro__ if c in STATUSES), 500)
     headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(status)
     return Response(msgspec.json.encode(Refusal(problem(error))), status, headers, JSON)
 

@@ -1,5 +1,6 @@
 """A route for each operation in the table."""
 
+import codecs
 import contextlib
 import tempfile
 from collections.abc import AsyncGenerator, Sequence
@@ -50,6 +51,7 @@ def arguments_of(declared: Declared, request: Request, body: bytes = b"") -> Arg
         arguments[name] = param.from_wire(
             given if many or len(given) > 1 else given[0], strict=False
         )
+    body = body.removeprefix(codecs.BOM_UTF8)
     for name, value in (_bodies.parse_json(body, dict[str, Any]) if body else {}).items():
         arguments[name] = known(name, "body").from_wire(value)
     return arguments

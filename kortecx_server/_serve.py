@@ -1,10 +1,12 @@
 """A gateway in a process of its own."""
 
 import contextlib
+import math
 import os
 import signal
 import socket
 import ssl
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import urlsplit
@@ -96,6 +98,10 @@ def serve(
     with contextlib.ExitStack() as stack:
         stack.callback(gateway.close)
         listener = stack.enter_context(bind(host, port))
+        if sys.platform == "linux":
+            # Closing waits for what is unsent, so a peer that never reads would be kept for ever.
+            stall_ms = min(math.ceil(limits.stall_s * 1000), 2**31 - 1)
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, stall_ms)
         if metrics_listen is not None:
             stack.enter_context(_metrics(gateway, metrics_listen))
         bound, port = listener.getsockname()[:2]

@@ -1,6 +1,7 @@
 """Operations carried out by a gateway."""
 
 import contextlib
+import os
 import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
@@ -47,7 +48,7 @@ class _Gateway:
         self.options: dict[str, Any] = {
             "base_url": self.url,
             "headers": {"Authorization": f"Bearer {token}"} if token else {},
-            "verify": _trust(verify),
+            "verify": _trust(verify, parsed.scheme),
             # A proxy named in the environment cannot reach this machine's loopback.
             "trust_env": not is_loopback(parsed.host),
             # Idle connections are dropped well before a gateway would drop them under a request.
@@ -121,6 +122,11 @@ class _Gateway:
         try:
             yield
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise Unreachable(
+                    f"The certificate of {self.url} is not trusted ({error}). Name a file of "
+                    "certificates to trust in SSL_CERT_FILE, or pass it to KxClient as `verify`."
+                ) from None
             raise Unreachable(
                 f"No gateway answers at {self.url} ({str(error) or 'timed out'}). "
                 "Start one with `kx serve --dev-allow-local`, or name another endpoint or a store."
@@ -254,7 +260,9 @@ class AsyncHttpTransport:
         await self._http.aclose()
 
 
-def _trust(verify: bool | str) -> bool | ssl.SSLContext:
+def _trust(verify: bool | str, scheme: str) -> bool | ssl.SSLContext:
+    if verify is True and scheme == "https":  # httpx2 ignores this along with the proxies
+        verify = os.environ.get("SSL_CERT_FILE") or True
     if isinstance(verify, bool):
         return verify
     try:

@@ -8,10 +8,12 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Self
 
 from kortecx.errors import InvalidInput, NotFound
 from kortecx.facts import Entry, clean_name
+from kortecx.fold import Usage, fold
 from kortecx.storage.protocols import Journal, RunQuery, RunRow
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 _CACHED_ENTRIES_MAX = 300_000
 _WORTH_CACHING = 1_000
+_USAGES_MAX = 4_096
 
 
 def local_user() -> str:
@@ -34,25 +37,33 @@ def local_user() -> str:
 class _Remembered:
     """What every call on one store can reuse."""
 
-    def __init__(self) -> None:
-        self.describer: Describer | None = None
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self._lock = threading.Lock()
         self._runs: OrderedDict[tuple[str, int], list[Entry]] = OrderedDict()
+        self.usage = lru_cache(_USAGES_MAX)(self._usage)
 
-    def entries(self, journal: Journal, row: RunRow) -> list[Entry]:
-        """A long run is decoded once: looking at one of its spans then reads only what is new."""
+    @cached_property
+    def describer(self) -> Describer:
+        from kortecx.client._events import Describer
+
+        return Describer(self._journal)
+
+    def entries(self, row: RunRow) -> list[Entry]:
+        """A long run is decoded once, even when a page asks for several views of it together."""
+        if not _WORTH_CACHING <= row.count <= _CACHED_ENTRIES_MAX:
+            return self._journal.read(run_id=row.run_id)
         key = (row.run_id, row.registered_seq)  # a pruned id can be imported again
         with self._lock:
-            known = self._runs.get(key, [])
-        since = known[-1].seq if known else 0
-        entries = known + journal.read(run_id=row.run_id, since=since)
-        if _WORTH_CACHING <= len(entries) <= _CACHED_ENTRIES_MAX:
-            with self._lock:
-                self._runs[key] = entries
-                self._runs.move_to_end(key)
-                while sum(map(len, self._runs.values())) > _CACHED_ENTRIES_MAX:
-                    self._runs.popitem(last=False)
+            known = self._runs.pop(key, [])
+            new = self._journal.read(run_id=row.run_id, since=known[-1].seq if known else 0)
+            self._runs[key] = entries = known + new
+            while sum(map(len, self._runs.values())) > _CACHED_ENTRIES_MAX:
+                self._runs.popitem(last=False)
         return entries
+
+    def _usage(self, run_id: str, until: int) -> Usage:
+        return fold(self._journal.read(run_id=run_id, until=until, kinds=["model_used"])).usage
 
 
 class Site:
@@ -72,7 +83,7 @@ class Site:
         self.left = threading.Event()
         """Set once nobody is waiting for the answer."""
         self._party: str | None = None
-        self._remembered = _Remembered()
+        self._remembered = _Remembered(store.journal)
 
     def for_call(
         self,
@@ -97,11 +108,10 @@ class Site:
 
     @property
     def describer(self) -> Describer:
-        from kortecx.client._events import Describer
-
-        if self._remembered.describer is None:
-            self._remembered.describer = Describer(self.store.journal)
         return self._remembered.describer
+
+    def usage(self, row: RunRow) -> Usage:
+        return self._remembered.usage(row.run_id, row.last_seq)
 
     def row(self, ref: str) -> RunRow:
         """The run that an id, the start of one, or `latest` stands for."""
@@ -133,10 +143,7 @@ class Site:
     def read(self, ref: str) -> tuple[list[Entry], bool]:
         """A run's entries, and whether a live process owns it."""
         row, journal = self.row(ref), self.store.journal
-        if self.served:
-            entries = self._remembered.entries(journal, row)
-        else:
-            entries = journal.read(run_id=row.run_id)
+        entries = self._remembered.entries(row) if self.served else journal.read(run_id=row.run_id)
         if not entries:
             raise NotFound(f"Run {row.run_id} has just been pruned.")
         # A run that grew while it was read had a writer, whatever the row said a moment before.

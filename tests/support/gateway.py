@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+APP = "tests.support.deployed"
 
 
 def eventually(check, timeout_s=60):
@@ -24,6 +25,43 @@ def eventually(check, timeout_s=60):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON.")
+
+    value = json.loads(text, parse_constant=refuse)
+    json.dumps(value, ensure_ascii=False).encode()  # fails on a lone surrogate
+    return value
+
+
+def ask(url, method, path, **options):
+    """One plain HTTP request."""
+    import httpx2
+
+    return httpx2.request(method, url + path, trust_env=False, timeout=60, **options)
+
+
+def agent_socket(url, name, **options):
+    from websockets.sync.client import connect
+
+    address = f"ws{url.removeprefix('http')}/v1/ws/agent/{name}"
+    return connect(address, proxy=None, open_timeout=60, **options)
+
+
+@contextlib.contextmanager
+def raw_request(url, head, receive_buffer=None):
+    """A socket that has sent the start of a request, and does nothing more unless told to."""
+    with socket.socket() as peer:
+        peer.settimeout(60)
+        if receive_buffer:
+            peer.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
+        peer.connect(("127.0.0.1", int(url.rpartition(":")[2])))
+        first, *headers = head.split("\n")
+        lines = [f"{first} HTTP/1.1", "Host: 127.0.0.1", *headers, "", ""]
+        peer.sendall("\r\n".join(lines).encode())
+        yield peer
 
 
 @contextlib.contextmanager

@@ -15,7 +15,6 @@ from kortecx.client._paging import page, walk
 from kortecx.client._params import PAGE_DEFAULT, IdPrefix, Limit, Name, RunRef, Seq, Upload
 from kortecx.client._rows import RunDetail, RunList
 from kortecx.facts import Erased
-from kortecx.fold import Usage, fold
 from kortecx.storage.protocols import RunQuery, RunRow
 
 
@@ -65,14 +64,10 @@ class Runs(Execution[Mode]):
         def fetch(before: int | None, size: int) -> builtins.list[RunRow]:
             return journal.runs(RunQuery(**filters, before_seq=before), size)
 
-        def used(row: RunRow) -> Usage | None:
-            return (
-                fold(journal.read(run_id=row.run_id, kinds=["model_used"])).usage if usage else None
-            )
-
         found = walk(fetch, lambda row: row.registered_seq, before_seq, limit + 1)
         rows, has_more = page((r for r in found if status in (None, _rows.status_of(r))), limit)
-        return RunList([_rows.summary(row, used(row)) for row in rows], has_more, head)
+        runs = [_rows.summary(row, site.usage(row) if usage else None) for row in rows]
+        return RunList(runs, has_more, head)
 
     @operation("GET", "/runs/{instance_id}")
     def get(self, instance_id: RunRef) -> RunDetail:

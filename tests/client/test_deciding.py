@@ -1,0 +1,41 @@
+import pytest
+
+from kortecx import errors
+
+
+def test_approved_run_resumes_and_the_first_decision_stands(kx):
+    paused = kx.runs.run("refund", {"amount": 10})
+    assert (paused.status, paused.pause.reason) == ("paused", "approval")
+    [waiting] = kx.approvals.list().approvals
+    assert waiting.approval_id == paused.pause.approval_id
+    assert (waiting.step_name, waiting.arguments.value) == ("pay", {"amount": 10})
+    assert kx.runs.wait(paused.instance_id).status == "paused"
+
+    decided = kx.approvals.approve(waiting.approval_id[:8], by="on call", comment="fine")
+    assert (decided.status, decided.by, decided.comment) == ("approved", "on call", "fine")
+    with pytest.raises(errors.Conflict):
+        kx.approvals.reject(waiting.approval_id)
+    assert kx.approvals.list().approvals == []
+    assert kx.runs.resume(paused.instance_id).result == "paid 10"
+
+
+def test_rejection_reaches_its_own_run(kx):
+    kept, refused = (kx.runs.run("refund", {"amount": amount}) for amount in (1, 2))
+    [waiting] = kx.approvals.list(instance_id=refused.instance_id).approvals
+    assert kx.approvals.reject(waiting.approval_id, comment="too much").status == "rejected"
+    assert kx.runs.resume(refused.instance_id).result == "refused: too much"
+    assert [row.instance_id for row in kx.approvals.list().approvals] == [kept.instance_id]
+    with pytest.raises(errors.NotFound):
+        kx.approvals.approve("0" * 32)
+
+
+def test_effect_in_doubt_is_settled_with_its_result(kx):
+    paused = kx.runs.run("wire", {"amount": 5})
+    assert paused.pause.reason == "in_doubt"
+    [doubt] = kx.effects.list().effects
+    assert (doubt.step_name, doubt.error) == ("transfer", "the line dropped")
+
+    settled = kx.effects.settle("latest", doubt.mote_id[:6], happened=True, result="receipt 7")
+    assert settled.state == "committed"
+    assert kx.effects.list().effects == []
+    assert kx.runs.resume(paused.instance_id).result == "receipt 7"

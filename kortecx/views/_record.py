@@ -131,7 +131,7 @@ def _place_kickbacks(
 
 def _step_run(history: History, attempt: Attempt, number: int, causes: list[Kickback]) -> StepRun:
     start, content = attempt.start, history.content
-    remarks = attempt.remarks
+    remarks, said = attempt.remarks, _said(content, attempt)
     if isinstance(attempt.end, facts.EffectSettled) and attempt.end_seq:
         remarks = [*remarks, Entry(attempt.end_seq, history.run_id, attempt.end)]
     return StepRun(
@@ -145,10 +145,10 @@ def _step_run(history: History, attempt: Attempt, number: int, causes: list[Kick
         started_unix_ms=start.at_ms or None,
         ended_unix_ms=attempt.ended_ms,
         duration_ms=attempt.duration_ms,
-        said=_said(content, attempt),
+        said=said,
         model_calls=_model_calls(remarks),
         tools=_tools(content, remarks),
-        lines=record_lines(content, remarks),
+        lines=record_lines(content, remarks, said),
     )
 
 

@@ -15,30 +15,33 @@ class RecordLine(Struct, frozen=True):
     seq: int
 
 
-def record_lines(content: Content, entries: list[Entry]) -> list[RecordLine]:
+def record_lines(
+    content: Content, entries: list[Entry], said: str | None = None
+) -> list[RecordLine]:
+    """`said` is shown above these lines already, so a note does not repeat it."""
     lines = []
     for entry in sorted(entries, key=lambda entry: entry.seq):
-        if (line := _line(content, entry.fact)) is not None:
+        if (line := _line(content, entry.fact, said)) is not None:
             lines.append(RecordLine(*line, entry.seq))
     return lines
 
 
-def _line(content: Content, fact: Fact) -> tuple[str, str] | None:
+def _line(content: Content, fact: Fact, said: str | None) -> tuple[str, str] | None:
     match fact:
         case facts.RunRegistered():
             return ("re-run", f"of {fact.source_run}") if fact.source_run else None
         case facts.RunEnded() | facts.Proposed() | facts.ModelUsed() | facts.ToolUsed():
             return None
         case facts.Noted():
-            return _note(content, fact)
+            return _note(content, fact, said)
         case facts.RunPaused():
             return "pause", _join(fact.reason.replace("_", " "), content.line(fact.detail))
         case facts.ApprovalRequested():
             kind = "question" if fact.question else "approval"
             return kind, content.line(fact.prompt) or "asked for"
         case facts.ApprovalDecided():
-            said = content.line(fact.answer or fact.comment)
-            return "decision", _join(_by("approved" if fact.approved else "rejected", fact), said)
+            why = content.line(fact.answer or fact.comment)
+            return "decision", _join(_by("approved" if fact.approved else "rejected", fact), why)
         case facts.EffectStaged():
             return "effect", "staged, idempotent" if fact.idempotent else "staged"
         case facts.EffectSettled():
@@ -79,12 +82,14 @@ def _line(content: Content, fact: Fact) -> tuple[str, str] | None:
             assert_never(fact)
 
 
-def _note(content: Content, note: facts.Noted) -> tuple[str, str] | None:
+def _note(content: Content, note: facts.Noted, said: str | None) -> tuple[str, str] | None:
     if note.kind == notes.RAW:  # a copy of what the other facts already say
         return None
     if note.kind in (notes.TRACE, notes.VERDICT) and (fields := content.fields(note.ref)):
         lead = as_text(fields.get("action" if note.kind == notes.TRACE else "verdict"))
         rest = {k: v for k, v in fields.items() if k not in ("action", "verdict", "summary", "ok")}
+        if first_line(as_text(rest.get("detail"))) == said:
+            rest.pop("detail", None)
         detail = rest.get("detail") if rest.keys() == {"detail"} else rest or None
         text = first_line(_join(lead, as_text(detail)))
         return ("action" if note.kind == notes.TRACE else note.kind, text) if text else None

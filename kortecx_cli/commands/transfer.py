@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from kortecx.client import KxClient
-from kortecx.errors import InvalidInput, NotFound
+from kortecx.errors import Conflict, InvalidInput, NotFound
 from kortecx.views import words
 from kortecx_cli import options, terminal
 from kortecx_cli.files import write_file
@@ -49,7 +49,7 @@ def import_(target: Target, sources: tuple[str, ...]) -> None:
     for source in sources if store else _files(sources):
         try:
             runs += import_into(store, source) if store else upload(client, source)
-        except InvalidInput as error:
+        except (InvalidInput, Conflict, NotFound) as error:
             terminal.error(str(error))
             refused = True
     if target.json:

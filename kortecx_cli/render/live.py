@@ -88,7 +88,7 @@ class StepPrinter:
         elif step.started_ms and event.at_unix_ms:
             remarks.append(common.took(max(event.at_unix_ms - step.started_ms, 0)))
         if step.why and state != "reused":
-            remarks.append(f"ran: {step.why.replace('_', ' ')}")
+            remarks.append(f"ran: {step.why}")
         text = f"{step.name} · {clip(said, 120)}" if said else step.name
         self._print(step, common.mark(state), text, dim(f"  {', '.join(remarks)}"))
 

@@ -162,3 +162,13 @@ def test_users_text_stays_text_in_markdown(text):
     assert {child.content for child in inline if child.type == "code_inline"} == {text}
     assert inline[0].content == text
     assert sum(token.type == "heading_open" for token in tokens) == 4
+
+
+def test_a_note_does_not_repeat_what_the_step_said():
+    run = Given()
+    step = run.start("plan")
+    run.note("trace", {"action": "planned", "detail": {"queries": 2}}, step)
+    run.commit(step, {"queries": 2})
+    [attempt] = views.summarize_record(run.entries, run.load).steps[0].runs
+    assert attempt.said == '{"queries": 2}'
+    assert [(line.kind, line.text) for line in attempt.lines] == [("action", "planned")]

@@ -1,7 +1,5 @@
 """OTLP over HTTP: spans from any OpenTelemetry exporter become imported runs."""
 
-import gzip
-import io
 import zlib
 
 from starlette.requests import Request
@@ -15,6 +13,8 @@ from kortecx_server._shared import Shared
 
 PROTOBUF = "application/x-protobuf"
 
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+
 
 class Traces:
     def __init__(self, shared: Shared) -> None:
@@ -26,25 +26,27 @@ class Traces:
         await shared.admit(request, writes=True)
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         coding = request.headers.get("content-encoding", "identity").strip().lower()
-        if media_type not in (PROTOBUF, JSON) or coding not in ("identity", "gzip"):
-            problem = f"Send traces as {PROTOBUF} or {JSON}, either plain or with gzip."
+        if media_type not in (PROTOBUF, JSON) or coding not in ("identity", *_WINDOW_BITS):
+            problem = f"Send traces as {PROTOBUF} or {JSON}, plain or with gzip or deflate."
             return _bodies.refusal(InvalidInput(problem), 415)
         data = await _bodies.body(request, limits.traces_bytes, limits.stall_s)
 
         def receive() -> bytes:
-            plain = _inflate(data, limits.traces_bytes) if coding == "gzip" else data
+            plain = data if coding == "identity" else _inflate(data, coding, limits.traces_bytes)
             protobuf = media_type == PROTOBUF
             return self._receiver.receive(plain, protobuf=protobuf).reply(protobuf=protobuf)
 
         return Response(await shared.off_loop(receive), media_type=media_type)
 
 
-def _inflate(data: bytes, bytes_max: int) -> bytes:
+def _inflate(data: bytes, coding: str, bytes_max: int) -> bytes:
+    inflater = zlib.decompressobj(_WINDOW_BITS[coding])
     try:
-        with gzip.open(io.BytesIO(data)) as file:
-            plain = file.read(bytes_max + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InvalidInput(f"The body is marked as gzip, but is not: {error}.") from None
+        plain = inflater.decompress(data, bytes_max + 1)
+    except zlib.error as error:
+        raise InvalidInput(f"The body is marked as {coding}, but is not: {error}.") from None
     if len(plain) > bytes_max:
         raise TooLarge(f"Traces may take {bytes_max:,} bytes once inflated. Send smaller batches.")
+    if inflater.unused_data or not inflater.eof:
+        raise InvalidInput(f"The body is not one whole {coding} stream.")
     return plain

@@ -20,8 +20,12 @@ from kortecx.facts import (
 )
 from kortecx.storage.engine.content import Value, ref_bytes
 from kortecx.storage.engine.database import escape
+from kortecx.storage.engine.index import is_plain
 from kortecx.storage.engine.leases import Grant
 from kortecx.storage.protocols import Lease, Unless
+
+_ENCODED = (bytes, Unknown)
+_IN_MEMORY = (list, tuple)
 
 
 class Tip(Struct, frozen=True, gc=False):
@@ -33,6 +37,13 @@ class Tip(Struct, frozen=True, gc=False):
 
 class Batch:
     """Facts for one run, with their content and the conditions under which they may be added."""
+
+    grant: Grant | None = None
+    follows: Tip | None = None
+    """What this owner last wrote, where a server could have lost that and kept the lease."""
+    attempt: Tip | None = None
+    """Where the last try left the run, in case its commit arrived and its answer did not."""
+    streamed: Sequence[Blob] = ()
 
     def __init__(
         self,
@@ -48,35 +59,16 @@ class Batch:
             raise InvalidInput(f"An append to run {run_id} needs at least one fact.")
         if lease is not None and lease.run_id != run_id:
             raise InvalidInput(f"The lease is for run {lease.run_id}, not run {run_id}.")
-        self.run_id, self.lease, self.unless, self.flush = run_id, lease, unless, flush
-        self.grant: Grant | None = None
-        self.park = park
-        self.follows: Tip | None = None
-        """What this owner last wrote, where a server could have lost that and kept the lease."""
-        self.attempt: Tip | None = None
-        """Where the last try left the run, in case its commit arrived and its answer did not."""
+        self.run_id, self.lease, self.unless = run_id, lease, unless
+        self.flush, self.park = flush, park
         self.facts: list[Fact] = []
         self.data: list[bytes] = []
         self.kinds: list[str] = []
-        refs = self._take(facts)
-        self.values: list[Value] = []
-        self.streamed: Sequence[Blob] = ()
-        if isinstance(blobs, list | tuple):
-            for ref, blob in {blob.pointer.ref: blob for blob in blobs}.items():
-                self.values.append(Value.checked(blob))
-                refs.discard(ref)
-        else:
-            self.streamed = blobs
-        self.needs = [ref_bytes(ref) for ref in refs]
-        """The values pointed to that are not among `values`."""
-
-    def _take(self, facts: Sequence[Fact | bytes]) -> set[str]:
         refs = set()
         for given in facts:
-            if isinstance(given, bytes):
-                fact, data = decode(given), given
-            elif isinstance(given, Unknown):
-                fact, data = decode(given.data), given.data
+            if isinstance(given, _ENCODED):
+                data = given if isinstance(given, bytes) else given.data
+                fact = decode(data)
             else:
                 fact, data = given, encode(given)
             self.facts.append(fact)
@@ -84,12 +76,18 @@ class Batch:
             self.kinds.append(_unknown_kind(fact) if type(fact) is Unknown else kind_of(fact))
             for pointer in pointers(fact):
                 refs.add(pointer.ref)
-        return refs
-
-    @property
-    def registered(self) -> RunRegistered | None:
         first = self.facts[0]
-        return first if type(first) is RunRegistered else None
+        self.registered = first if type(first) is RunRegistered else None
+        self.plain = is_plain(self.facts)
+        self.values: list[Value] = []
+        if isinstance(blobs, _IN_MEMORY):
+            for blob in blobs:
+                self.values.append(Value.checked(blob))
+                refs.discard(blob.pointer.ref)
+        else:
+            self.streamed = blobs
+        self.needs = list(map(ref_bytes, refs))
+        """The values pointed to that are not among `values`."""
 
     @property
     def erases(self) -> bool:

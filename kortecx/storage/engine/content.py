@@ -10,6 +10,7 @@ from kortecx.storage.engine import chunks
 from kortecx.storage.engine.database import Database, Reader, Transaction, escape
 
 INLINE_BYTES_MAX = 2048
+HOLD = "INSERT INTO holds VALUES (?, ?) ON CONFLICT DO NOTHING"
 
 
 class Value:
@@ -38,16 +39,20 @@ def ref_bytes(ref: str) -> bytes:
         return b""
 
 
-def put(tx: Transaction, values: Sequence[Value]) -> None:
-    """Store those that are new. Add their holds in the same transaction, or a sweep takes them."""
+def put(tx: Transaction, values: Sequence[Value], run: int | None = None) -> None:
+    """Store those that are new, held by `run`. What nothing holds, a sweep takes."""
     rows: list[tuple[bytes, int, bytes | None, bytes | None]] = []
+    holds = []
     for value in values:
         if value.tree is None:
             rows.append((value.ref, len(value.data), None, value.data))
         else:
             value.tree.store(tx)
             rows.append((value.ref, len(value.data), value.tree.root, None))
+        holds.append((value.ref, run))
     tx.many("INSERT INTO contents VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+    if run is not None:
+        tx.many(HOLD, holds)
 
 
 def load(tx: Reader, refs: Collection[bytes], location: str) -> dict[str, bytes]:

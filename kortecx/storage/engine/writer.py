@@ -16,7 +16,6 @@ _LAST_SEQ = """coalesce((SELECT max(seq) FROM facts), 0),
 _TIP = f"""SELECT r.run, r.epoch, r.owner, r.has_effects, f.idx + 1, f.head, {_LAST_SEQ}
     FROM runs r LEFT JOIN facts f ON f.seq = (SELECT max(seq) FROM facts WHERE run = r.run)
     WHERE r.run_id = ? """
-_HOLD = "INSERT INTO holds VALUES (?, ?) ON CONFLICT DO NOTHING"
 _LETS_GO = frozenset({facts.RunPaused, facts.RunInterrupted, facts.RunEnded})
 
 
@@ -74,12 +73,13 @@ class Writer:
             )
         if batch.unless is not None:
             _check_unless(tx, run, run_id, batch.unless)
-        last = max(newest, floor)
+        last = newest if newest > floor else floor
         seqs = seqs or range(last + 1, last + 1 + len(batch.facts))
         tx.reserve(seqs[-1])
-        index.update(tx, run, seqs, batch.facts, has_effects)
-        if lease is not None:
-            _let_go_if_done(tx, batch, lease)
+        if has_effects or not batch.plain:
+            index.update(tx, run, seqs, batch.facts, has_effects)
+            if lease is not None:
+                _let_go_if_done(tx, batch, lease)
         return self._insert(tx, batch, run, seqs, newest, count, head)
 
     def _insert(
@@ -95,11 +95,11 @@ class Writer:
         if batch.park:
             tx.execute("UPDATE runs SET parked = 1 WHERE run = ?", (run,))
         for blob in batch.streamed:
-            value = content.Value.checked(blob)
-            content.put(tx, (value,))
-            tx.execute(_HOLD, (value.ref, run))
-        if batch.values or batch.needs:
-            _hold(tx, run, batch)
+            content.put(tx, (content.Value.checked(blob),), run)
+        if batch.needs:
+            _hold_needs(tx, run, batch)
+        if batch.values:
+            content.put(tx, batch.values, run)
         heads = batch.heads(count, head)
         size = len(heads)
         places = range(count, count + size)
@@ -146,18 +146,12 @@ def _check_unless(tx: Transaction, run: int, run_id: str, unless: Unless) -> Non
         raise Conflict(f"Run {run_id} has changed ({kind} at seq {seq}); read it again.")
 
 
-def _hold(tx: Transaction, run: int, batch: Batch) -> None:
-    refs = [value.ref for value in batch.values]
-    if batch.needs:
-        rows = tx.query_in("SELECT ref FROM contents WHERE ref IN (*)", batch.needs)
-        present = [ref for (ref,) in rows]
-        missing = set(batch.needs).difference(present)
-        if missing and not batch.erases:
-            raise Gone(
-                f"Run {batch.run_id} points to content {min(missing).hex()}, which is not in the "
-                "store: it was erased, pruned or never added."
-            )
-        refs += present
-    if batch.values:
-        content.put(tx, batch.values)
-    tx.many(_HOLD, [(ref, run) for ref in refs])
+def _hold_needs(tx: Transaction, run: int, batch: Batch) -> None:
+    rows = tx.query_in("SELECT ref FROM contents WHERE ref IN (*)", batch.needs)
+    missing = set(batch.needs).difference(ref for (ref,) in rows)
+    if missing and not batch.erases:
+        raise Gone(
+            f"Run {batch.run_id} points to content {min(missing).hex()}, which is not in the "
+            "store: it was erased, pruned or never added."
+        )
+    tx.many(content.HOLD, [(ref, run) for (ref,) in rows])

@@ -32,7 +32,7 @@ def is_plain(batch: Batch) -> bool:
         and not (batch.park or batch.streamed)
         and len(batch.values) <= len(batch.facts) <= (_FACTS_MAX if batch.lease else 1)
         and all(len(ref) == 32 for ref in batch.needs)
-        and index.is_plain(batch.facts)
+        and batch.plain
         and all(value.tree is None for value in batch.values)
     )
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import anyio.to_thread
 import msgspec
-from kortecx.store import Store
 from prometheus_client.registry import Collector
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -24,6 +23,7 @@ from kortecx.client._operation import Stream
 from kortecx.client._ops import table
 from kortecx.client._wire import RUN_HEADER
 from kortecx.errors import InvalidInput, KortecxError, NotFound, StorageError
+from kortecx.store import Store
 from kortecx_server import _openapi
 from kortecx_server._access import Access, Authenticate, Token
 from kortecx_server._bodies import JSON, refusal
@@ -31,14 +31,13 @@ from kortecx_server._limits import GatewayLimits
 from kortecx_server._metrics import JournalCollector
 from kortecx_server._otlp import Traces
 from kortecx_server._routes import OperationRoute
-from kortecx_server._shared import Shared
+from kortecx_server._shared import DRAIN_S, Shared
 from kortecx_server._socket import AgentSockets
 from kortecx_server._tail import Tails
 
 if TYPE_CHECKING:
     from kortecx.runtime import Worker
 
-DRAIN_S = 10.0
 CONSOLE = Path(__file__).parent / "console" / "static"
 SDK = Path(__file__).parent / "sdk" / "src"
 
@@ -119,14 +118,14 @@ class Gateway:
     def start(self) -> None:
         """Begin working runs. The lifespan does this, and so does the first request."""
         with self._starting:
-            if not self._started and self._concurrency:
+            if not self._started and self._concurrency and self._shared.store.workflows:
                 self._worker = self._shared.store.worker(concurrency=self._concurrency)
                 self._worker.start()
             self._started = True
 
     def end_streams(self) -> None:
-        """End every tail, which a server would otherwise wait for as it shuts down."""
-        self._shared.closing.set()
+        """End every tail and wait, which would otherwise hold up a server as it shuts down."""
+        self._shared.begin_closing()
         self._tails.wake()
 
     def close(self, timeout_s: float = DRAIN_S) -> None:
@@ -135,8 +134,8 @@ class Gateway:
         with self._starting:
             worker, self._worker, self._started = self._worker, None, True
         if worker:
-            worker.stop(timeout_s=timeout_s)
-        self._shared.slow_calls.drain(timeout_s)
+            worker.stop(timeout_s=self._shared.left_of(timeout_s))
+        self._shared.slow_calls.drain(self._shared.left_of(timeout_s))
         self._tails.close()
         self._shared.threads.shutdown(wait=False)
 

@@ -41,6 +41,7 @@ STATUSES: dict[type[KortecxError], int] = {
     errors.Corrupt: 500,
     errors.MissingExtra: 501,
     errors.StorageError: 503,
+    errors.Unreachable: 503,
 }
 
 

@@ -2,14 +2,17 @@
 
 import asyncio
 import contextlib
+import math
 import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from kortecx.errors import Busy
-from kortecx_server._shared import Shared
+from kortecx.errors import Busy, Unreachable
+from kortecx_server._shared import DRAIN_S, Shared
 
 T = TypeVar("T")
+
+_LOOK_S = 0.25
 
 
 class SlowCall(Generic[T]):
@@ -19,8 +22,9 @@ class SlowCall(Generic[T]):
     interrupted, and the next worker takes it up.
     """
 
-    def __init__(self, shared: Shared, left: threading.Event) -> None:
+    def __init__(self, shared: Shared, left: threading.Event, *, writes: bool = True) -> None:
         self._shared = shared
+        self._grace_s = DRAIN_S if writes else 0
         self._left = left
         self._loop = asyncio.get_running_loop()
         self._stirred = asyncio.Event()
@@ -70,11 +74,19 @@ class SlowCall(Generic[T]):
         with contextlib.suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._stirred.set)
 
-    async def listen(self, timeout_s: float | None = None) -> tuple[list[bytes], bool]:
+    async def listen(self, timeout_s: float) -> tuple[list[bytes], bool]:
         """What was said since last time, and whether that is all there will be."""
-        if self._outcome is None:
+        deadline = self._loop.time() + timeout_s
+        while self._outcome is None:
+            if not self._shared.left_of(self._grace_s):
+                raise Unreachable(
+                    "The gateway is shutting down. "
+                    "A run that has not ended is kept, and can be resumed."
+                )
+            if (left_s := deadline - self._loop.time()) <= 0 or self._stirred.is_set():
+                break
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._stirred.wait(), timeout_s)
+                await asyncio.wait_for(self._stirred.wait(), min(left_s, _LOOK_S))
         self._stirred.clear()
         ended = self._outcome is not None
         with self._lock:
@@ -85,8 +97,7 @@ class SlowCall(Generic[T]):
 
     async def result(self) -> T:
         while self._outcome is None:
-            await self._stirred.wait()
-            self._stirred.clear()
+            await self.listen(math.inf)
         if isinstance(self._outcome, BaseException):
             raise self._outcome
         return self._outcome[0]

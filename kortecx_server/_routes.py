@@ -94,7 +94,7 @@ class OperationRoute(Route):
             return await shared.off_loop(encoded)
         if declared.takes_listener and EVENT_STREAM in request.headers.get("accept", ""):
             return await self._watched(site, execute)
-        call = SlowCall[Response](shared, site.left)
+        call = SlowCall[Response](shared, site.left, writes=declared.writes)
         call.start(encoded)
         try:
             return await _bodies.while_connected(request.receive, call.result())
@@ -116,7 +116,7 @@ class OperationRoute(Route):
 
     async def _watched(self, site: Site, execute: Any) -> Response:
         """Stream the run's events, then the answer. A call refused at once keeps its status."""
-        call = SlowCall[bytes](self._shared, site.left)
+        call = SlowCall[bytes](self._shared, site.left, writes=self._declared.writes)
 
         def listener(item: Event | Delta) -> None:
             call.say(
@@ -124,9 +124,12 @@ class OperationRoute(Route):
             )
 
         call.start(lambda: frame(execute(**{LISTENER: listener}), event="result"))
-        first, at_once = await call.listen(_EARLY_ERROR_S)
-        if at_once and not first:
-            await call.result()
+        with contextlib.ExitStack() as on_error:
+            on_error.callback(site.left.set)
+            first, at_once = await call.listen(_EARLY_ERROR_S)
+            if at_once and not first:
+                await call.result()
+            on_error.pop_all()
 
         async def frames() -> AsyncGenerator[bytes, None]:
             said, ended = first, at_once

@@ -12,15 +12,16 @@ from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import urlsplit
 
 import uvicorn
-from kortecx.store import Store
 from prometheus_client import CollectorRegistry, start_http_server
 
 from kortecx.client._locate import DEFAULT_PORT, announce
 from kortecx.client._wire import is_loopback
 from kortecx.errors import Conflict, InvalidInput
+from kortecx.store import Store
 from kortecx_server._access import Token
-from kortecx_server._app import DRAIN_S, Gateway, create_app
+from kortecx_server._app import Gateway, create_app
 from kortecx_server._limits import GatewayLimits
+from kortecx_server._shared import DRAIN_S
 
 _Path = str | os.PathLike[str]
 
@@ -43,7 +44,7 @@ class Server(uvicorn.Server):
             server_header=False,
             ws_max_size=limits.body_bytes,
             ws_per_message_deflate=False,
-            timeout_graceful_shutdown=int(DRAIN_S),
+            timeout_graceful_shutdown=int(DRAIN_S) + 2,  # by then every call has been answered
             ssl_certfile=tls_cert,
             ssl_keyfile=tls_key,
         )

@@ -62,7 +62,7 @@ class Watch:
 
 def drive(
     site: Site,
-    execute: Callable[[Watch | None], "Run"],
+    execute: Callable[[Watch | None], "Run[Any]"],
     listener: Listener | None,
     timeout_s: float | None,
 ) -> Outcome:
@@ -83,8 +83,8 @@ def drive(
     return outcome(site, run.state, (run.executed, run.reused))
 
 
-def _in_a_thread(site: Site, work: Callable[[], "Run"]) -> "Future[Run]":
-    future: Future[Run] = Future()
+def _in_a_thread(site: Site, work: Callable[[], "Run[Any]"]) -> "Future[Run[Any]]":
+    future: Future[Run[Any]] = Future()
 
     def run() -> None:
         try:

@@ -53,7 +53,7 @@ class AsyncLocalTransport:
         self._local = LocalTransport(target, app)
 
     async def call(self, declared: Declared, arguments: Arguments) -> Any:
-        from anyio import from_thread, lowlevel, to_thread
+        from anyio import CapacityLimiter, from_thread, lowlevel, to_thread
 
         left, loop = threading.Event(), lowlevel.current_token()
         if listener := arguments.get(LISTENER):
@@ -67,8 +67,10 @@ class AsyncLocalTransport:
         def execute() -> Any:
             return declared.execute(self._local.site(declared).for_call(left=left), arguments)
 
+        # A call that waits must not use up the threads that the host's other work needs.
+        limiter = CapacityLimiter(1) if declared.slow else None
         try:
-            return await to_thread.run_sync(execute, abandon_on_cancel=True)
+            return await to_thread.run_sync(execute, abandon_on_cancel=True, limiter=limiter)
         finally:
             left.set()
 
@@ -76,7 +78,7 @@ class AsyncLocalTransport:
         from anyio import CapacityLimiter, to_thread
 
         batches = await self.call(declared, arguments)
-        own_thread = CapacityLimiter(1)  # tails must not use up the threads that calls need
+        own_thread = CapacityLimiter(1)
         while True:
             for item in await to_thread.run_sync(
                 next, batches, abandon_on_cancel=True, limiter=own_thread

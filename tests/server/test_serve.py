@@ -93,6 +93,18 @@ def test_sigterm_interrupts_a_run_and_the_next_gateway_finishes_it(tmp_path):
         assert kx.runs.wait(run_id).status == "finished"
 
 
+def test_caller_who_only_waits_is_told_of_a_shutdown(served):
+    run, heard = served.start("echo", {"value": 1}), []
+    with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as gateway:
+        url = gateway.enter_context(serving(served, concurrency=0))
+        with KxClient(url) as kx:
+            waiting = pool.submit(kx.runs.wait, run.id, on_event=heard.append)
+            eventually(lambda: heard)
+            gateway.close()
+            with pytest.raises(errors.Unreachable, match="shutting down"):
+                waiting.result()
+
+
 def test_folder_leads_to_its_gateway_only_while_that_lives(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with GatewayProcess(tmp_path / ".kortecx") as gateway:

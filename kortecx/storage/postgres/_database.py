@@ -94,6 +94,7 @@ class Session:
 class PostgresDatabase:
     dialect: Literal["sqlite", "postgres"] = "postgres"
     words: Mapping[str, str] = _WORDS
+    _lane: Session | None
 
     def __init__(self, address: Address, durability: Durability) -> None:
         self.location, self.schema = address.location, address.schema
@@ -113,7 +114,7 @@ class PostgresDatabase:
         self._lock = threading.Lock()
         self._pool: ConnectionPool[Connection] | None = None
         self._standing: dict[str, Standing] = {}
-        self._lane: Session | None = None
+        self._lane = None
         self._lane_lock = threading.Lock()
         self._owner = new_number()
         self._local = threading.local()

@@ -10,9 +10,16 @@ _LOCK_HERE = "pg_advisory_xact_lock(1802658936, hashtext(current_schema()))"
 _NOW_MS = """CREATE FUNCTION now_ms() RETURNS bigint LANGUAGE sql AS
     'SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint'"""
 
-# An owner holds the advisory lock of its number on a connection that it keeps open.
-_ALIVE = """CREATE FUNCTION alive(owner bigint) RETURNS boolean LANGUAGE sql AS
-    'SELECT NOT pg_try_advisory_xact_lock_shared(owner)'"""
+# An owner holds the advisory lock of its number on a connection that it keeps open. A standby
+# cannot see that lock, and after a restart live owners need a moment to take theirs again.
+_ALIVE = """CREATE FUNCTION alive(owner bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_is_in_recovery() OR NOT pg_try_advisory_xact_lock_shared(owner) THEN
+        RETURN true;
+    END IF;
+    RETURN clock_timestamp() - interval '5 s'
+        < greatest(pg_postmaster_start_time(), (SELECT max(since) FROM no_crash));
+END $$"""
 
 RESERVED_AT_LEAST = 1024
 """How many seqs beyond its argument `reserve` leaves reserved."""
@@ -116,7 +123,7 @@ END $$"""
 
 _FORMAT_1 = (
     "CREATE UNLOGGED TABLE no_crash (since timestamptz NOT NULL)",
-    "INSERT INTO no_crash VALUES (now())",
+    "INSERT INTO no_crash VALUES ('-infinity')",
     # Told that there are few runs, the planner looks for one run's facts by walking them all.
     "ALTER TABLE facts ALTER run SET (n_distinct = -0.05)",
     # Statistics keep samples of a column, which erasure would miss.

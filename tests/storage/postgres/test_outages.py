@@ -88,6 +88,18 @@ def test_owner_and_tail_carry_on_after_a_restart(cluster):
         eventually(lambda: row(backend, lease.run_id).held)
 
 
+def test_restart_gives_owners_a_moment_to_return_before_their_runs_are_taken(cluster):
+    with open_backend(cluster.url) as gone:
+        lease = owned_run(gone)
+    cluster.restart("immediate")
+    with open_backend(cluster.url) as backend:
+        [(restarted,)] = backend.db.query("SELECT pg_postmaster_start_time()")
+        [taken] = eventually(lambda: backend.leases.claim(["flow"], LONG_S, 1))
+        [(now,)] = backend.db.query("SELECT now()")
+    assert taken.run_id == lease.run_id
+    assert (now - restarted).total_seconds() >= 5
+
+
 def test_crash_loses_no_flushed_append_and_reuses_no_seq(cluster):
     with open_backend(cluster.url) as backend:
         lease, append = owned_run(backend), backend.journal.append

@@ -66,6 +66,7 @@ class RunRegistered(_Fact, frozen=True, tag="run_registered"):
     effects: EffectsPolicy = "ask"
     limits: Limits | None = None
     needs_connections: bool = False
+    had_deps: bool = False
     app: Name | None = None
     """The file or module that held the code. It is shown in messages and never imported."""
     origin: Name | None = None

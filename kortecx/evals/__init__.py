@@ -1,0 +1,1 @@
+"""Scoring recorded cases against the current code."""

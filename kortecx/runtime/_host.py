@@ -1,0 +1,94 @@
+"""What the runs of one open store share."""
+
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from kortecx import values
+from kortecx.errors import InvalidInput
+from kortecx.facts import Entry, Limits, Noted, RunRegistered, check_name, notes
+from kortecx.runtime._app import App, Code
+from kortecx.runtime._heartbeat import Heartbeat
+from kortecx.runtime._prices import Prices, pricer
+from kortecx.runtime._writer import Batch, Listener, Writer, now_ms
+from kortecx.storage.protocols import Backend
+
+
+class Host:
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        code: "Code | Iterable[Code] | None",
+        deps: Any,
+        lease_s: float,
+        prices: Prices | None,
+        trace_dir: str | os.PathLike[str] | None,
+        trace_prefix: str,
+    ) -> None:
+        self.backend, self.lease_s = backend, lease_s
+        self.app = App(code, deps)
+        self.pricer = pricer(prices)
+        self.heartbeat = Heartbeat(backend, lease_s)
+        self.trace_dir = None if trace_dir is None else Path(trace_dir).absolute()
+        self.trace_prefix = trace_prefix
+
+    def writer(
+        self, run_id: str, listener: Listener | None = None, *, best_effort: bool = False
+    ) -> Writer:
+        listeners = [listener] if listener else []
+        if path := self.trace_path(run_id):
+            from kortecx.runtime._trace_log import TraceLog
+
+            listeners.append(TraceLog(self.backend, run_id, path))
+        return Writer(self.backend, run_id, self.lease_s, listeners, best_effort=best_effort)
+
+    def trace_path(self, run_id: str) -> Path | None:
+        if self.trace_dir is None:
+            return None
+        prefix = self.trace_prefix.removesuffix("-")
+        return self.trace_dir / (f"{prefix}-{run_id}.jsonl" if prefix else f"{run_id}.jsonl")
+
+    def register(self, batch: Batch, run_id: str, registered: RunRegistered) -> Batch:
+        return self.note_trace(batch.add(registered), run_id)
+
+    def note_trace(self, batch: Batch, run_id: str, entries: Iterable[Entry] = ()) -> Batch:
+        """Say where this process writes the trace, unless `entries` do. Erasure follows these."""
+        if path := self.trace_path(run_id):
+            blob = values.encode(str(path))
+            if not any(isinstance(e.fact, Noted) and e.fact.ref == blob.pointer for e in entries):
+                batch.blobs.append(blob)
+                batch.add(Noted(notes.TRACE_PATH, None, blob.pointer, at_ms=now_ms()))
+        return batch
+
+    def let_go(self, writer: Writer) -> None:
+        self.heartbeat.remove(writer)
+        writer.close()
+
+
+def new_run_id() -> str:
+    return secrets.token_hex(16)
+
+
+def registration(
+    name: str,
+    *,
+    key: str | None = None,
+    session: str | None = None,
+    tags: Iterable[str] = (),
+    limits: Limits | None = None,
+    origin: str | None = None,
+) -> RunRegistered:
+    if isinstance(tags, str):
+        raise InvalidInput(f"Tags are a list of names. Pass [{tags!r}], not {tags!r}.")
+    return RunRegistered(
+        check_name(name, "A run's name"),
+        key=None if key is None else check_name(key, "A run's key"),
+        session=None if session is None else check_name(session, "A session id"),
+        tags=tuple(dict.fromkeys(check_name(tag, "A tag") for tag in tags)),
+        limits=limits,
+        origin=origin,
+        at_ms=now_ms(),
+    )

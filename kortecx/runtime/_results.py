@@ -1,0 +1,32 @@
+"""A result on its way into the record."""
+
+from typing import Any
+
+from attrs import frozen
+
+from kortecx import values
+from kortecx.errors import Unencodable
+from kortecx.facts import Blob
+
+
+@frozen
+class Proposal:
+    """What an effect returns when it was recorded in place of being fired."""
+
+    operation: str
+    arguments: dict[str, Any]
+
+
+def keep(value: object, as_type: Any, name: str, *, proposals: bool) -> tuple[Blob | None, Any]:
+    """The bytes to store, and what a resume would make of them."""
+    if value is None:
+        return None, None
+    what = f"the result of {name}"
+    try:
+        return values.encode_result(value, as_type, what=what)
+    except Unencodable:
+        if not proposals:
+            raise
+    # A Proposal stands where the annotation promised an effect's result. It goes as plain data.
+    blob = values.encode(value, what=what)
+    return blob, values.decode(blob.data, blob.pointer.encoding, as_type)

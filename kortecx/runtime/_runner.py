@@ -1,0 +1,308 @@
+"""Starting, resuming and re-running: everything up to the point where workflow code takes over."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
+
+from attrs import evolve, frozen
+from msgspec.structs import replace
+
+from kortecx import facts
+from kortecx.errors import Conflict, Gone, InvalidInput, ReplayDiverged, RunHeld
+from kortecx.facts import Blob, Entry, RunRegistered
+from kortecx.fold import RunState, fold
+from kortecx.runtime._conduct import conduct, on_its_driver
+from kortecx.runtime._execution import Execution
+from kortecx.runtime._family import Source
+from kortecx.runtime._host import Host, new_run_id, registration
+from kortecx.runtime._past import Past, executable, load, read_run
+from kortecx.runtime._perform import perform
+from kortecx.runtime._replay import probe
+from kortecx.runtime._run import Run, run_of
+from kortecx.runtime._script import Blocking, Script, Sleep
+from kortecx.runtime._workflow import Workflow
+from kortecx.runtime._writer import Batch, Listener, Writer, now_ms
+
+_HELD_POLL_S = 0.05
+
+
+@frozen
+class Given:
+    """What a caller brings to one execution. None of it is stored."""
+
+    deps: Any = None
+    connections: Mapping[str, Any] | None = None
+    listener: Listener | None = None
+
+
+@frozen
+class _Plan:
+    """A run that is about to be registered."""
+
+    workflow: Workflow[Any, Any]
+    registered: RunRegistered
+    args: Blob
+    arguments: dict[str, Any]
+    source: Past | None = None
+
+
+def run(
+    host: Host,
+    workflow: Workflow[Any, Any] | str,
+    args: Mapping[str, Any] | None,
+    *,
+    deps: Any = None,
+    connections: Mapping[str, Any] | None = None,
+    listener: Listener | None = None,
+    **labels: Any,
+) -> Script[Run[Any]]:
+    given = Given(deps, connections, listener)
+
+    def begin() -> Execution | Run[Any] | None:
+        plan = _plan(host, workflow, args, **labels)
+        taken = _taken(host, plan.registered)
+        try:
+            if taken:
+                return take(host, taken, given, plan.registered.limits)
+            return _create(host, plan, given)
+        except RunHeld:
+            return None
+        except Conflict:
+            if not taken and _taken(host, plan.registered):  # Someone else got there first.
+                return None
+            raise
+
+    while (begun := (yield Blocking(begin, undo=_abandon))) is None:
+        yield Sleep(_HELD_POLL_S)
+    return (yield from _finish(begun))
+
+
+def start(
+    host: Host, workflow: Workflow[Any, Any] | str, args: Mapping[str, Any] | None, **labels: Any
+) -> Script[Run[Any]]:
+    return (yield Blocking(lambda: _queue(host, _plan(host, workflow, args, **labels))))  # type: ignore[no-any-return]
+
+
+def resume(
+    host: Host, run_id: str, *, limits: facts.Limits | None = None, **options: Any
+) -> Script[Run[Any]]:
+    given = Given(**options)
+    begun = yield Blocking(lambda: take(host, run_id, given, limits), undo=_abandon)
+    return (yield from _finish(begun))
+
+
+def rerun(
+    host: Host,
+    run_id: str,
+    changes: Mapping[str, Any] | None,
+    *,
+    redo: Iterable[str] = (),
+    effects: facts.EffectsPolicy = "ask",
+    wait: bool = True,
+    **options: Any,
+) -> Script[Run[Any]]:
+    given = Given(**options)
+    if effects not in get_args(facts.EffectsPolicy):
+        raise InvalidInput(f"effects is ask, propose or fire, not {effects!r:.40}.")
+    if given.connections and not wait:
+        raise InvalidInput("Connections are never stored, so a re-run that has them must wait.")
+    plan: _Plan = yield Blocking(lambda: _plan_rerun(host, run_id, changes, redo, effects, given))
+    assert plan.source is not None
+    was = plan.source.state
+    same = was.registered and was.registered.args == plan.args.pointer
+    if same and was.status == "finished" and not plan.registered.redo:
+        given = evolve(given, deps=(yield Blocking(lambda: _deps(host, plan.workflow, given))))
+        with contextlib.suppress(ReplayDiverged):
+            return (
+                yield from probe(host, plan.source, plan.registered, given.deps, given.connections)
+            )
+    begin = (lambda: _create(host, plan, given)) if wait else (lambda: _queue(host, plan))
+    return (yield from _finish((yield Blocking(begin, undo=_abandon))))
+
+
+def _finish(begun: Execution | Run[Any]) -> Script[Run[Any]]:
+    if isinstance(begun, Run):
+        return begun
+    return (yield from on_its_driver(begun, conduct(begun)))  # type: ignore[no-any-return]
+
+
+def _abandon(begun: object) -> None:
+    if isinstance(begun, Execution):
+        begun.writer.add(Batch(facts.RunInterrupted(at_ms=now_ms())))
+        try:
+            begun.writer.drain()
+        finally:
+            begun.host.let_go(begun.writer)
+
+
+def _plan(
+    host: Host, code: Workflow[Any, Any] | str, args: Mapping[str, Any] | None, **labels: Any
+) -> _Plan:
+    workflow = host.app.use(code)
+    blob, arguments = workflow.stored({} if args is None else args)
+    registered = replace(
+        registration(workflow.name, **labels),
+        args=blob.pointer,
+        mode="durable",
+        app=host.app.home_of(workflow),
+    )
+    return _Plan(workflow, registered, blob, arguments)
+
+
+def _plan_rerun(
+    host: Host,
+    run_id: str,
+    changes: Mapping[str, Any] | None,
+    redo: Iterable[str],
+    effects: facts.EffectsPolicy,
+    given: Given,
+) -> _Plan:
+    source = Past(host.backend.content, read_run(host.backend, run_id))
+    was = executable(source.state, "re-run")
+    _require_connections(source.state, given)
+    workflow = host.app.find(was.name, was.app)
+    args = {**(load(host.backend.content, was.args) or {}), **(changes or {})}
+    plan = _plan(host, workflow, args, session=was.session, tags=was.tags)
+    registered = replace(
+        plan.registered,
+        source_run=run_id,
+        family=source.state.family,
+        redo=source.named(redo, "redo"),
+        effects=effects,
+        limits=source.state.limits if source.state.limits != facts.Limits() else None,
+        had_deps=was.had_deps,
+    )
+    return evolve(plan, registered=registered, source=source)
+
+
+def _deps(host: Host, workflow: Workflow[Any, Any], given: Given) -> Any:
+    return host.app.deps_for(workflow) if given.deps is None else given.deps
+
+
+def _taken(host: Host, registered: RunRegistered) -> str | None:
+    """The run that already has this key."""
+    row = host.backend.journal.key(registered.name, registered.key) if registered.key else None
+    if row is None:
+        return None
+    owner = f"The key {registered.key!r} belongs to run {row.run_id[:8]} of {registered.name}"
+    if registered.args and row.args_ref not in (None, registered.args.ref):
+        raise Conflict(f"{owner}, which has other arguments. Use another key, or re-run it.")
+    if row.pruned:
+        raise Gone(f"{owner}, which has been pruned. Use another key.")
+    return row.run_id
+
+
+def _queue(host: Host, plan: _Plan) -> Run[Any]:
+    run_id = new_run_id()
+    batch = host.register(Batch(blobs=[plan.args]), run_id, replace(plan.registered, queued=True))
+    try:
+        host.backend.journal.create(run_id, batch.facts, blobs=batch.blobs)
+    except Conflict:
+        if (taken := _taken(host, plan.registered)) is None:
+            raise
+        run_id = taken
+    return as_it_stands(host, fold(read_run(host.backend, run_id)))
+
+
+def _create(host: Host, plan: _Plan, given: Given) -> Execution:
+    deps = _deps(host, plan.workflow, given)
+    registered = replace(
+        plan.registered,
+        had_deps=plan.registered.had_deps or deps is not None,
+        needs_connections=bool(given.connections),
+    )
+    source = Source(host.backend.journal, plan.source, registered) if plan.source else None
+    writer = host.writer(new_run_id(), given.listener)
+    writer.add(host.register(Batch(blobs=[plan.args]), writer.run_id, registered))
+    writer.drain()
+    execution = Execution(
+        host,
+        plan.workflow,
+        writer,
+        Past(host.backend.content, [Entry(writer.seq, writer.run_id, registered)]),
+        perform,
+        arguments=plan.arguments,
+        deps=deps,
+        connections=given.connections,
+        source=source,
+    )
+    host.heartbeat.add(writer)
+    return execution
+
+
+def take(
+    host: Host, run_id: str, given: Given, limits: facts.Limits | None = None
+) -> Execution | Run[Any]:
+    """Become the owner of a run. One that has ended comes back as it is."""
+    row = host.backend.journal.run(run_id)
+    if row is None or row.ended_seq:
+        return as_it_stands(host, fold(read_run(host.backend, run_id)))
+    writer = host.writer(run_id, given.listener)
+    writer.acquire()
+    host.heartbeat.add(writer)
+    try:
+        begun = carry_on(host, writer, read_run(host.backend, run_id), given, limits)
+    except BaseException:
+        host.let_go(writer)
+        raise
+    if isinstance(begun, Run):
+        host.let_go(writer)
+    return begun
+
+
+def carry_on(
+    host: Host,
+    writer: Writer,
+    entries: list[Entry],
+    given: Given,
+    limits: facts.Limits | None = None,
+) -> Execution | Run[Any]:
+    """With the lease in hand. If this raises, the record is as it was."""
+    backend, past = host.backend, Past(host.backend.content, entries)
+    state, writer.count, writer.seq = past.state, len(entries), entries[-1].seq
+    if state.cancel_requested and not state.ended:
+        writer.add(Batch(facts.RunEnded("cancelled", at_ms=now_ms())), flush=True)
+        writer.drain()
+        state = fold(read_run(backend, writer.run_id))
+    if state.ended:
+        return as_it_stands(host, state)
+    registered = executable(state, "resumed")
+    _require_connections(state, given)
+    workflow = host.app.find(registered.name, registered.app)
+    source = None
+    if registered.source_run:
+        before = Past(backend.content, read_run(backend, registered.source_run))
+        source = Source(backend.journal, before, registered)
+    execution = Execution(
+        host,
+        workflow,
+        writer,
+        past,
+        perform,
+        arguments=workflow.typed(load(backend.content, registered.args) or {}),
+        deps=_deps(host, workflow, given),
+        connections=given.connections,
+        source=source,
+    )
+    execution.resumed = True
+    if limits is not None:
+        changed = {name: getattr(limits, name) for name in limits.__struct_fields__}
+        limits = replace(state.limits, **{k: v for k, v in changed.items() if v is not None})
+        execution.limits = limits
+    resumed = Batch(facts.RunResumed(limits, at_ms=now_ms()))
+    writer.add(host.note_trace(resumed, writer.run_id, entries))
+    writer.drain()
+    return execution
+
+
+def as_it_stands(host: Host, state: RunState) -> Run[Any]:
+    workflow = host.app.workflows.get(state.name)
+    return run_of(host.backend.content, state, workflow.returns if workflow else Any)
+
+
+def _require_connections(state: RunState, given: Given) -> None:
+    if state.registered and state.registered.needs_connections and not given.connections:
+        raise InvalidInput(
+            f"Run {(state.run_id or '')[:8]} was given connections, which are never stored. "
+            "It can go on only from Python, with connections= passed again."
+        )

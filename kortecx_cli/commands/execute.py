@@ -34,17 +34,9 @@ _timeout_option = click.option(
 )
 
 
-def _limits(given: dict[str, Any], before: Limits) -> Limits:
-    tokens, cost_usd, kickbacks = given["tokens"], given["cost_usd"], given["kickbacks"]
-    return Limits(
-        before.tokens if tokens is None else tokens,
-        before.cost_usd if cost_usd is None else float(cost_usd),
-        before.kickbacks if kickbacks is None else kickbacks,
-    )
-
-
-def _any(given: dict[str, Any]) -> bool:
-    return any(limit is not None for limit in given.values())
+def _limits(tokens: int | None, cost_usd: str | None, kickbacks: int | None) -> Limits | None:
+    limits = Limits(tokens, None if cost_usd is None else float(cost_usd), kickbacks)
+    return None if limits == Limits() else limits
 
 
 @click.command(
@@ -85,8 +77,12 @@ def run(
         raise click.UsageError("--out and --timeout need the run to be waited for. Drop --no-wait.")
     client = target.client_with_code(create=True)
     args = watching.with_query(client, name, query, values)
-    how: dict[str, Any] = {"key": key, "session": session, "tags": tags}
-    how["limits"] = _limits(limits, Limits()) if _any(limits) else None
+    how: dict[str, Any] = {
+        "key": key,
+        "session": session,
+        "tags": tags,
+        "limits": _limits(**limits),
+    }
     if not wait:
         watching.queued(target, client, client.runs.start(name, args, **how))
         return
@@ -113,12 +109,11 @@ def resume(
     Committed steps are served from the record. A limit that is not given stays as it was.
     """
     client = target.client_with_code()
-    raised = _limits(limits, client.runs.get(run).limits) if _any(limits) else None
     outcome = watching.watch(
         target,
         client,
         lambda listener: client.runs.resume(
-            run, limits=raised, timeout_s=timeout_s, on_event=listener
+            run, limits=_limits(**limits), timeout_s=timeout_s, on_event=listener
         ),
         out_path,
     )

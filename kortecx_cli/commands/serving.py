@@ -135,8 +135,8 @@ def serve(
     "--drain",
     "drain_s",
     type=options.TIMEOUT,
-    default="10s",
-    help="When stopped, how long executing steps get to commit. Default: 10s.",
+    default="30s",
+    help="When stopped, how long to wait for the runs in hand. Default: 30s.",
 )
 @click.option("--until-idle", is_flag=True, help="Exit once there is nothing left to do.")
 @options.with_target(code=True, traces=True, gateway=False)

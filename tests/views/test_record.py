@@ -169,6 +169,6 @@ def test_a_note_does_not_repeat_what_the_step_said():
     step = run.start("plan")
     run.note("trace", {"action": "planned", "detail": {"queries": 2}}, step)
     run.commit(step, {"queries": 2})
-    [attempt] = views.summarize_record(run.entries, run.load).steps[0].runs
+    [attempt] = summarize_record(run.entries, run.load).steps[0].runs
     assert attempt.said == '{"queries": 2}'
     assert [(line.kind, line.text) for line in attempt.lines] == [("action", "planned")]

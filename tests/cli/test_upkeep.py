@@ -1,0 +1,83 @@
+"""Verify, erase, prune, back up and copy."""
+
+import contextlib
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from kortecx.storage.sqlite._backends import JOURNAL_FILE
+
+
+def test_verify_names_the_first_bad_fact(shop):
+    shop("run quote tea")
+    head = shop("verify").row("head ").split()[1]
+    assert shop.json(f"verify --expect-head {head}")["ok"]
+    assert not shop.json(f"verify --expect-head {'0' * 64}", code=1)["ok"]
+    with contextlib.closing(sqlite3.connect(Path("store", JOURNAL_FILE))) as db, db:
+        [data] = db.execute("SELECT data FROM facts WHERE seq = 2").fetchone()
+        db.execute(
+            "UPDATE facts SET data = ? WHERE seq = 2", [data.replace(b"describe", b"deScribe")]
+        )
+    lines = shop("verify --instance latest", code=1).out.splitlines()
+    assert "seq 2" in lines[0]
+    assert lines[-1].startswith("Damaged")
+
+
+@pytest.mark.parametrize(
+    "line", ["erase --instance latest", "erase --session s1", "prune --older-than 0s"]
+)
+def test_destructive_commands_ask_first(either, line):
+    run = either.new_run("run quote tea --session s1")
+    for answer in ("n\n", "\n", "yesterday\n", ""):
+        asked = either(line, input=answer, code=1)
+        assert "Would" in asked.err
+        assert "[y/N]" in asked.err
+    assert "--yes" in asked.err
+    assert either(f"{line} --dry-run").out.startswith("Would")
+    assert either(f"content get --run {run}").out == "a fine tea for 5"
+    assert either(line, input="y\n").out.startswith(("Erased", "Pruned 1 run"))
+    either.refuses(f"content get --run {run}")
+    either("verify")
+
+
+def test_erase_says_what_other_runs_still_hold(either):
+    kept = either.new_run("run quote tea")
+    either("run quote tea --set count=2")
+    erased = either("erase --instance latest --yes")
+    assert erased.err == ""
+    assert f"run {kept[:8]}" in erased.out
+    assert "[erased]" in either("receipt latest").out
+    assert "tea" not in either("record latest").out + either("runs show latest").out
+    assert "a fine tea" in either(f"receipt {kept}").out
+
+
+def test_prune_spares_young_and_waiting_runs_and_a_cursor_notices_the_gap(either):
+    waiting = either.new_run("run refund --set amount=1", code=3)
+    either("run quote tea")
+    assert either("prune --older-than 1d").out == "Nothing is old enough to prune.\n"
+    assert either.json("prune --older-than 0 --yes")["runs"] == 1
+    assert [run["instance_id"] for run in either.json("runs list")["runs"]] == [waiting]
+    assert "pruned" in either("events --all --since 1").err
+    assert either("events --all").err == ""
+    assert "30d" in either.refuses("prune --older-than 30", code=2)
+
+
+def test_a_backup_is_a_store(shop):
+    shop("run quote tea")
+    assert "Backed up 1 run" in shop("backup monday").out
+    assert shop.json("projection latest --store monday") == shop.json("projection latest")
+    assert "not an empty folder" in shop.refuses("backup monday")
+
+
+def test_a_paused_run_survives_a_copy(shop, location):
+    approval = shop.json("run refund --set amount=4 --store first", code=3)["pause"]["approval_id"]
+    assert "It verifies, and has 1 run" in shop("copy first", location).out
+    assert shop.json("copy first", location)["facts"] == 0
+    shop(f"approvals approve {approval} --store", location)
+    assert shop.json("runs resume latest --store", location)["result"] == "paid 4"
+
+
+def test_copying_a_missing_store_makes_nothing(kx, folder):
+    assert "nowhere" in kx.refuses("copy nowhere somewhere")
+    assert not list(folder.iterdir())

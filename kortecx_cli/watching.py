@@ -86,7 +86,7 @@ def queued(target: Target, client: KxClient, outcome: Outcome) -> None:
     common.run_heading(outcome.name, outcome.instance_id, outcome.status)
     run = short(outcome.instance_id)
     if client.remote or outcome.status != "queued":
-        common.suggest([(target.command(f"receipt {run}"), "see where it has got to")])
+        common.suggest([(target.command(f"receipt {run}"), "its answer, or where it has got to")])
     else:
         common.suggest(
             [

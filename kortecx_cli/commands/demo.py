@@ -13,7 +13,7 @@ from kortecx_cli.render import common
 from kortecx_cli.target import DEMO_APP, Target
 from kortecx_cli.terminal import bold, err, hint, out, short
 
-_WORKFLOW = "research"
+_WORKFLOW = "demo-research"
 
 
 @click.command(

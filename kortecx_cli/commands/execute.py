@@ -41,7 +41,7 @@ def _limits(tokens: int | None, cost_usd: str | None, kickbacks: int | None) -> 
 
 @click.command(
     epilog=examples(
-        'kx run research "event loop" --set count=3',
+        'kx run demo-research "event loop" --set count=3',
         "kx run refund --set amount=10 --key ticket-7 --app shop.py",
     )
 )
@@ -167,24 +167,26 @@ def rerun(
     client = target.client_with_code()
     source = client.runs.get(run).instance_id
     how: dict[str, Any] = {"redo": redo, "effects": effects}
-    if not (wait or out_path or timeout_s is not None):
-        watching.queued(target, client, client.runs.rerun(source, values, **how, wait=False))
-        return
-    outcome = watching.watch(
-        target,
-        client,
-        lambda listener: client.runs.rerun(
-            source, values, **how, timeout_s=timeout_s, on_event=listener
-        ),
-        out_path,
-    )
+    if wait := wait or bool(out_path) or timeout_s is not None:
+        outcome = watching.watch(
+            target,
+            client,
+            lambda listener: client.runs.rerun(
+                source, values, **how, timeout_s=timeout_s, on_event=listener
+            ),
+            out_path,
+        )
+    else:
+        outcome = client.runs.rerun(source, values, **how, wait=False)
+        watching.queued(target, client, outcome)
     if outcome.status == "finished" and not target.json:
         if outcome.instance_id == source:
             hint("Nothing differs, so this is the existing result. --redo STEP forces a step.")
         else:
             both = f"{short(source)} {short(outcome.instance_id)}"
             common.suggest([(target.command(f"diff {both}"), "see what changed")])
-    watching.finish(target, client, outcome)
+    if wait:
+        watching.finish(target, client, outcome)
 
 
 @click.command(epilog=examples("kx replay latest", "kx replay 3f9a --live draft --app agent.py"))
@@ -208,8 +210,9 @@ def replay(target: Target, run: str, live: list[str]) -> None:
         out.json(outcome)
         return
     executed = f", {outcome.executed:,} executed" if live else ""
+    ending = "" if outcome.status == "finished" else f", up to where it is {outcome.status}"
     out.line(
         common.mark("committed"),
         f" {outcome.name} {short(outcome.instance_id)} replays as recorded: ",
-        f"{words.plural(outcome.reused, 'step')} served{executed}; it is {outcome.status}.",
+        f"{words.plural(outcome.reused, 'step')} served{executed}{ending}.",
     )

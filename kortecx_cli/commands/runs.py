@@ -144,5 +144,3 @@ def cancel(target: Target, run: str) -> None:
     common.run_heading(outcome.name, outcome.instance_id, outcome.status)
     if outcome.status == "running":
         hint("It has been asked to stop, and will at its next step.")
-    elif outcome.status != "cancelled":
-        hint("It had already ended, so nothing changed.")

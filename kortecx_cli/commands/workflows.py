@@ -19,7 +19,9 @@ from kortecx_cli.terminal import Part, bold, clip, dim, err, out
         "approve": "decisions:approve",
         "reject": "decisions:reject",
     },
-    epilog=examples("kx workflows list --app shop.py", 'kx workflows run research "event loop"'),
+    epilog=examples(
+        "kx workflows list --app shop.py", 'kx workflows run demo-research "event loop"'
+    ),
 )
 def workflows() -> None:
     """See what can be run, run it, and approve its steps."""

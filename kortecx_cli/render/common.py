@@ -45,9 +45,7 @@ def state_words(state: str) -> Ink:
 def run_heading(name: str, run_id: str, run_status: str, *facts: str) -> None:
     said = "interrupted, no end recorded" if run_status == "interrupted" else None
     rest: list[Part] = [f" · {fact}" for fact in facts if fact]
-    out.line(
-        bold(name or "(not yet registered)"), " ", dim(run_id), " ", status(run_status, said), *rest
-    )
+    out.line(bold(name), " ", dim(run_id), " ", status(run_status, said), *rest)
 
 
 def heading(title: str) -> None:

@@ -15,6 +15,9 @@ _EDGES_SHOWN_MAX = 4
 
 
 def projection(graph: views.Projection) -> None:
+    if not graph.current_seq:
+        out.line(f"Run {graph.instance_id} had not started yet. `kx runs show` gives its seqs.")
+        return
     common.run_heading(
         graph.name, graph.instance_id, graph.status, f"as of seq {graph.current_seq}"
     )

@@ -30,6 +30,8 @@ class _Step:
     depth: int = 0
     started_ms: int | None = None
     why: str | None = None
+    builtin: bool = False
+    has_children: bool = False
     said: dict[str, str] = attrs.Factory(dict)
     """By the kind of note."""
 
@@ -53,17 +55,15 @@ class StepPrinter:
         step = self._open.get(item.mote_id) or _Step(item.name or "step")
         match item.kind:
             case "proposed":
-                parent = self._open.get(item.data.get("parent"))
-                depth = parent.depth + 1 if parent else 0
-                why = item.data.get("why")
-                self._open[item.mote_id] = _Step(step.name, depth, item.at_unix_ms, why)
+                self._started(step.name, item)
             case "noted" if item.data["kind"] in (notes.TRACE, notes.VERDICT):
                 note, field = self._value(item, "ref"), _SAID_IN[item.data["kind"]]
                 if isinstance(note, dict) and isinstance(note.get(field), str):
                     step.said[field] = note[field]
             case "committed" | "reused" | "failed" | "skipped":
                 self._open.pop(item.mote_id, None)
-                self._settled(step, item)
+                if not step.builtin:
+                    self._settled(step, item)
             case "kicked_back":
                 self._kickback(item)
             case "approval_requested":
@@ -72,6 +72,17 @@ class StepPrinter:
             case "write_proposed":
                 operation = item.data["operation"]
                 self._print(step, Ink("→", "yellow"), f"{operation} · proposed, not executed")
+
+    def _started(self, name: str, event: Event) -> None:
+        step = _Step(
+            name, 0, event.at_unix_ms, event.data.get("why"), event.data["kind"] == "builtin"
+        )
+        if parent := self._open.get(event.data.get("parent")):
+            step.depth = parent.depth + 1
+            if not (parent.has_children or step.builtin):
+                parent.has_children = True
+                self._print(parent, dim("▸"), parent.name)
+        self._open[event.mote_id] = step
 
     def _settled(self, step: _Step, event: Event) -> None:
         state, said = event.kind, step.said.get("summary") or step.said.get("verdict")
@@ -87,8 +98,8 @@ class StepPrinter:
             remarks.append(state)
         elif step.started_ms and event.at_unix_ms:
             remarks.append(common.took(max(event.at_unix_ms - step.started_ms, 0)))
-        if step.why and state != "reused":
-            remarks.append(f"ran: {step.why}")
+        if step.why and state != "reused" and not step.has_children:
+            remarks.append(f"ran because {step.why}")
         text = f"{step.name} · {clip(said, 120)}" if said else step.name
         self._print(step, common.mark(state), text, dim(f"  {', '.join(remarks)}"))
 

@@ -50,6 +50,17 @@ def refund(amount: int) -> str:
         return f"refused by {refusal.by}: {refusal.comment}"
 
 
+@kortecx.step
+def consult() -> str:
+    kortecx.now()
+    return describe(kortecx.ask("Which colour?"))
+
+
+@kortecx.workflow
+def paint() -> str:
+    return consult()
+
+
 @kortecx.step(effect=True)
 def send(amount: int) -> str:
     _book(f"wire {amount}")

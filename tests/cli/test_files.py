@@ -12,6 +12,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from kortecx.errors import StorageError
+from kortecx_cli import progress
 from kortecx_cli.files import write_file
 from tests.cli.driver import sample
 
@@ -67,6 +68,12 @@ def test_a_file_with_several_runs_shows_each(kx):
     ]
     lines = kx("trace - --jsonl", input=text).json_lines
     assert [(line["agent"], line["action"]) for line in lines] == [("writer", "did")] * 3
+
+
+def test_a_long_import_shows_its_progress(kx, monkeypatch):
+    Path("a.jsonl").write_text(konkyo())
+    monkeypatch.setattr(progress, "_QUIET_S", 0)
+    assert re.match(r"\w+ing a.jsonl \d+%\n", kx("import a.jsonl").err)
 
 
 def test_a_torn_last_line_is_a_warning(kx):

@@ -102,7 +102,7 @@ def test_a_rerun_says_what_was_reused_and_why_the_rest_ran(either):
     source = either.new_run("run quote tea")
     ran = either(f"runs rerun {source[:6]} --set count=2 --wait")
     assert ran.row("describe") == "= describe · 3 letters reused"
-    assert "ran: " in ran.row("✓ total")
+    assert ran.row("✓ total").endswith("ran because its input changed")
     assert "1 step executed, 1 reused" in ran.out
     compared = either(suggested(ran)[0]).out
     assert "first part at total" in compared
@@ -155,6 +155,15 @@ def test_an_approval_shows_its_arguments_and_the_suggested_commands_finish_the_r
     assert ledger() == ["refund 10"]
     assert "Ada" in either.refuses(f"approvals reject {row['approval_id']}")
     assert either("approvals list").err == "Nothing is waiting for approval.\n"
+
+
+def test_a_question_is_answered(either):
+    paused = either("run paint", code=3)
+    assert re.match(r"▸ consult\n  … \w+ · waits for an answer\n\n", paused.out)
+    listing, approve, resume = suggested(paused)
+    assert "Which colour?" in either(listing).out
+    either(approve.replace("TEXT", "'deep blue'"))
+    assert "a fine deep blue" in either(resume).out
 
 
 def test_deciding_needs_no_code(kx):
@@ -250,7 +259,7 @@ def test_runs_are_filtered(either):
 def test_workflows_are_listed_without_making_a_store(shop, folder):
     listed = shop("workflows list").out
     assert "quote(item: str, count: int = 1)\n  Price an order.\n" in listed
-    assert "research(" in listed
+    assert "demo-research(" in listed
     assert not (folder / "store").exists()
 
 

@@ -57,6 +57,7 @@ def test_time_travel_folds_a_prefix(either):
     past = either.json(f"projection --instance {run} --at-seq 3")
     assert (past["current_seq"], past["status"]) == (3, "running")
     assert [(m["name"], m["state"]) for m in past["motes"]] == [("describe", "running")]
+    assert "had not started" in either(f"projection {run} --at-seq 0").out
     assert "as of seq 3" in either(f"projection --instance {run} --at-seq 3").out
     assert either.json(f"projection --instance {run} --at-seq 99999") == either.json(
         f"projection --run {run[:6]}"

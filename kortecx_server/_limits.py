@@ -56,8 +56,10 @@ class Slots:
             self._changed.notify_all()
 
     @contextlib.contextmanager
-    def one(self) -> Iterator[None]:
-        self.take()
+    def kept(self) -> Iterator[None]:
+        """Count work that a call, once let in, leaves behind."""
+        with self._changed:
+            self.taken += 1
         try:
             yield
         finally:

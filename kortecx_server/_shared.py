@@ -29,7 +29,7 @@ class Shared:
         self.limits = limits
         self.streams = Slots(limits.streams, "open streams")
         self.slow_calls = Slots(limits.slow_calls, "calls that run or wait")
-        self.site = Site(store, served=True, occupy=self.slow_calls.one)
+        self.site = Site(store, served=True, occupy=self.slow_calls.kept)
         self.closing = threading.Event()
         self._closing_since = math.inf
         # Threads of its own, so that a mounted gateway and its host cannot starve each other.

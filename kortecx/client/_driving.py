@@ -12,7 +12,7 @@ from kortecx.client._events import Delta, Listener
 from kortecx.client._params import PAGE_MAX
 from kortecx.client._rows import Outcome, outcome
 from kortecx.client._site import Site
-from kortecx.storage.protocols import RunRow
+from kortecx.storage.protocols import KeyRow, RunRow
 
 if TYPE_CHECKING:
     from kortecx.runtime import Run
@@ -35,13 +35,17 @@ class Watch:
     def __call__(self, run_id: str, item: Any) -> None:
         """The runtime's listener. An `item` that is not a fact is a step's delta."""
         with self._lock:
-            if not self.run_id.done():
-                self.run_id.set_result(run_id)
+            self.name(run_id)
             if isinstance(item, facts.Fact):
                 self.catch_up(run_id)
             elif self._listener:
                 text = item.text.encode("utf-8", "backslashreplace").decode()
                 self._listener(Delta(run_id, item.step, item.kind, text))
+
+    def name(self, run_id: str) -> None:
+        with self._lock:
+            if not self.run_id.done():
+                self.run_id.set_result(run_id)
 
     def catch_up(self, run_id: str) -> None:
         with self._lock:
@@ -65,16 +69,22 @@ def drive(
     execute: Callable[[Watch | None], "Run[Any]"],
     listener: Listener | None,
     timeout_s: float | None,
+    joined: Callable[[], KeyRow | None] = lambda: None,
 ) -> Outcome:
-    """With a timeout the run is executed in a thread, where it goes on after the call returns."""
+    """With a timeout the run is executed in a thread, where it goes on after the call returns.
+
+    `joined` finds the run if another caller is executing it, so that this one hears nothing.
+    """
     watch = Watch(site, listener)
     if timeout_s is None:
         run = execute(watch if listener else None)
     else:
         running = _in_a_thread(site, lambda: execute(watch))
+        wait([running], min(timeout_s, threading.TIMEOUT_MAX))
         either: list[Future[Any]] = [running, watch.run_id]
-        if not wait([running], min(timeout_s, threading.TIMEOUT_MAX)).done:
-            wait(either, return_when="FIRST_COMPLETED")
+        while not wait(either, _POLL_S, "FIRST_COMPLETED").done:
+            if (key := joined()) and site.row(key.run_id).held:
+                watch.name(key.run_id)
         if not running.done():
             watch.stop()
             return outcome(site, site.store.state(watch.run_id.result()))

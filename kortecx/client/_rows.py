@@ -165,12 +165,9 @@ def outcome(site: Site, state: RunState, counts: tuple[int, int] | None = None) 
 
 
 def _leaf_counts(state: RunState) -> tuple[int, int]:
-    parents = {step.parent for step in state.steps.values()}
-    leaves = [
-        step
-        for step in state.steps.values()
-        if step.id not in parents and step.state in ("committed", "failed")
-    ]
+    steps = [step for step in state.steps.values() if step.proposed.kind != "builtin"]
+    parents = {step.parent for step in steps}
+    leaves = [s for s in steps if s.id not in parents and s.state in ("committed", "failed")]
     reused = sum(step.reused_from is not None for step in leaves)
     return len(leaves) - reused, reused
 

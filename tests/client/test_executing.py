@@ -74,8 +74,10 @@ def test_queued_run_waits_for_a_worker(kx, store):
 
 def test_run_outlasts_its_timeout_and_can_be_cancelled(kx, tmp_path):
     gate = tmp_path / "gate"
-    going = kx.runs.run("gated", {"gate": str(gate)}, timeout_s=0.05)
-    assert going.status == "running"
+    going, joined = (
+        kx.runs.run("gated", {"gate": str(gate)}, key="k", timeout_s=0.05) for _ in range(2)
+    )
+    assert (going.status, joined) == ("running", going)
     [step] = eventually(lambda: kx.runs.projection(going.instance_id).motes)
     assert (step.name, step.state) == ("hold", "running")
 

@@ -144,4 +144,4 @@ def test_every_answer_is_strict_json_whatever_the_values(http):
     views = ["", "/record", "/receipt", "/trace/lines", "/outcome", f"/diff/{runs[1]}"]
     paths = [f"/v1/runs/{run}{view}" for run in runs for view in views]
     for path in [*paths, f"/v1/runs/{runs[0]}/spans/{step}", "/v1/events"]:
-        assert strict_json(http.get(path).raise_for_status().text)
+        assert isinstance(strict_json(http.get(path).raise_for_status().text), dict | list)

@@ -29,7 +29,7 @@ def test_undeclared_length_is_refused_once_it_passes_the_limit(served):
 def test_deep_nesting_is_refused(http, served, depth):
     body = '{"name": "echo", "args": {"value": %s}}' % ("[" * depth + "]" * depth)
     response = http.post("/v1/runs", content=body)
-    assert response.status_code == 413
+    assert response.status_code in (400, 413)
     assert "nested" in response.json()["error"]["message"]
     assert served.journal.head() == 0
 

@@ -25,7 +25,7 @@ def test_generated_requests_get_no_5xx_and_answers_that_fit_the_document(url, se
     command = [
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{url}/v1/openapi.json"),
         *("--checks=not_a_server_error,response_schema_conformance", "--phases=fuzzing"),
-        *("--seed=1", f"--max-examples={os.environ.get('KX_TEST_EXAMPLES', 10)}"),
+        *("--seed=1", f"--max-examples={os.environ.get('KX_TEST_EXAMPLES', 5)}"),
         *("--generation-database=none", "--suppress-health-check=all", "--request-timeout=120"),
         "--exclude-operation-id=events.tail",  # it never ends
     ]

@@ -43,6 +43,7 @@ class Execution(Namespace[Mode]):
             ),
             on_event,
             timeout_s,
+            joined=lambda: store.journal.key(name, key) if key else None,
         )
 
     @operation("POST", "/queue", creates=True)
@@ -69,7 +70,7 @@ class Execution(Namespace[Mode]):
         timeout_s: Seconds | None = None,
         on_event: client.Listener | None = None,
     ) -> Outcome:
-        """Carry on with a paused or interrupted run. `limits` replaces those that it has.
+        """Carry on with a paused or interrupted run. Each of `limits` replaces the run's own.
 
         A gateway's own worker may have taken the run first. The call then waits for it.
         """
@@ -103,7 +104,8 @@ class Execution(Namespace[Mode]):
     ) -> Outcome:
         """Start a new run with some arguments changed, reusing every step that they do not reach.
 
-        `redo` names steps to execute regardless. Without `wait`, the new run is queued.
+        `redo` names steps to execute regardless. Without `wait`, the new run is queued. If nothing
+        differs, the answer is the source run itself.
         """
         from kortecx.client._driving import drive
 

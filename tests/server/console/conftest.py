@@ -1,0 +1,69 @@
+"""A real browser on a real gateway. Any error in the browser's console fails the test."""
+
+import pytest
+from playwright.sync_api import expect
+
+import kortecx
+from tests.server.console import app
+from tests.support.browser import LAPTOP, chromium, find_chromium
+from tests.support.gateway import serving
+from tests.support.services import unavailable
+
+PATIENCE_MS = 60_000
+
+expect.set_options(timeout=PATIENCE_MS)
+
+
+# Playwright keeps an event loop running in this thread, which other modules' tests cannot have.
+@pytest.fixture(scope="module")
+def browser():
+    if not find_chromium():
+        unavailable("Chromium is not on PATH.")
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def store(tmp_path):
+    app.reset()
+    with kortecx.open(tmp_path / "store", app=app) as opened:
+        yield opened
+
+
+@pytest.fixture
+def url(store):
+    with serving(store) as address:
+        yield address
+        app.release(10)
+
+
+@pytest.fixture
+def expected_errors():
+    """Parts of the messages that the browser itself logs for a failure that the test causes."""
+    return []
+
+
+@pytest.fixture
+def tab(browser, expected_errors):
+    """A blank page."""
+    errors = []
+    context = browser.new_context(viewport=LAPTOP)
+    context.set_default_timeout(PATIENCE_MS)
+    page = context.new_page()
+    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+    page.on("pageerror", lambda error: errors.append(error.stack))
+    page.on("dialog", lambda dialog: errors.append(f"A script ran: {dialog.message}"))
+    yield page
+    context.close()
+    assert [text for text in errors if not any(part in text for part in expected_errors)] == []
+
+
+@pytest.fixture
+def visit(url, tab):
+    """Opens an address in the console, such as `runs`, and returns the page."""
+
+    def go(address=""):
+        tab.goto(f"{url}/#/{address}")
+        return tab
+
+    return go

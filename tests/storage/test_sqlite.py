@@ -19,34 +19,9 @@ from kortecx.storage.sqlite import _faults
 from kortecx.storage.sqlite._file import RESERVED_SEQS
 from kortecx.storage.upkeep import verify
 from kortecx.testing.contract._given import STEP, facts_of, new_run, owned_run
+from tests.support.disk import Disk
 from tests.support.processes import output_of
 from tests.support.services import unavailable
-
-
-class Disk:
-    """The files of a store as they were at the last commit that SQLite was told to flush."""
-
-    def __init__(self, backend, folder):
-        self._backend, self._folder, self._flushing, self._due = backend, folder, False, False
-        self.files = None
-        backend.db._writer.flushing = None
-        backend.db._writer.raw.set_trace_callback(self._see)
-
-    def _see(self, statement):
-        if self._due:
-            self._due = False
-            self.files = {path.name: path.read_bytes() for path in self._folder.glob("*.db-wal")}
-        if statement.startswith("PRAGMA synchronous"):
-            self._flushing = statement.endswith("FULL")
-        self._due = statement == "COMMIT" and self._flushing
-
-    def after_power_cut(self, copy):
-        self._see("")
-        # Another process copies, because closing a file here would drop SQLite's locks on it.
-        subprocess.run(["cp", "-r", self._folder, copy], check=True)
-        (copy / "journal.db-shm").unlink()
-        (copy / "journal.db-wal").write_bytes(self.files["journal.db-wal"])
-        return open_backend(copy)
 
 
 @pytest.mark.parametrize("durability", ["full", "process"])

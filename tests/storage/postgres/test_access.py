@@ -12,7 +12,9 @@ import pytest
 from kortecx.errors import InvalidInput, KortecxError, StorageError
 from kortecx.facts import Noted
 from kortecx.storage import open_backend
+from kortecx.storage.upkeep import verify
 from kortecx.testing.contract._given import new_run
+from tests.support.cluster import programs
 from tests.support.postgres import connect, fresh_schema
 
 SECRET = "hunter2"
@@ -106,3 +108,18 @@ from kortecx.storage import open_backend
 open_backend("postgresql://127.0.0.1:{closed_port}/db")"""
     failed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert failed.stderr.strip().endswith('pip install ".[postgres]"')
+
+
+def test_store_restored_from_pg_dump_carries_on(cluster):
+    copy = cluster.url.removesuffix("postgres") + "restored"
+    with open_backend(cluster.url) as source:
+        run_id = new_run(source, Noted("a"))
+        log = source.journal.stored()
+    with psycopg.connect(cluster.url, autocommit=True) as admin:
+        admin.execute("CREATE DATABASE restored")
+    dump = subprocess.check_output([programs() / "pg_dump", "--schema=kortecx", cluster.url])
+    subprocess.check_output([programs() / "psql", "-v", "ON_ERROR_STOP=1", copy], input=dump)
+    with open_backend(copy, create=False) as restored:
+        assert restored.journal.stored() == log
+        assert [restored.journal.append(run_id, [Noted("b")]).seq for _ in "12"] == [3, 4]
+        assert verify(restored).ok

@@ -1,5 +1,6 @@
 """The ASGI application."""
 
+import asyncio
 import contextlib
 import threading
 from collections.abc import AsyncIterator, Iterable
@@ -18,6 +19,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
 
 from kortecx.client._operation import Stream
 from kortecx.client._ops import table
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
 CONSOLE = Path(__file__).parent / "console" / "static"
 SDK = Path(__file__).parent / "sdk" / "src"
 
+_HEALTH_S = 5.0  # less than a store waits for a database that is down
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     "font-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
@@ -52,6 +55,18 @@ _HEADERS = [
     (b"referrer-policy", b"same-origin"),
     (b"cross-origin-resource-policy", b"same-origin"),
 ]
+
+
+class _Files(StaticFiles):
+    """The console's files. Anything but a read is taken for a mistyped route."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await WebSocketClose()(scope, receive, send)
+        elif scope["method"] in ("GET", "HEAD"):
+            await super().__call__(scope, receive, send)
+        else:
+            raise HTTPException(404)
 
 
 class Gateway:
@@ -81,9 +96,7 @@ class Gateway:
             lifespan=self.lifespan,
         )
         self._app.router.redirect_slashes = False
-        if CONSOLE.is_dir():
-            self._console = StaticFiles(directory=CONSOLE, html=True)
-            self._app.router.default = self._static
+        self._app.router.default = _Files(directory=CONSOLE, html=True)
 
     def _routes(self) -> list[BaseRoute]:
         shared = self._shared
@@ -98,7 +111,7 @@ class Gateway:
             WebSocketRoute("/v1/ws/agent/{name:path}", AgentSockets(shared).answer),
             Route("/v1/openapi.json", self._document),
             Route("/healthz", self._healthz),
-            Mount("/sdk", StaticFiles(directory=SDK, check_dir=False)),
+            Mount("/sdk", _Files(directory=SDK)),
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -148,12 +161,6 @@ class Gateway:
         finally:
             await anyio.to_thread.run_sync(self.close)
 
-    async def _static(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and scope["method"] in ("GET", "HEAD"):
-            await self._console(scope, receive, send)
-        else:
-            await self._app.router.not_found(scope, receive, send)
-
     async def _document(self, request: Request) -> Response:
         document = await self._shared.off_loop(_openapi.document)
         servers = [{"url": request.scope.get("root_path") or "/"}]
@@ -162,8 +169,9 @@ class Gateway:
     async def _healthz(self, request: Request) -> Response:
         """Open to all, so it says nothing about the store but whether it can be read."""
         try:
-            await self._shared.off_loop(self._shared.store.journal.head)
-        except StorageError:
+            async with asyncio.timeout(_HEALTH_S):
+                await self._shared.off_loop(self._shared.store.journal.head)
+        except (StorageError, TimeoutError):
             return refusal(StorageError("The store cannot be read."), 503)
         return Response(b'{"status":"ok"}', media_type=JSON)
 

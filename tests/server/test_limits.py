@@ -44,6 +44,7 @@ def test_deep_nesting_is_refused(http, served, depth):
         ("GET /v1/nowhere", None, 404, "openapi.json"),
         ("GET /%00", None, 404, "openapi.json"),
         ("GET /sdk/%2e%2e/%2e%2e/_app.py", None, 404, "openapi.json"),
+        ("POST /v1/nowhere", None, 404, "openapi.json"),
         ("DELETE /v1/runs", None, 405, "Not Allowed"),
         ("POST /v1/runs", b"", 400, "needs `name`"),
         ("POST /v1/runs", b"[]", 400, "not the JSON expected"),

@@ -4,7 +4,17 @@ import sys
 
 import schemathesis
 
+from kortecx.client._ops import table
 from scripts.generate_http_reference import PAGE, reference
+
+# Random ids and names find nothing, so most requests would go no further than a 404.
+KNOWN = """
+[parameters]
+"path.instance_id" = "latest"
+"path.other_id" = "latest"
+"path.name" = "helper"
+"body.name" = "echo"
+"""
 
 
 def test_reference_page_is_current():
@@ -20,8 +30,7 @@ def test_generated_requests_get_no_5xx_and_answers_that_fit_the_document(url, se
     served.run("wire", {"amount": 1})
     served.run("essay", {"topic": "nothing"})
     served.run("helper", {"message": "tides"})
-    # Random ids find no run, so most requests would go no further than a 404.
-    (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.instance_id" = "latest"\n')
+    (tmp_path / "schemathesis.toml").write_text(KNOWN)
     command = [
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{url}/v1/openapi.json"),
         *("--checks=not_a_server_error,response_schema_conformance", "--phases=fuzzing"),
@@ -32,3 +41,4 @@ def test_generated_requests_get_no_5xx_and_answers_that_fit_the_document(url, se
     environment = {**os.environ, "NO_PROXY": "127.0.0.1"}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert f"Tested: {len(table()) + 1}" in done.stdout  # less the tail, plus traces and health

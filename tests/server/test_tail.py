@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -10,7 +11,7 @@ import pytest
 import kortecx
 from kortecx import KxClient, facts
 from kortecx_server import GatewayLimits
-from tests.support.gateway import GatewayProcess, eventually, raw_request, serving
+from tests.support.gateway import GatewayProcess, ask, eventually, raw_request, serving
 
 
 def write(store, steps=1):
@@ -96,6 +97,22 @@ def test_client_carries_on_from_its_cursor_when_the_gateway_comes_back(tmp_path)
                 with GatewayProcess(tmp_path, port=first.port):
                     received += rest.result()
         assert seqs(received) == seqs(store.journal.read())
+
+
+def test_tail_that_has_had_no_event_yet_outlives_a_restart_of_the_database(cluster):
+    with (
+        kortecx.open(cluster.url) as store,
+        serving(store) as url,
+        KxClient(url) as kx,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        ending = pool.submit(next, kx.events.tail(kinds=["run_ended"]))
+        eventually(lambda: any(t.name == "kortecx-tail" for t in threading.enumerate()))
+        cluster.stop()
+        assert ask(url, "GET", "/healthz").status_code == 503
+        cluster.start()
+        eventually(lambda: ask(url, "GET", "/healthz").is_success)
+        assert write(store) == ending.result().instance_id
 
 
 def test_stalled_reader_delays_nobody_and_is_dropped(served):

@@ -10,6 +10,7 @@ def write_file(path: str, pieces: Iterable[bytes]) -> int:
     """Replace `path` with the pieces, or leave it as it was. Returns the bytes written."""
     import tempfile
 
+    check_writable(path)
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe stays one
             with open(path, "wb") as device:
@@ -33,7 +34,11 @@ def write_file(path: str, pieces: Iterable[bytes]) -> int:
 
 
 def check_writable(path: str) -> None:
-    """Refuse a path that cannot work before a long job, not after it."""
-    folder = os.path.dirname(os.path.realpath(path))
+    """Refuse a path that cannot work, or must not. Call it before a long job, too."""
+    from kortecx.storage.sqlite._backends import JOURNAL_FILE
+
+    folder, name = os.path.split(os.path.realpath(path))
     if not os.path.exists(path) and not os.path.isdir(folder):
         raise InvalidInput(f"{path} cannot be written: there is no folder {folder}.")
+    if ".db" in name and os.path.exists(os.path.join(folder, JOURNAL_FILE)):
+        raise InvalidInput(f"{path} is among a store's own files. Write somewhere else.")

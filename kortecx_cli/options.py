@@ -103,7 +103,12 @@ _trace_options = together(
         metavar="DIR",
         help="Write each run's trace to DIR/<id>.jsonl as it goes.",
     ),
-    click.option("--trace-prefix", default="", help="Name those files TEXT-<id>.jsonl."),
+    click.option(
+        "--trace-prefix",
+        type=Pattern("text", r"[^/\\]*", "the start of a file's name"),
+        default="",
+        help="Name those files TEXT-<id>.jsonl.",
+    ),
 )
 _store_option = click.option(
     "--store",
@@ -130,6 +135,8 @@ def with_target(
                 raise click.UsageError("Give --endpoint or --store, not both.")
             if "" in (target.endpoint, target.store):  # an unset shell variable, as a rule
                 raise click.UsageError("--endpoint and --store cannot be empty.")
+            if target.trace_prefix and not target.trace_dir:
+                raise click.UsageError("--trace-prefix goes with --trace-dir.")
             if not target.json:
                 return command(target=target, **given)
             with terminal.out.reserved():  # what a workflow prints must not spoil the JSON

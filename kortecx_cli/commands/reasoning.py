@@ -1,5 +1,6 @@
 """A run's reasoning turns and re-ranks, and its score."""
 
+from collections import Counter
 from typing import Any
 
 import click
@@ -34,7 +35,7 @@ def list_turns(target: Target, run: str, **query: Any) -> None:
             (
                 turn.turn,
                 status(turn.branch, turn.branch),
-                clip(", ".join(turn.tools), 60) or None,
+                clip(_folded(turn.tools), 60) or None,
                 turn.max_turns,
                 turn.max_tool_calls,
                 dim(short(turn.turn_mote_id)),
@@ -46,6 +47,10 @@ def list_turns(target: Target, run: str, **query: Any) -> None:
         more_before=page.turns[-1].seq if page.has_more else None,
         empty="No reasoning turns.",
     )
+
+
+def _folded(tools: list[str]) -> str:
+    return ", ".join(tool if n == 1 else f"{tool} ×{n}" for tool, n in Counter(tools).items())
 
 
 @click.group(epilog=examples("kx rerank list --instance latest"))
@@ -84,7 +89,7 @@ def list_reranks(target: Target, run: str, **paging: Any) -> None:
 @click.group(
     "eval",
     cls=LazyGroup,
-    lazy={},
+    lazy={"run": "evals:run", "add": "evals:add"},
     epilog=examples("kx eval score latest"),
 )
 def evaluate() -> None:

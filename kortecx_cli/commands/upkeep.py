@@ -31,7 +31,7 @@ _safety_options = options.together(
 
 def _confirm(question: str) -> None:
     err.raw(f"{question} This cannot be undone. [y/N] ".encode())
-    answer = sys.stdin.buffer.readline(100) if sys.stdin else b""
+    answer = sys.stdin.buffer.readline(100)
     if not (answer and sys.stdin.isatty()):
         err.line()
     if answer.strip().lower() not in (b"y", b"yes"):

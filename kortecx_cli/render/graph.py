@@ -48,13 +48,23 @@ def projection(graph: views.Projection) -> None:
 
 
 def step_labels(motes: Sequence[views.Mote]) -> dict[str, str]:
-    """Names, numbered where several steps share one."""
-    total, seen, labels = Counter(m.name for m in motes), Counter[str](), {}
-    for mote in motes:
-        seen[mote.name] += 1
-        number = f"#{seen[mote.name]}" if total[mote.name] > 1 else ""
-        labels[mote.mote_id] = clip(mote.name, 48) + number
+    """By id, names as the trees show them, which is also how `--step` takes them."""
+    names = {mote.mote_id: mote.name for mote in motes}
+    places = views.walk_tree({mote.mote_id: mote.inside for mote in motes})
+    return _numbered({step: names[step] for step, _, _ in places})
+
+
+def _numbered(names: dict[str, str]) -> dict[str, str]:
+    total, seen, labels = Counter(names.values()), Counter[str](), {}
+    for step, name in names.items():
+        seen[name] += 1
+        labels[step] = _fitted(name) + (f"#{seen[name]}" if total[name] > 1 else "")
     return labels
+
+
+def _fitted(name: str) -> str:
+    """Long names tend to be dotted paths, which differ at the end."""
+    return name if len(name) <= 48 else f"{name[:15]}…{name[-32:]}"
 
 
 def _mote_row(mote: views.Mote, label: str, labels: dict[str, str]) -> Sequence[Cell]:
@@ -83,12 +93,13 @@ def trace(tree: views.Trace) -> None:
     if not tree.spans:
         out.line(dim("No steps."))
         return
+    labels = _numbered({span.mote_id: span.name for span in tree.spans})
     prefixes = common.tree_prefixes([span.depth for span in tree.spans])
     out.table(
         ("SPAN", "STATUS", ">TIME", ">IN", ">OUT", "ID", ""),
         [
             (
-                prefix + clip(span.name, 48),
+                prefix + labels[span.mote_id],
                 _span_status(span),
                 common.took(span.duration_ms) or None,
                 words.count_words(span.usage.input_tokens) if span.usage else "",

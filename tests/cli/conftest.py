@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 import kortecx
@@ -11,7 +13,10 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KX_STORE", str(tmp_path / "store"))
     monkeypatch.delenv("NO_COLOR", raising=False)
-    return tmp_path
+    # A suite started in the background ignores Ctrl-C, and its children would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield tmp_path
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

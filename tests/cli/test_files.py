@@ -145,6 +145,12 @@ def test_otlp_goes_to_a_collector_with_its_header(shop):
     assert {span.trace_id.hex() for span in spans} == {run}
 
 
+def test_an_out_file_never_replaces_the_journal(shop):
+    shop("run quote tea")
+    assert "store's own files" in shop.refuses("export latest --out store/journal.db")
+    assert shop.json("verify")["runs"] == 1
+
+
 def test_an_out_file_is_replaced_whole_or_not_at_all(folder):
     def failing():
         yield b"half"

@@ -46,7 +46,7 @@ def test_the_reference_is_current():
 @pytest.mark.parametrize("page", ["cli.md", "inspecting.md"])
 def test_commands_in_the_docs_parse(page):
     text = reference.PAGE.with_name(page).read_text()
-    lines = re.findall(r"^(?:\$ )?(kx .*)", text, re.MULTILINE)
+    lines = re.findall(r"^(?:\$ )?(kx [a-z].*)", text, re.MULTILINE)
     assert lines
     for line in lines:
         parse(line)

@@ -108,6 +108,7 @@ def test_an_unknown_run_is_one_sentence(either, line):
         ("content get --ref abc", "64 digits"),
         ("telemetry list --mote abc", "64 digits"),
         ("feedback submit --rating meh --message-id m", "--rating"),
+        ("demo --trace-dir logs --trace-prefix ../x", "--trace-prefix"),
         ("erase", "--session"),
         (SERVE, "--dev-allow-local"),
         (f"{SERVE} --token ada:short", "16"),

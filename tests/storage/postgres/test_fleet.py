@@ -1,0 +1,164 @@
+"""Gateways and workers, each a process, while workers are killed and the database restarts.
+
+KX_TEST_FLEET_RUNS sets the number of runs. The full size is 1000.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from itertools import takewhile
+
+import pytest
+
+import kortecx
+from kortecx.client import KxClient
+from kortecx.facts import kind_of
+from kortecx.storage.protocols import RunQuery
+from kortecx.storage.upkeep import verify
+from kortecx.testing.contract._given import eventually, new_run
+from tests.storage.postgres import shop
+from tests.support.gateway import GatewayProcess
+from tests.support.processes import ROOT
+
+RUNS = int(os.environ.get("KX_TEST_FLEET_RUNS", "60"))
+PATIENCE_S = 120 + RUNS
+
+
+class Workers:
+    def __init__(self, url, count, *options):
+        self._command = [sys.executable, "-m", "kortecx_cli", "worker", *options]
+        self._command += ["--app", shop.__name__, "--store", url]
+        self.processes = [self._start() for _ in range(count)]
+
+    def _start(self):
+        return subprocess.Popen(self._command, cwd=ROOT, stdout=subprocess.DEVNULL)
+
+    def replace(self, number):
+        self.processes[number].kill()
+        self.processes[number].wait()
+        self.processes[number] = self._start()
+
+    def busiest(self, store):
+        held = store.backend.db.query("SELECT owner_name FROM runs WHERE owner IS NOT NULL")
+        runs = [held.count((f"pid {process.pid}",)) for process in self.processes]
+        return runs.index(max(runs))
+
+    def work_until(self, condition):
+        def met():
+            assert all(each.poll() is None for each in self.processes), "A worker exited."
+            time.sleep(0.05)
+            return condition()
+
+        eventually(met, PATIENCE_S)
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+
+def count(store, status):
+    return len(store.journal.runs(RunQuery(status=status)))
+
+
+def tail(url):
+    """The seq and kind of every event before a run named "last"."""
+    with KxClient(url) as client:
+        events = takewhile(lambda event: event.name != "last", client.events.tail())
+        return [(event.seq, event.kind) for event in events]
+
+
+def end_tails(store):
+    new_run(store.backend, name="last", mode="recorded")
+
+
+@pytest.mark.timeout(4 * PATIENCE_S)
+def test_every_run_ends_no_effect_fires_twice_and_each_tail_equals_the_log(cluster, tmp_path):
+    ledger = tmp_path / "ledger"
+    with ExitStack() as stack:
+        store = stack.enter_context(kortecx.open(cluster.url, app=shop))
+        threads = stack.enter_context(ThreadPoolExecutor(2))
+        gateways = [
+            stack.enter_context(GatewayProcess(cluster.url, app=shop.__name__, concurrency=0))
+            for _ in range(2)
+        ]
+        stack.callback(end_tails, store)
+        tails = [threads.submit(tail, gateway.url) for gateway in gateways]
+        clients = [stack.enter_context(KxClient(gateway.url)) for gateway in gateways]
+        numbers = {
+            clients[n % 2].runs.start("order", {"ledger": str(ledger), "number": n}).instance_id: n
+            for n in range(RUNS)
+        }
+
+        workers = stack.enter_context(closing(Workers(cluster.url, 4)))
+        for tenth in range(1, 9):
+            enough = RUNS * tenth // 10
+            workers.work_until(lambda n=enough: RUNS - count(store, "running") >= n)
+            if tenth == 4:
+                cluster.restart()
+            else:
+                workers.replace(workers.busiest(store))
+        workers.work_until(lambda: count(store, "running") == 0)
+
+        # Only once its old owner is surely gone does the ledger say whether an effect happened.
+        for number in range(4):
+            workers.replace(number)
+        shipped = ledger.read_text().splitlines()
+        for effect in store.journal.pending("effect"):
+            happened = f"ship {numbers[effect.run_id]}" in shipped
+            store.settle(effect.run_id, effect.step, happened=happened, by="test")
+        workers.work_until(lambda: count(store, "finished") == RUNS)
+
+        log = [(entry.seq, kind_of(entry.fact)) for entry in store.journal.read()]
+        end_tails(store)
+        assert [each.result(PATIENCE_S) for each in tails] == [log, log]
+        assert all(store.get(run_id).result() == 3 * n for run_id, n in numbers.items())
+        assert verify(store.backend).ok
+        assert store.journal.totals().by_kind["run_resumed"] > RUNS, "No run was interrupted."
+
+    lines = ledger.read_text().splitlines()
+    ships = Counter(line for line in lines if line.startswith("ship"))
+    charges = Counter(line.split()[1] for line in set(lines) if line.startswith("charge"))
+    assert ships == {f"ship {n}": 1 for n in range(RUNS)}
+    assert charges == {str(n): 1 for n in range(RUNS)}, "A charge was made under two keys."
+
+
+def test_recovery_survives_a_crash_of_the_database(cluster, tmp_path):
+    gate = tmp_path / "gate"
+    with kortecx.open(cluster.url, app=shop) as store:
+        runs = [store.start("gated", {"path": str(gate), "number": n}) for n in range(4)]
+
+        def times_at_the_gate():
+            started = store.journal.read(kinds=["proposed"])
+            return sum(entry.fact.name == "wait_for" for entry in started)
+
+        with closing(Workers(cluster.url, 1)) as workers:
+            workers.work_until(lambda: times_at_the_gate() == 4)
+        with KxClient(store) as client:
+            eventually(lambda: {run.status for run in client.runs.list().runs} == {"interrupted"})
+        with closing(Workers(cluster.url, 2, "--concurrency=2")) as workers:
+            workers.work_until(lambda: times_at_the_gate() > 4)
+            cluster.stop("immediate")
+            gate.touch()
+            cluster.start()
+            workers.work_until(lambda: count(store, "finished") == 4)
+        assert [store.get(run.id).result() for run in runs] == [0, 3, 6, 9]
+        assert store.journal.totals().by_kind["committed"] == 8
+
+
+def test_run_that_kills_every_worker_reaches_the_alerts(location, store):
+    with kortecx.open(location, app=shop) as starter:
+        run = starter.start("poison")
+    with closing(Workers(location, 1, "--max-crashes=2")) as workers, KxClient(store) as client:
+
+        def alerts():
+            if workers.processes[0].poll() is not None:
+                workers.replace(0)
+            return client.alerts.list().alerts
+
+        [alert] = eventually(alerts, PATIENCE_S)
+    assert (alert.instance_id, alert.reason_class) == (run.id, "dead_letter")

@@ -1,5 +1,6 @@
 """The think-act-observe loop. It is workflow code: each model call and tool call is a step."""
 
+import json
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeAlias
 
@@ -95,6 +96,7 @@ class _Loop:
         # while a resume after a deploy still finds the turns that it has paid for.
         specs = [tool.spec() for tool in self.tools.values()]
         self.think = model_step(model, name, lambda fn, messages: fn(messages, specs), _read, Reply)
+        self.think.version = json.dumps([self.think.version, specs], default=str)
         self.turn = self.fired = 0
         self.chain = self.step_id = ""
 

@@ -1,1 +1,5 @@
-"""Scoring recorded cases against the current code."""
+"""Scoring today's code on a suite of cases, against a committed baseline."""
+
+from kortecx.evals._gate import Report, run_suite
+
+__all__ = ["Report", "run_suite"]

@@ -45,7 +45,7 @@ def modules() -> dict[str, Path]:
     for path in sorted([*root.glob("*.py"), *root.glob("*/*.py")]):
         name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
         if not re.search(
-            r"(^|\.)_|-|^(test|idlelib|lib2to3|tkinter|turtle|pydoc_|encodings)", name
+            r"(^|\.)_|-|^(test|distutils|idlelib|lib2to3|tkinter|turtle|pydoc_|encodings)", name
         ):
             found[name] = path
     return found

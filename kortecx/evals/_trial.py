@@ -1,0 +1,147 @@
+"""Today's code on one case. Unlike a strict replay, it goes as far as the recording allows.
+
+Workflow code, pure steps and the case's `live` steps execute. Every other step is served from the
+recording, so that no model is called and no effect fires.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+from attrs import Factory, define
+
+from kortecx import facts, values
+from kortecx.errors import ReplayDiverged, WorkflowError
+from kortecx.evals._suite import PYTHON, Case, ToolUse
+from kortecx.fold import StepState
+from kortecx.runtime import Proposal, _attempts, _failures, _gates
+from kortecx.runtime._call import Call
+from kortecx.runtime._conduct import on_its_driver, play
+from kortecx.runtime._execution import Execution
+from kortecx.runtime._past import BUILTIN, WORKFLOW_KINDS, Past
+from kortecx.runtime._perform import fingerprint_of, has_failed, proposed, serve
+from kortecx.runtime._replay import _NoDeps, _Unwritten
+from kortecx.runtime._script import Script, drive
+from kortecx.store import Store
+
+
+@define
+class Trajectory:
+    """What the code did. Values are in their stored JSON form."""
+
+    answered: bool = False
+    answer: Any = None
+    error_type: str | None = None
+    trouble: str | None = None
+    """Why there is no answer, for people."""
+    tools: list[ToolUse] = Factory(list)
+    in_order: bool = True
+    """False if the code has concurrent branches, whose order depends on timing."""
+    model_calls: int = 0
+    evidence: list[Any] = Factory(list)
+    served: set[str] = Factory(set)
+    stale: set[str] = Factory(set)
+    """The served steps whose code is no longer what was recorded."""
+
+
+def is_tool(kind: str, nd_class: str) -> bool:
+    return kind in ("tool", "agent") or nd_class == "effect"
+
+
+def has_outcome(step: StepState) -> bool:
+    return step.state == "committed" or has_failed(step)
+
+
+def plain(blob: facts.Blob | None) -> Any:
+    return values.to_json(values.decode(blob.data, blob.pointer.encoding)) if blob else None
+
+
+def attempt(store: Store, case: Case, recording: Past | None) -> Trajectory:
+    blank = facts.Entry(1, "0" * 32, facts.RunRegistered(case.workflow, mode="durable"))
+    trial = _Trial(store, case, recording or Past(store.content, [blank]))
+    return drive(on_its_driver(trial.execution, trial.run()))  # type: ignore[no-any-return]
+
+
+class _Trial:
+    def __init__(self, store: Store, case: Case, past: Past) -> None:
+        assert past.state.registered is not None
+        host, registered = store._host, past.state.registered
+        workflow = host.app.find(case.workflow, registered.app)
+        try:
+            deps = host.app.deps_for(workflow) if case.deps is None else case.deps
+        except WorkflowError as error:
+            deps = _NoDeps(str(error))
+        self._case, self._past, self._seen = case, past, Trajectory(evidence=[case.args])
+        self._parents = {step.name for step in past.state.steps.values() if not past.is_leaf(step)}
+        self._unused: dict[str | None, dict[str, StepState]] = defaultdict(dict)
+        for step in filter(has_outcome, past.state.steps.values()):
+            self._unused[step.proposed.call][step.id] = step
+        self.execution = Execution(
+            host,
+            workflow,
+            _Unwritten(host.backend, past.state.run_id or "", 0),
+            past,
+            self._perform,
+            arguments=workflow.typed(values.from_json(case.args, what="args")),
+            deps=_NoDeps("") if deps is None and registered.had_deps else deps,
+        )
+
+    def run(self) -> Script[Trajectory]:
+        ending, seen = (yield from play(self.execution)), self._seen
+        if isinstance(ending.escaping, KeyboardInterrupt):
+            raise ending.escaping
+        if ending.stop.error or ending.stop.kind != "end":
+            seen.trouble = str(ending.stop.error or ending.stop.detail or "It was interrupted.")
+        elif error := ending.escaping or ending.error:
+            seen.error_type, message = _failures.describe(error, self.execution.secrets)
+            seen.trouble = f"It fails with {seen.error_type}: {message}"
+        else:
+            seen.answered, seen.answer = True, plain(ending.result)
+        return seen
+
+    def _perform(self, call: Call) -> Script[Any]:
+        step, seen = call.step, self._seen
+        seen.in_order &= call._branch is call.frame._branch
+        seen.model_calls += step.kind == "model"
+        if tool := is_tool(step.kind, step.nd_class):
+            seen.tools.append(ToolUse(step.name, plain(call.input) or {}))
+        if self._executes(call):
+            result = yield from _attempts.execute(call, proposed(call, None), None)
+        else:
+            result = yield from self._serve(call)
+        if tool or step.nd_class == "read":
+            seen.evidence.append(values.to_json(result))
+        return result
+
+    def _executes(self, call: Call) -> bool:
+        step = call.step
+        if step.is_effect or step.approval:
+            return False
+        is_parent = step.kind in WORKFLOW_KINDS or step.name in self._parents
+        return is_parent or step.nd_class == "pure" or step.name in self._case.live
+
+    def _serve(self, call: Call) -> Script[Any]:
+        step, case, unused = call.step, self._case, self._unused[call.identity]
+        recorded = self._past.find(call.id)
+        if not (recorded and has_outcome(recorded)):  # The same call may have had another parent.
+            recorded = next(iter(unused.values()), None)
+        if recorded is None:
+            if step.propose:
+                self.execution.proposals.add(call.id)
+                return Proposal(step.name, dict(call.arguments))
+            raise ReplayDiverged((yield from self._unrecorded(call)))
+        unused.pop(recorded.id, None)
+        if step.kind != BUILTIN and case.python in (None, PYTHON):
+            self._seen.served.add(step.name)
+            changed = recorded.proposed.fingerprint != fingerprint_of(call)
+            if changed and step.name not in case.trusted:
+                self._seen.stale.add(step.name)
+        return (yield from serve(call, recorded, self._past))
+
+    def _unrecorded(self, call: Call) -> Script[str]:
+        name = call.step.name
+        unused = (step for steps in tuple(self._unused.values()) for step in tuple(steps.values()))
+        if near := next((step for step in unused if step.name == name), None):
+            was = yield from self._past.value(near.proposed.input)
+            change = _gates.difference(call, near, was)
+            return f"It calls {name} with arguments that the recording has no result for.\n{change}"
+        return f"It calls {name}, which is not pure or live and has no recorded result."

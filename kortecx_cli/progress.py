@@ -1,7 +1,6 @@
 """Progress of a long job, on stderr."""
 
 import time
-from types import TracebackType
 from typing import Self
 
 from kortecx_cli.terminal import clip, err, printable
@@ -33,8 +32,6 @@ class Progress:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._drawn:
             err.raw(b"\r\x1b[K")

@@ -49,7 +49,7 @@ def watch(
     steps = StepPrinter(lambda ref, run: client.content.get(ref, instance_id=run))
     try:
         outcome = execute(None if target.json else steps)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):
         if steps.run_id:
             err.line()
             _left_running(target, client, steps.run_id)
@@ -71,7 +71,7 @@ def finish(target: Target, client: KxClient, outcome: Outcome) -> None:
     """Say what can be done about a run that did not finish, and exit with its status."""
     if not target.json:
         if outcome.status in ("paused", "failed"):
-            common.suggest(next_commands(target, outcome))
+            common.suggest(_next_commands(target, outcome))
         elif outcome.status not in _EXIT_STATUS:
             hint("Timed out waiting.")
             _left_running(target, client, outcome.instance_id)
@@ -96,12 +96,12 @@ def queued(target: Target, client: KxClient, outcome: Outcome) -> None:
         )
 
 
-def next_commands(target: Target, run: Outcome) -> Iterator[tuple[str, str]]:
+def _next_commands(target: Target, run: Outcome) -> Iterator[tuple[str, str]]:
     """For a run that is paused or has failed."""
     name, pause = short(run.instance_id), run.pause
     if pause is None:
-        step = f" --step {short(run.error.mote_id)}" if run.error and run.error.mote_id else ""
-        yield target.command(f"trace {name}{step}"), "see what went wrong"
+        if run.error and (step := run.error.mote_id):
+            yield target.command(f"trace {name} --step {short(step)}"), "see what went wrong"
         yield target.command(f"runs rerun {name} --wait", code=True), "try again after a fix"
         return
     resume = f"runs resume {name}"

@@ -87,7 +87,9 @@ class StepPrinter:
     def _settled(self, step: _Step, event: Event) -> None:
         state, said = event.kind, step.said.get("summary") or step.said.get("verdict")
         remarks = []
-        if state == "failed":
+        if state == "failed" and event.data["reason_class"] == "cancelled":
+            state, said = "in_doubt" if event.data["in_doubt"] else "interrupted", "stopped"
+        elif state == "failed":
             said = ": ".join(filter(None, (event.data["error_type"], self._text(event, "error"))))
             state = "in_doubt" if event.data["in_doubt"] else state
             remarks += ["will retry"] * event.data["will_retry"]

@@ -73,6 +73,5 @@ def _chain(links: list[views.ChainLink]) -> None:
             reason = _NOT_FIRED.get(link.reason or "", link.reason or "no reason given")
             out.line(indent, dim(f"{link.agent} did not run: {reason.replace('_', ' ')}"))
             continue
-        took = "" if link.duration_ms is None else f" {words.duration_words(link.duration_ms)}"
-        said = clip(link.error or link.answer, 200)
-        out.line(indent, f"{link.agent} ", status(link.status), dim(took), f" {said}")
+        rest = filter(None, (common.took(link.duration_ms), clip(link.error or link.answer, 200)))
+        out.line(indent, f"{link.agent} ", status(link.status), *(f" · {part}" for part in rest))

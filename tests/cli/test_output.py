@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from kortecx import values
+from kortecx_cli import progress
 from kortecx_cli.render.common import tree_prefixes
 from tests.cli.driver import read_until
 
@@ -130,6 +131,14 @@ def test_ctrl_c_ends_a_tail_quietly(either):
     read_until(process.stdout, "run_ended")
     process.send_signal(signal.SIGINT)
     assert (process.stderr.read(), process.wait()) == ("", 130)
+
+
+def test_progress_on_a_terminal_is_one_line_that_is_cleared(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_S", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with progress.Progress() as shown:
+        shown.show("Reading \x1b[2J.json", 1, 4)
+    assert capsys.readouterr().err == "\rReading \\x1b[2J.json 25%\x1b[K\r\x1b[K"
 
 
 def test_nested_steps_are_drawn_as_a_tree(kx, store):

@@ -321,5 +321,14 @@ def test_every_command_that_the_demo_suggests_works(kx):
         assert kx(line).out
 
 
+def test_a_receipt_shows_follow_up_agents_and_their_proposed_writes(kx):
+    answered = kx("run demo-chat 'what is a heap'")
+    assert answered.row("demo-triage") == "demo-triage did not run: condition false"
+    assert "\n    demo-notifier did not run: cut before" in answered.out
+    assert (
+        "via demo-notifier" in kx("run demo-chat 'open nope'").out.partition("Proposed writes")[2]
+    )
+
+
 def test_the_demo_finishes_on_a_topic_with_no_hits(kx):
     assert kx.json("demo qqqzzz")["status"] == "finished"

@@ -85,7 +85,7 @@ def open(
     if hasattr(location, "journal"):
         backend = location  # type: ignore[assignment]
     else:
-        backend = open_backend(location, create=create, durability=durability)  # type: ignore[arg-type]
+        backend = open_backend(location, create=create, durability=durability)
     settings = {
         "code": app,
         "deps": deps,

@@ -97,7 +97,7 @@ class App:
 
 
 def _whereabouts(module: ModuleType) -> str:
-    file = getattr(module, "__file__", None)
+    file: str | None = getattr(module, "__file__", None)
     if not file or (module.__package__ and module.__name__ != "__main__"):
         return module.__name__
     return file.removeprefix(os.getcwd() + os.sep)

@@ -45,6 +45,8 @@ class Context(Remarks):
     name: str = ""
     session: str | None = None
     attempt: int = 1
+    nd_class: facts.NdClass | None = None
+    _clock = 0.0
 
     @property
     def deps(self) -> Any:
@@ -118,6 +120,7 @@ class Frame(Context):
             return
         step, above = call.step, call.frame
         self.name, self.step_id, self._agent = step.name, call.id, call.agent
+        self.nd_class = step.nd_class
         is_agent = step.kind == "agent"
         self._agents = (*above._agents, step.name) if is_agent else above._agents
         self._via = step.name if is_agent else above._via

@@ -58,7 +58,7 @@ def rebuild(type_name: str, message: str, state: Any, declared: Declared) -> Exc
             # Its own constructor is skipped: that may want anything, or build the message again.
             with contextlib.suppress(Exception):
                 base = _builtin_base(cls)
-                error = base.__new__(cls, *state["args"])
+                error: Exception = base.__new__(cls, *state["args"])
                 base.__init__(error, *state["args"])
                 vars(error).update(state["attributes"])
                 str(error)

@@ -66,7 +66,7 @@ class Past:
         self.children: dict[str | None, list[StepState]] = {}
         self._content = content
         self._refs: list[str] = []
-        builtins = []
+        builtins: list[str] = []
         for step in self.state.steps.values():
             if step.proposed.kind != BUILTIN:
                 self.children.setdefault(step.proposed.parent, []).append(step)

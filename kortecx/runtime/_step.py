@@ -40,7 +40,7 @@ class Wrapper(Generic[P, R]):
                 f"{inner.__qualname__} is a generator, which has no one result to keep. Return "
                 "the whole, and stream its pieces with kortecx.current().emit()."
             )
-        functools.update_wrapper(self, fn, updated=())
+        functools.update_wrapper(self, fn, updated=())  # type: ignore[arg-type]
         for attribute in ("__code__", "__defaults__", "__kwdefaults__", "__globals__"):
             if hasattr(fn, attribute):
                 setattr(self, attribute, getattr(fn, attribute))
@@ -102,7 +102,7 @@ class Step(Wrapper[P, R]):
         propose: bool = False,
         approval: bool | Callable[..., bool] = False,
         raises: type[Exception] | Iterable[type[Exception]] = (),
-        version: str | int | None = None,
+        version: object = None,
         depends: Iterable[str | os.PathLike[str]] = (),
         kind: str = "step",
         agent: str | None = None,
@@ -201,7 +201,7 @@ class _Options(typing.TypedDict, total=False):
     propose: bool
     approval: bool | Callable[..., bool]
     raises: type[Exception] | Iterable[type[Exception]]
-    version: str | int | None
+    version: object
     depends: Iterable[str | os.PathLike[str]]
     kind: str
     agent: str | None

@@ -64,6 +64,8 @@ class Worker:
 
         Those still going after a third of that time stop at their next step, for another worker.
         """
+        if self._stopping.is_set():
+            return
         self._stopping.set()
         with self._claiming, self._changed:
             if not self._changed.wait_for(lambda: not self._running, timeout_s / 3):

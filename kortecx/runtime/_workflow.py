@@ -56,7 +56,9 @@ class Workflow(Wrapper[P, R]):
         if self.is_agent and "message" not in self._named:
             raise InvalidInput(f"Agent {self.name} must have a parameter called `message`.")
         for link in self.then:
-            if len(link) != 2 or not (isinstance(link[0], str) or getattr(link[0], "is_agent", 0)):
+            if len(link) != 2 or not (
+                isinstance(link[0], str) or getattr(link[0], "is_agent", False)
+            ):
                 raise InvalidInput(
                     f"`then` of {self.name} lists agents or their names, each alone or paired "
                     f"with a condition. It has {link[0]!r:.60}."

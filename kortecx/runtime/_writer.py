@@ -85,7 +85,7 @@ class Writer:
         self._unmarked = 0
         self._fault: Exception | None = None
         self._queued = Batch()
-        self._flush = self._kicked = self._let_go = False
+        self._flush = self._kicked = self._let_go = self._warned = False
         self._queue_lock = threading.Lock()
         self._io_lock = threading.RLock()
 
@@ -122,7 +122,8 @@ class Writer:
 
     def lose(self, error: Exception, facts: int = 1) -> None:
         """Count what best-effort recording had to drop."""
-        if not self.lost:
+        if not self._warned:
+            self._warned = True
             log.warning("Run %s is being recorded with gaps: %s", self.run_id[:8], error)
         with self._queue_lock:
             self.lost += facts

@@ -1,0 +1,29 @@
+"""Short ways to look at a run."""
+
+from kortecx.facts import kind_of
+
+
+def kinds(store, run):
+    return [kind_of(entry.fact) for entry in store.journal.read(run_id=run.id)]
+
+
+def said(store, run, kind):
+    return [entry.fact for entry in store.journal.read(run_id=run.id, kinds=[kind])]
+
+
+def named(run, name):
+    return [step for step in run.state.steps.values() if step.name.endswith(name)]
+
+
+def waiting(store):
+    """The undecided approvals, oldest first."""
+    return store.journal.pending("approval")[::-1]
+
+
+def approve_all(store):
+    for pending in waiting(store):
+        store.approve(pending.approval_id, by="reviewer")
+
+
+def pause_detail(store, run):
+    return store.load(run.state.paused.detail)

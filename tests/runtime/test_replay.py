@@ -1,0 +1,125 @@
+import asyncio
+import contextlib
+
+import pytest
+
+import kortecx
+from kortecx import ReplayDiverged, current, step, workflow
+from kortecx.errors import InvalidInput
+
+
+@pytest.fixture
+def calls():
+    return []
+
+
+@pytest.fixture
+def model(calls):
+    @step(name="model", ignore=("client",))
+    def model(prompt, client=None):
+        calls.append(prompt)
+        return f"reply to {prompt}"
+
+    return model
+
+
+def replay_as(store, recorded, changed, **options):
+    run = store.run(workflow(recorded, name="flow"))
+    store.start(workflow(changed, name="flow"))
+    head = store.journal.head()
+    try:
+        return store.replay(run.id, **options)
+    finally:
+        assert store.journal.head() == head
+
+
+def test_a_replay_executes_nothing_and_writes_nothing(store, model, calls):
+    send = step(lambda text: calls.append("sent"), name="send", effect=True)
+
+    def flow():
+        current().note("kind", "value")
+        return [model("a"), send("b"), kortecx.now()]
+
+    run = replay_as(store, flow, flow)
+    assert (run.result()[0], run.executed, run.reused, calls) == ("reply to a", 0, 2, ["a", "sent"])
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        (lambda m: [m("a"), m("B")], r'(?s)calls model differently.*"b"\n\+prompt: "B"'),
+        (lambda m: [m("a"), m("b"), m("c")], "model more often than the recorded 2"),
+        (lambda m: [m("a"), step(lambda: 1, name="new")()], "calls new .* Next there is model"),
+        (lambda m: [m("a")], "no longer calls model"),
+        (lambda m: [m("a"), m("b").upper()], r"(?s)another result.*REPLY TO B"),
+        (lambda m: [m("a"), 1 / 0], "now fails with ZeroDivisionError"),
+    ],
+)
+def test_a_divergence_names_the_step_and_shows_the_difference(memory, model, changed, message):
+    with pytest.raises(ReplayDiverged, match=message):
+        replay_as(memory, lambda: [model("a"), model("b")], lambda: changed(model))
+
+
+def test_a_miss_cannot_be_caught(memory, model):
+    def stubborn():
+        with contextlib.suppress(BaseException):
+            model("other")
+        return "reply to a"
+
+    with pytest.raises(ReplayDiverged):
+        replay_as(memory, lambda: model("a"), stubborn)
+
+
+def test_a_step_that_calls_steps_is_entered_and_checked(memory, model):
+    old, new = (step(lambda s=s: model("a") + s, name="parent") for s in "!?")
+    with pytest.raises(ReplayDiverged, match="parent returns another result"):
+        replay_as(memory, lambda: old(), lambda: new())
+
+
+def test_live_steps_really_execute(memory, model, calls):
+    run = replay_as(memory, lambda: bool(model("a")), lambda: bool(model("b")), live=["model"])
+    assert (run.result(), run.executed, calls) == (True, 1, ["a", "b"])
+
+
+def test_an_effect_cannot_be_live(memory):
+    send = step(lambda: 1, name="send", effect=True)
+    with pytest.raises(InvalidInput, match="effect"):
+        replay_as(memory, lambda: send(), lambda: send(), live=["send"])
+
+
+def test_a_failed_run_replays_to_its_failure_and_a_fix_diverges(memory):
+    @step
+    async def slow():
+        await asyncio.sleep(30)
+
+    @step
+    async def breaks():
+        await asyncio.sleep(0.2)
+        raise OSError("down")
+
+    async def flow():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(slow())
+            group.create_task(breaks())
+
+    async def fixed():
+        with contextlib.suppress(kortecx.StepFailed):
+            await breaks()
+
+    assert replay_as(memory, flow, flow).status == "failed"
+    with pytest.raises(ReplayDiverged, match="now succeeds"):
+        replay_as(memory, flow, fixed)
+
+
+def test_deps_that_are_only_handed_to_steps_are_not_needed(memory, model):
+    flow = workflow(lambda: model("a", current().deps["client"]))
+    assert memory.replay(memory.run(flow, deps={"client": object()}).id).result() == "reply to a"
+
+
+def test_only_an_ended_durable_run_replays(memory):
+    paused = memory.run(workflow(lambda: kortecx.ask("?")))
+    with memory.record("mine") as recorded:
+        pass
+    for run, message in ((paused, "is paused"), (recorded, "recorded by a host")):
+        with pytest.raises(InvalidInput, match=message):
+            memory.replay(run.id)

@@ -1,0 +1,414 @@
+import asyncio
+import dataclasses
+import inspect
+import pickle
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import anyio
+import pytest
+
+import kortecx
+from kortecx import RunNotFinished, StepFailed, current, step, workflow
+from kortecx.errors import Conflict, InvalidInput, NotFound, Unencodable, WorkflowError
+from tests.runtime.reading import kinds, named, said
+
+
+@dataclasses.dataclass
+class Doc:
+    title: str
+    pages: tuple[int, ...] = ()
+
+
+@step
+def shout(text: str, times: int = 1) -> str:
+    return text.upper() * times
+
+
+@step
+async def ashout(text: str) -> str:
+    await anyio.sleep(0)
+    return text.upper()
+
+
+@workflow
+def greet(name: str, times: int = 1) -> str:
+    return shout(f"hello {name}", times)
+
+
+def run_of(store, fn, **options):
+    return store.run(workflow(fn), **options)
+
+
+def test_a_run_is_its_facts(store):
+    run = store.run(greet, {"name": "sea"})
+    assert (run.status, run.result(), run.executed, run.reused) == ("finished", "HELLO SEA", 1, 0)
+    assert kinds(store, run) == ["run_registered", "proposed", "committed", "run_ended"]
+    assert run.state == store.state(run.id)
+    assert store.get(run.id).result() == "HELLO SEA"
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_async_workflows_run_on_either_event_loop(store, backend):
+    @workflow
+    async def both():
+        found = {}
+
+        async def one(text):
+            found[text] = await ashout(text)
+
+        async with anyio.create_task_group() as group:
+            for text in "abc":
+                group.start_soon(one, text)
+        return sorted(found.values())
+
+    assert anyio.run(store.arun, both, backend=backend).result() == ["A", "B", "C"]
+
+
+def test_sync_and_async_callers_can_each_run_the_other_kind(memory):
+    @workflow
+    async def later():
+        return await ashout("x")
+
+    async def main():
+        return (await memory.arun(greet, {"name": "a"})).result(), memory.run(later).result()
+
+    assert memory.run(later).result() == "X"
+    assert asyncio.run(main()) == ("HELLO A", "X")
+
+
+def test_the_event_loop_turns_while_storage_is_locked(tmp_path):
+    import sqlite3
+
+    store = kortecx.open(tmp_path)
+    (file,) = [p for p in tmp_path.iterdir() if p.name.startswith("journal") and "-" not in p.name]
+    other = sqlite3.connect(file, isolation_level=None)
+
+    @workflow
+    async def flow():
+        other.execute("BEGIN IMMEDIATE")
+        asyncio.get_running_loop().call_later(0.2, other.execute, "COMMIT")
+        kortecx.now()
+        current().note("kind", "said while locked")
+        return await ashout("x")
+
+    assert asyncio.run(store.arun(flow)).result() == "X"
+    other.close()
+    store.close()
+
+
+def test_outside_a_run_a_step_is_its_function():
+    @step
+    def reports(n):
+        current().usage(model="m", input_tokens=n)
+        current().emit("token")
+        with kortecx.scope("any"):
+            return n + 1
+
+    assert (reports(1), shout("a"), greet("b"), asyncio.run(ashout("c"))) == (
+        2,
+        "A",
+        "HELLO B",
+        "C",
+    )
+    assert current().run_id is None
+
+
+def test_a_step_passes_for_its_function():
+    assert inspect.iscoroutinefunction(ashout)
+    assert not inspect.iscoroutinefunction(shout)
+    assert str(inspect.signature(shout)) == "(text: str, times: int = 1) -> str"
+    assert pickle.loads(pickle.dumps(shout)) is shout
+
+
+def test_identity_comes_from_arguments_by_name_and_not_from_position(memory):
+    one = run_of(memory, lambda: [shout("a", 2), shout("b"), shout("b")])
+    other = run_of(memory, lambda: [shout("b"), shout("z"), shout(times=2, text="a"), shout("b")])
+    assert len(one.state.steps) == 3
+    assert set(one.state.steps) < set(other.state.steps)
+
+
+def test_equal_values_of_other_types_are_other_calls(memory):
+    echo = step(lambda value: value, name="echo")
+    runs = [run_of(memory, lambda v=v: echo(v)) for v in (1, True, 1.0, "1", b"1")]
+    assert len({step_id for run in runs for step_id in run.state.steps}) == 5
+
+
+def test_a_scope_tells_identical_calls_apart(memory):
+    def flow(names):
+        for name in names:
+            with kortecx.scope(name):
+                shout("same")
+
+    forward, backward = (memory.run(workflow(flow), {"names": n}) for n in (["a", "b"], ["b", "a"]))
+    assert list(forward.state.steps) == list(backward.state.steps)[::-1]
+
+
+def test_an_argument_that_cannot_be_stored_suggests_ignore(memory):
+    class Client:
+        @step(ignore=("self",))
+        def fetch(self, url):
+            return f"{url}!"
+
+    uses = step(lambda client: 1, name="uses")
+    assert run_of(memory, lambda: Client().fetch("u")).result() == "u!"
+    with pytest.raises(RunNotFinished, match=r'ignore=\("client",\)'):
+        run_of(memory, lambda: uses(Client())).result()
+
+
+def test_the_workflow_gets_the_decoded_result_the_first_time_too(memory):
+    original = [Doc("a", (1, 2))]
+
+    @step
+    def docs() -> list[Doc]:
+        return original
+
+    @workflow
+    def flow(seed: Doc) -> Doc:
+        got = docs()
+        assert got == original
+        assert got[0] is not original[0]
+        return Doc(seed.title + got[0].title, got[0].pages)
+
+    run = memory.run(flow, {"seed": Doc("s")})
+    assert run.result() == memory.replay(run.id).result() == Doc("sa", (1, 2))
+
+
+def test_an_argument_that_would_come_back_changed_is_refused(memory):
+    with pytest.raises(Unencodable, match="argument doc"):
+        memory.run(workflow(lambda doc: 1), {"doc": Doc("a")})
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ({"nam": "a"}, "Did you mean name"),
+        ({}, "needs the argument name"),
+        ({"name": "a", "times": "2"}, "times"),
+        (["a"], "dict"),
+    ],
+)
+def test_bad_arguments_are_refused_before_a_run_starts(memory, args, message):
+    with pytest.raises(InvalidInput, match=message):
+        memory.run(greet, args)
+    assert memory.journal.head() == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"effect": True, "retries": 1}, "idempotent=True"),
+        ({"idempotent": True}, "effect=True"),
+        ({"nd_class": "odd"}, "nd_class"),
+        ({"effect": True, "nd_class": "pure"}, "cannot have"),
+        ({"ignore": ("nobody",)}, "nobody"),
+        ({"timeout_s": 0}, "timeout_s"),
+        ({"raises": (int,)}, "exception classes"),
+    ],
+)
+def test_options_that_make_no_sense_are_refused(options, message):
+    with pytest.raises(InvalidInput, match=message):
+        step(**options)(lambda: None)
+
+
+def test_a_generator_is_refused():
+    def pieces():
+        yield 1
+
+    with pytest.raises(InvalidInput, match="generator"):
+        step(pieces)
+
+
+def test_retries_back_off_and_each_attempt_is_recorded(store):
+    began = []
+
+    @step(retries=3, backoff_s=0.05)
+    def flaky():
+        began.append(time.monotonic())
+        if current().attempt < 3:
+            raise OSError("not yet")
+        return current().attempt
+
+    run = run_of(store, lambda: flaky())
+    assert run.result() == 3
+    assert [f.will_retry for f in said(store, run, "failed")] == [True, True]
+    assert began[1] - began[0] >= 0.05
+    assert began[2] - began[1] >= 0.1
+
+
+def test_a_failure_reaches_the_caller_as_step_failed_with_its_cause(memory):
+    @step
+    def breaks():
+        raise KeyError("door")
+
+    def flow():
+        with pytest.raises(StepFailed) as caught:
+            breaks()
+        assert isinstance(caught.value.__cause__, KeyError)
+        return caught.value.type_name, caught.value.message
+
+    assert run_of(memory, flow).result() == ("KeyError", "'door'")
+    assert memory.journal.failed_runs(limit=5) == []
+
+
+def test_an_uncaught_failure_ends_the_run_and_names_the_step_where_it_began(memory):
+    inner = step(lambda: 1 / 0, name="inner")
+    outer = step(lambda: inner(), name="outer")
+    run = run_of(memory, lambda: outer())
+    assert (run.status, run.state.ended.step) == ("failed", named(run, "inner")[0].id)
+    with pytest.raises(RunNotFinished, match="ZeroDivisionError: division by zero"):
+        run.result()
+
+
+def test_a_result_that_cannot_be_stored_is_not_retried(memory):
+    run = run_of(memory, lambda: step(lambda: {"lock": threading.Lock()}, name="s", retries=3)())
+    assert [f.reason_class for f in said(memory, run, "failed")] == ["unencodable"]
+    with pytest.raises(RunNotFinished, match="lock"):
+        run.result()
+
+
+def test_a_50_mb_result_commits_with_a_small_fact(store):
+    run = run_of(store, lambda: len(step(lambda: bytes(50_000_000), name="big")()))
+    assert run.result() == 50_000_000
+    assert max(len(fact.data) for fact in store.journal.stored(run_id=run.id)) < 1000
+
+
+def test_a_result_past_the_limit_fails_once_by_name(memory):
+    from kortecx.values import VALUE_BYTES_MAX
+
+    huge = step(lambda: bytes(VALUE_BYTES_MAX + 1), name="huge", retries=2)
+    run = run_of(memory, lambda: huge())
+    assert len(said(memory, run, "failed")) == 1
+    with pytest.raises(RunNotFinished, match=r"TooLarge.*huge"):
+        run.result()
+
+
+def test_a_step_that_changes_its_arguments_fails(memory):
+    appends = step(lambda messages: messages.append("x"), name="appends")
+    run = run_of(memory, lambda: appends(["a"]))
+    assert run.state.ended.reason_class == "mutated_input"
+
+
+def test_a_timed_out_attempt_is_abandoned_and_its_late_result_refused(store):
+    release, late = threading.Event(), threading.Event()
+
+    @step(timeout_s=0.5, retries=1, backoff_s=0)
+    def slow():
+        if current().attempt == 2:
+            release.set()
+            late.wait()
+            return "second"
+        release.wait()
+        try:
+            return shout("late")
+        finally:
+            late.set()
+
+    run = run_of(store, lambda: slow())
+    assert run.result() == "second"
+    assert [f.reason_class for f in said(store, run, "failed")] == ["timeout"]
+    assert named(run, "shout") == []
+
+
+def test_an_async_step_is_cancelled_at_its_timeout(memory):
+    @step(timeout_s=0.05, raises=TimeoutError)
+    async def hangs():
+        await asyncio.Event().wait()
+
+    async def flow():
+        try:
+            await hangs()
+        except TimeoutError as error:
+            return str(error)
+
+    assert "longer than 0.05 s" in run_of(memory, flow).result()
+
+
+def test_a_parents_retry_serves_children_that_committed_and_repeats_those_that_failed(store):
+    calls = []
+
+    @step
+    def child(name):
+        calls.append(name)
+        if calls == ["a", "b"]:
+            raise OSError
+        return name
+
+    @step(retries=1, backoff_s=0)
+    def parent():
+        return child("a") + child("b")
+
+    run = run_of(store, lambda: parent())
+    assert (run.result(), calls, run.executed) == ("ab", ["a", "b", "b"], 2)
+    assert {s.parent for s in named(run, "child")} == {named(run, ".parent")[0].id}
+    assert store.replay(run.id).result() == "ab"
+
+
+def test_edges_follow_data_and_otherwise_order(memory):
+    def flow():
+        first = shout("some long text")
+        shout(first)
+        shout(f"Quoting {first}.")
+        flag = step(lambda: True, name="flag")()
+        step(lambda value: value, name="last")(flag)
+
+    a, b, c, flag, last = (s.proposed for s in run_of(memory, flow).state.steps.values())
+    assert (a.uses, a.after, b.uses) == ((), None, (a.step,))
+    assert a.step in c.uses
+    assert (last.uses, last.after) == ((), flag.step)
+
+
+def test_threads_join_a_run_with_bind(store):
+    def flow():
+        with ThreadPoolExecutor(4) as pool:
+            return list(pool.map(kortecx.bind(shout), "abcdefgh"))
+
+    run = run_of(store, flow)
+    assert (run.result(), run.executed) == (list("ABCDEFGH"), 8)
+
+
+def test_a_key_returns_its_run_and_refuses_other_arguments(store):
+    first = store.run(greet, {"name": "a", "times": 2}, key="k")
+    again = store.run(greet, {"times": 2, "name": "a"}, key="k")
+    assert (again.id, again.result(), again.executed) == (first.id, first.result(), 0)
+    assert store.start(greet, {"name": "a", "times": 2}, key="k").id == first.id
+    assert store.run(workflow(lambda: 1, name="other"), key="k").id != first.id
+    for call in (store.run, store.start):
+        with pytest.raises(Conflict, match="other arguments"):
+            call(greet, {"name": "b"}, key="k")
+
+
+def test_unknown_names_and_ids_are_said_plainly(memory):
+    with pytest.raises(NotFound, match="--app"):
+        memory.run("nothing")
+    with pytest.raises(InvalidInput, match=r"@kortecx\.workflow"):
+        memory.run(len)
+    for call in (memory.resume, memory.rerun, memory.replay, memory.cancel, memory.get):
+        with pytest.raises(NotFound, match="no run"):
+            call("f" * 32)
+
+
+def test_deps_come_from_the_call_or_the_factory(tmp_path):
+    flow = workflow(lambda: current().deps["name"], name="flow")
+    with kortecx.open(tmp_path, deps=lambda: {"name": "made"}) as store:
+        assert store.run(flow).result() == "made"
+        assert store.run(flow, deps={"name": "given"}).result() == "given"
+    with kortecx.open(tmp_path, deps=lambda: 1 / 0) as store, pytest.raises(WorkflowError):
+        store.run(flow)
+
+
+def test_a_listener_gets_facts_and_deltas_and_cannot_fail_the_run(memory):
+    heard = []
+    talks = step(lambda: current().emit("piece"), name="talks")
+    run = run_of(memory, lambda: talks(), listener=lambda _, item: heard.append(item))
+    assert [type(item).__name__ for item in heard] == [
+        *("RunRegistered", "Proposed", "Delta", "Committed", "RunEnded")
+    ]
+    assert b"piece" not in b"".join(f.data for f in memory.journal.stored(run_id=run.id))
+    assert run_of(memory, lambda: talks(), listener=lambda *_: 1 / 0).status == "finished"
+
+
+def test_a_tool_step_reports_its_use(memory):
+    run = run_of(memory, lambda: step(lambda: 1, name="search", kind="tool")())
+    assert [(use.tool, use.failed) for use in said(memory, run, "tool_used")] == [("search", False)]

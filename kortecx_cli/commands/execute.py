@@ -7,6 +7,7 @@ import click
 from kortecx.facts import EffectsPolicy, Limits
 from kortecx.views import words
 from kortecx_cli import options, watching
+from kortecx_cli.finding import full_id
 from kortecx_cli.options import examples
 from kortecx_cli.render import common
 from kortecx_cli.target import Target
@@ -165,7 +166,7 @@ def rerun(
     reused, or why it ran. If nothing differs, the existing result comes back.
     """
     client = target.client_with_code()
-    source = client.runs.get(run).instance_id
+    source = full_id(client, run)
     how: dict[str, Any] = {"redo": redo, "effects": effects}
     if wait := wait or bool(out_path) or timeout_s is not None:
         outcome = watching.watch(

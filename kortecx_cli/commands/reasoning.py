@@ -90,7 +90,7 @@ def list_reranks(target: Target, run: str, **paging: Any) -> None:
     "eval",
     cls=LazyGroup,
     lazy={"run": "evals:run", "add": "evals:add"},
-    epilog=examples("kx eval score latest"),
+    epilog=examples("kx eval score latest", "kx eval run"),
 )
 def evaluate() -> None:
     """Score a run, or gate a change on a suite of recorded runs."""

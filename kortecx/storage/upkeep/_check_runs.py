@@ -23,19 +23,21 @@ from kortecx.storage.engine.content import ref_bytes
 from kortecx.storage.engine.database import Reader, Row, Transaction, escape
 from kortecx.storage.upkeep._columns import FROM_FACTS
 from kortecx.storage.upkeep._findings import Problems
-from kortecx.storage.upkeep._pages import PAGE_ROWS
+from kortecx.storage.upkeep._pages import PAGE_ROWS, check_progress
 from kortecx.storage.upkeep._reports import Problem
 
 
 def _fact_pages(tx: Reader, first: int, last: int) -> Iterator[list[Row]]:
     """By run and seq. Asked for both in one comparison, SQLite rereads a long run for each page."""
     sql = "SELECT run, seq, idx, kind, data, head FROM facts WHERE {} ORDER BY run, seq LIMIT ?"
+    ends: set[Row] = set()
     while rows := tx.query(sql.format("run BETWEEN ? AND ?"), (first, last, PAGE_ROWS)):
         run = rows[-1][0]
         while rows:
+            check_progress(ends, rows[-1][:2])
             yield rows
             rows = tx.query(sql.format("run = ? AND seq > ?"), (run, rows[-1][1], PAGE_ROWS))
-        if run == last:
+        if run == last or type(run) is not int:
             return
         first = run + 1
 

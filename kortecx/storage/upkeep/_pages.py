@@ -2,9 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
+from kortecx.errors import Corrupt
 from kortecx.storage.engine.database import Reader, Row, marks
 
 PAGE_ROWS = 1000
+
+
+def check_progress(ends: set[Row], end: Row) -> None:
+    """A damaged index can lead back to a page that was read already, and so on for ever."""
+    if end in ends:
+        raise Corrupt("An index of the store is out of order; restore it from a backup.")
+    ends.add(end)
 
 
 def pages(
@@ -20,7 +28,9 @@ def pages(
     order = ", ".join(key)
     select = f"SELECT {', '.join([*key, *more])} FROM {table} WHERE {where}"
     rows = db.query(f"{select} ORDER BY {order} LIMIT {size}")
+    ends: set[Row] = set()
     while rows:
+        check_progress(ends, rows[-1][: len(key)])
         yield rows
         if len(rows) < size:
             return

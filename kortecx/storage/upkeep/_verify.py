@@ -39,7 +39,7 @@ def verify(
         if not is_damage(error):
             raise
         found = clean_name(str(error.__cause__ or error))
-        message = f"The store is too damaged to check further ({found}); restore it from a backup."
+        message = f"The store is too damaged to check any further: {found}"
         check.problems.add(Problem("database", message))
     problems = check.problems
     return VerifyReport(

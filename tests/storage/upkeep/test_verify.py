@@ -1,6 +1,6 @@
 import random
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import pytest
@@ -236,6 +236,23 @@ def test_a_changed_byte_in_the_file_is_reported_or_changes_nothing_that_is_read(
             pass
         caught += 1
     assert caught > 100
+
+
+def test_a_damaged_index_that_leads_in_a_circle_is_reported(tmp_path):
+    with open_backend(tmp_path) as backend:
+        Written(backend).step("a").step("b")
+        [(page,)] = backend.db.query(
+            "SELECT rootpage FROM sqlite_master WHERE name = ?", ("facts_by_run",)
+        )
+        [(size,)] = backend.db.query("PRAGMA page_size")
+    file = Path(tmp_path, "journal.db")
+    sound = file.read_bytes()
+    entries = [at for at in range(page * size - 30, page * size) if sound[at]]
+    assert entries
+    for at, bit in product(entries, (0x01, 0x04, 0x80)):
+        file.write_bytes(sound[:at] + bytes([sound[at] ^ bit]) + sound[at + 1 :])
+        with open_backend(tmp_path, create=False) as backend:
+            assert not verify(backend).ok
 
 
 def test_verifying_beside_a_writer_finds_nothing_wrong(backend):

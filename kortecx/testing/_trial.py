@@ -1,0 +1,127 @@
+"""One run of a workflow from start to end, through one schedule of crashes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from attrs import frozen
+
+from kortecx import facts, values
+from kortecx.runtime import Run, Workflow
+from kortecx.runtime._script import Script
+from kortecx.storage.protocols import Backend
+from kortecx.testing._driving import BY, Approve, call, decide
+from kortecx.testing._process import Died, Process, When
+
+
+@frozen
+class Crash:
+    when: When
+    write: int
+    """Counted from 1 in each process."""
+    what: str
+    """The facts in that write."""
+
+    def __str__(self) -> str:
+        return f"crash {self.when} write {self.write} ({self.what})"
+
+
+@frozen
+class Subject:
+    workflow: Workflow[..., Any]
+    args: Mapping[str, Any] | None
+    deps: Any
+    approve: Approve
+    answers: Mapping[str, Any] | None
+    options: dict[str, Any]
+    """For `kortecx.open`."""
+
+    def new_deps(self) -> Any:
+        return self.deps() if callable(self.deps) else self.deps
+
+
+Plan = tuple[tuple[When, int], ...]
+
+
+class Trial:
+    def __init__(self, subject: Subject, plan: Plan, backend: Backend) -> None:
+        self.deps = subject.new_deps()
+        self.crashes: list[Crash] = []
+        """Those of the plan that the run lived long enough to meet."""
+        self.writes = 0
+        """By the latest process."""
+        self.settled = 0
+        self._subject, self._plan, self._backend = subject, plan, backend
+        self._processes: list[Process] = []
+
+    def play(self) -> Script[Run[Any]]:
+        """Until the run ends, or waits for something that no stand-in can give."""
+        subject, store = self._subject, self._new_process().store
+        while True:
+            try:
+                run = yield from call(
+                    store, "run", subject.workflow, subject.args, key=BY, deps=self.deps
+                )
+            except Died:
+                store = self._new_process().store
+                continue
+            if run.status != "paused" or not (
+                self._settle(run) or decide(store, run, subject.approve, subject.answers)
+            ):
+                return run
+
+    def _new_process(self) -> Process:
+        self.writes = 0
+        self._processes.append(Process(self._backend, self._fate, **self._subject.options))
+        self.store = self._processes[-1].store
+        return self._processes[-1]
+
+    def _fate(self, batch: Sequence[facts.Fact]) -> When | None:
+        self.writes += 1
+        due = self._plan[len(self.crashes) :]
+        if not due or due[0][1] != self.writes:
+            return None
+        self.crashes.append(Crash(*due[0], self._describe(batch)))
+        return due[0][0]
+
+    def _describe(self, batch: Sequence[facts.Fact]) -> str:
+        names = {f.step: f.name for f in self._attempted() if isinstance(f, facts.Proposed)}
+        return ", ".join(
+            f"{facts.kind_of(fact)} {names.get(getattr(fact, 'step', ''), '')}".strip()
+            for fact in batch
+        )
+
+    def _attempted(self) -> list[facts.Fact]:
+        return [fact for process in self._processes for fact in process.attempted.facts]
+
+    def _settle(self, run: Run[Any]) -> bool:
+        """Say what became of each effect that a crash left in doubt, as one who had looked."""
+        before = self.settled
+        for step in run.state.steps.values():
+            if step.state == "in_doubt" and step.failure and step.failure.reason_class == "crash":
+                firings = self.firings().get(step.id)
+                outcome = firings[-1][1] if firings else None
+                if isinstance(outcome, facts.Failed):
+                    continue  # It raised, and would be in doubt without any crash.
+                result = self._value(outcome.result) if outcome else None
+                self.store.settle(run.id, step.id, happened=bool(outcome), result=result, by=BY)
+                self.settled += 1
+        return self.settled > before
+
+    def _value(self, pointer: facts.Pointer | None) -> Any:
+        blobs = (blob for process in self._processes for blob in process.attempted.blobs)
+        found = next((blob for blob in blobs if blob.pointer == pointer), None)
+        return values.decode(found.data, found.pointer.encoding) if found else None
+
+    def firings(self) -> dict[str, list[tuple[facts.EffectStaged, facts.Committed | facts.Failed]]]:
+        """Each time that an effect's code ran and may have changed something, by step."""
+        found: dict[str, list[tuple[facts.EffectStaged, facts.Committed | facts.Failed]]] = {}
+        for process in self._processes:
+            staged: dict[str, facts.EffectStaged] = {}
+            for fact in process.attempted.facts:
+                if isinstance(fact, facts.EffectStaged):
+                    staged[fact.step] = fact
+                elif isinstance(fact, facts.Committed | facts.Failed) and fact.step in staged:
+                    began = staged.pop(fact.step)
+                    if getattr(fact, "reason_class", None) not in ("not_applied", "crash"):
+                        found.setdefault(fact.step, []).append((began, fact))
+        return found

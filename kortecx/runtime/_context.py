@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -35,6 +36,9 @@ previous: contextvars.ContextVar[tuple[Frame, str] | None] = contextvars.Context
     "kortecx_previous", default=None
 )
 """The step that last settled in this task, and the frame that called it."""
+
+if hasattr(os, "register_at_fork"):  # A forked child is not the run's owner.
+    os.register_at_fork(after_in_child=lambda: place.set(None))
 
 
 class Context(Remarks):

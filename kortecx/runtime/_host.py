@@ -72,6 +72,12 @@ def new_run_id() -> str:
     return secrets.token_hex(16)
 
 
+def checked(limits: Limits | None) -> Limits | None:
+    if not isinstance(limits, Limits | None):
+        raise InvalidInput(f"limits takes a kortecx.Limits, not {limits!r:.80}.")
+    return limits
+
+
 def registration(
     name: str,
     *,
@@ -88,7 +94,7 @@ def registration(
         key=None if key is None else check_name(key, "A run's key"),
         session=None if session is None else check_name(session, "A session id"),
         tags=tuple(dict.fromkeys(check_name(tag, "A tag") for tag in tags)),
-        limits=limits,
+        limits=checked(limits),
         origin=origin,
         at_ms=now_ms(),
     )

@@ -14,7 +14,7 @@ from kortecx.fold import RunState, fold
 from kortecx.runtime._conduct import conduct, on_its_driver
 from kortecx.runtime._execution import Execution
 from kortecx.runtime._family import Source
-from kortecx.runtime._host import Host, new_run_id, registration
+from kortecx.runtime._host import Host, checked, new_run_id, registration
 from kortecx.runtime._past import Past, executable, load, read_run
 from kortecx.runtime._perform import perform
 from kortecx.runtime._replay import probe
@@ -87,7 +87,7 @@ def resume(
     host: Host, run_id: str, *, limits: facts.Limits | None = None, **options: Any
 ) -> Script[Run[Any]]:
     given = Given(**options)
-    begun = yield Blocking(lambda: take(host, run_id, given, limits), undo=_abandon)
+    begun = yield Blocking(lambda: take(host, run_id, given, checked(limits)), undo=_abandon)
     return (yield from _finish(begun))
 
 

@@ -1,0 +1,34 @@
+# Each target sets up what it needs, in a virtual environment of its own.
+PYTHON ?= python3
+
+.PHONY: demo test check bench
+
+demo: .venv/.installed
+	.venv/bin/kx demo
+
+test: .venv/.dev-installed
+	PATH="$(CURDIR)/.venv/bin:$$PATH" pytest -n auto --dist worksteal $(ARGS)
+
+check: .venv/.dev-installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: .venv-bench/.installed
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+.venv/bin/pip .venv-bench/bin/pip:
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+.venv/.installed: pyproject.toml | .venv/bin/pip
+	.venv/bin/pip install --quiet --editable ".[server]"
+	touch $@
+
+.venv/.dev-installed: pyproject.toml | .venv/bin/pip
+	.venv/bin/pip install --quiet --editable ".[dev]"
+	touch $@ .venv/.installed
+
+.venv-bench/.installed: pyproject.toml benchmarks/requirements.txt | .venv-bench/bin/pip
+	.venv-bench/bin/pip install --quiet --editable ".[server,postgres]" -r benchmarks/requirements.txt
+	touch $@

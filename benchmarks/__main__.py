@@ -1,0 +1,13 @@
+"""python -m benchmarks [NAME ...]: each benchmark in a process of its own."""
+
+import os
+import subprocess
+import sys
+
+NAMES = ["steps", "resume", "log", "disk", "startup", "scale", "postgres", "tails"]
+
+if unknown := set(sys.argv[1:]) - set(NAMES):
+    sys.exit(f"There is no benchmark {min(unknown)}. They are {', '.join(NAMES)}.")
+for name in sys.argv[1:] or NAMES:
+    offline = os.environ | {"LANGSMITH_TRACING": "false"}
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True, env=offline)

@@ -89,7 +89,7 @@ class _Trial:
         ending, seen = (yield from play(self.execution)), self._seen
         if isinstance(ending.escaping, KeyboardInterrupt):
             raise ending.escaping
-        if ending.stop.error or ending.stop.kind != "end":
+        if ending.stop.kind != "end" and not ending.escaping:
             seen.trouble = str(ending.stop.error or ending.stop.detail or "It was interrupted.")
         elif error := ending.escaping or ending.error:
             seen.error_type, message = _failures.describe(error, self.execution.secrets)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shlex
 from pathlib import Path
@@ -15,7 +16,7 @@ from kortecx_cli import options
 from kortecx_cli.files import write_file
 from kortecx_cli.render import common
 from kortecx_cli.target import Target, project_settings
-from kortecx_cli.terminal import bold, dim, error, out, short, status
+from kortecx_cli.terminal import bold, dim, error, out, short, status, warn
 
 if TYPE_CHECKING:
     from kortecx.evals import Report
@@ -66,11 +67,11 @@ def run(
     It needs no store, gateway or model. It also fails if the cases have changed since the
     baseline was captured.
     """
-    import contextlib
-
     from kortecx.evals import _gate, _suite
 
     folder = _named_suite(suite) or _suite.BUILTIN_SUITE
+    if folder == _suite.BUILTIN_SUITE and (apps or any(Path(_NEW_SUITE).glob("*.run.jsonl"))):
+        warn("This is the built-in suite, which runs none of your code. Name yours with --suite.")
     with out.reserved() if as_json else contextlib.nullcontext():
         baseline = None if update_baseline else _suite.read_baseline(folder)
         digest, cases = _gate.measure(folder, Target(apps=apps).code())

@@ -134,7 +134,14 @@ export class Http {
     const began = performance.now();
     /** @type {(status: number | null, error: KxError | null) => void} */
     const report = (status, error) =>
-      onRequest?.({ operation, method, path, status, durationMs: performance.now() - began, error });
+      onRequest?.({
+        operation,
+        method,
+        path,
+        status,
+        durationMs: performance.now() - began,
+        error,
+      });
     let response;
     try {
       const init = { method, headers, body, signal };

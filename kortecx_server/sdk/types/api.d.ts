@@ -968,7 +968,7 @@ export interface RunsApi {
     },
   ): Promise<Outcome>;
   /**
-   * Carry on with a paused or interrupted run. `limits` replaces those that it has. A
+   * Carry on with a paused or interrupted run. Each of `limits` replaces the run's own. A
    * gateway's own worker may have taken the run first. The call then waits for it.
    */
   resume(
@@ -980,7 +980,8 @@ export interface RunsApi {
   ): Promise<Outcome>;
   /**
    * Start a new run with some arguments changed, reusing every step that they do not reach.
-   * `redo` names steps to execute regardless. Without `wait`, the new run is queued.
+   * `redo` names steps to execute regardless. Without `wait`, the new run is queued. If
+   * nothing differs, the answer is the source run itself.
    */
   rerun(
     instanceId: string,

@@ -34,6 +34,18 @@ def test_the_approver_is_named_once_and_each_decision_takes_a_comment(visit, sto
     assert all(decision_in(store, run.id).by.startswith("on-call") for run in (small, large))
 
 
+def test_a_double_click_approves_only_the_card_that_it_began_on(visit, store):
+    first, second = (store.run("refund", {"amount": amount}) for amount in (1, 2))
+    page = visit("approvals")
+    page.get_by_role("button", name="Approve").first.click()
+    expect(page.get_by_role("article")).to_have_count(1)
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    page.get_by_role("button", name="Reject").click()
+    expect(page.get_by_role("article")).to_have_count(0)
+    assert [decision_in(store, run.id).approved for run in (first, second)] == [True, False]
+
+
 def test_a_waiting_run_is_approved_from_its_own_page(visit, store):
     page = visit(f"runs/{store.run('refund', {'amount': 15}).id}")
     expect(page.get_by_text("Waiting for approval.")).to_be_visible()

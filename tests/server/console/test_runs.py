@@ -4,6 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
+from kortecx.facts import Limits
 from tests.server.console import app
 from tests.support.gateway import eventually
 
@@ -124,7 +125,5 @@ def test_a_run_is_cancelled_after_a_confirmation(visit, store):
 
 
 def test_a_run_paused_at_its_limit_says_why(visit, store):
-    from kortecx.facts import Limits
-
     run = store.run("essay", {"topic": "tides"}, limits=Limits(tokens=10))
     expect(visit(f"runs/{run.id}").locator(".run-head")).to_contain_text("Paused: limit.")

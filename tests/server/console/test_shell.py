@@ -61,7 +61,7 @@ def test_a_read_only_token_is_offered_no_writes(tab, store, expected_errors):
 def test_it_works_mounted_under_a_prefix_and_asks_for_nothing_outside_it(tab, store):
     asked = []
     tab.on("request", lambda request: asked.append(request.url))
-    with serving(store, wrap=lambda gateway: Starlette([Mount("/ops/kx", gateway)])) as url:
+    with serving(store, wrap=lambda gateway: Starlette(routes=[Mount("/ops/kx", gateway)])) as url:
         tab.goto(f"{url}/ops/kx")
         assert "/ops/kx/v1/ws/" in chat_with_auditor(tab)
         expect(tab.get_by_role("table", name="Runs")).to_contain_text("auditor")

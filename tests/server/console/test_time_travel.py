@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from kortecx import views
 from tests.server.console import app
-from tests.support.gateway import GatewayProcess
+from tests.support.gateway import GatewayProcess, serving
 
 
 def steps(page):
@@ -72,9 +72,8 @@ def test_a_step_at_a_moment_has_an_address_and_hides_its_future(visit, store):
 
 def test_steps_are_drawn_inside_their_caller_and_below_what_they_use(visit, store):
     with store.record("nested") as run:
-        with run.step("outer") as outer:
-            with outer.step("inner") as inner:
-                inner.commit("found")
+        with run.step("outer") as outer, outer.step("inner") as inner:
+            inner.commit("found")
         with run.step("later", uses=[inner]):
             pass
     page = visit(f"runs/{run.id}")
@@ -107,8 +106,6 @@ def test_a_running_step_shows_at_once_and_the_graph_follows_it(visit, store):
 
 
 def test_a_hung_step_whose_process_is_killed_reads_no_end_recorded(tab, store, tmp_path):
-    from tests.support.gateway import serving
-
     with (
         serving(store, concurrency=0) as url,
         GatewayProcess(tmp_path / "store", app=app.__name__) as owner,

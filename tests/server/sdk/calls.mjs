@@ -82,8 +82,14 @@ test("a watched run delivers its events and its text before its outcome", async 
   const seen = [];
   const run = await kx.runs.run("essay", { topic: "x" }, { onEvent: (item) => seen.push(item) });
   const { events } = await kx.events.list({ instanceId: run.instanceId });
-  assert.deepEqual(seen.filter((item) => "seq" in item), events);
-  assert.deepEqual(seen.filter((item) => item.kind === "token").map((item) => item.text), ["one ", "two"]);
+  assert.deepEqual(
+    seen.filter((item) => "seq" in item),
+    events,
+  );
+  assert.deepEqual(
+    seen.filter((item) => item.kind === "token").map((item) => item.text),
+    ["one ", "two"],
+  );
 });
 
 test("refusals keep their code, and mistakes are caught before sending", async () => {
@@ -146,7 +152,12 @@ test("a tail delivers new events until it is aborted", async () => {
   const since = (await kx.store.health()).headSeq;
   const onConnection = (up) => up && kx.runs.start("echo", { value: 2 });
   const names = [];
-  for await (const event of kx.events.tail({ since, kinds: ["run_registered"], signal: stop.signal, onConnection })) {
+  for await (const event of kx.events.tail({
+    since,
+    kinds: ["run_registered"],
+    signal: stop.signal,
+    onConnection,
+  })) {
     names.push(event.name);
     stop.abort();
   }

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import kortecx
+from kortecx import facts
 from kortecx.client._ops import table
 from kortecx_server import Token
 from tests.support.gateway import ROOT, serving
@@ -19,6 +20,7 @@ from tests.support.services import unavailable
 SDK = ROOT / "kortecx_server" / "sdk"
 PACKAGE = json.loads((SDK / "package.json").read_text())
 GENERATOR = runpy.run_path(str(ROOT / "scripts" / "generate_sdk.py"))
+SPECS = sorted((ROOT.parent / "shared" / "spec").glob("000_*"))
 NODE = ["node", "--experimental-websocket"]
 DEFAULT_URL = "http://127.0.0.1:50151"
 
@@ -80,18 +82,16 @@ def test_the_manual_compiles_and_runs(project, url):
     assert printed[-2:] == ["calling look_up", "1 lines from notes on tides 10"]
 
 
-def test_a_run_is_scored(project, served, url):
-    with served.record("loop") as recorded, recorded.step("think") as step:
-        step.turn(0, "rejected")
-        step.turn(1, "answer")
-        step.commit("done")
-        recorded.finish("done")
-    compile_typescript(
-        project,
-        f"""import {{ KxClient }} from "@kortecx/sdk";
-        const score = await new KxClient("{url}").eval.scoreRun("{recorded.id}");
-        console.log(score.terminal, score.reachedAnswer, score.turnsUsed, score.rejections);""",
-    )
+@pytest.mark.skipif(not SPECS, reason="the specification is not beside this checkout")
+def test_the_snippet_of_the_specification_compiles_and_runs(project, served, url):
+    snippet = re.search(r"^import .*?console\.log.*?$", SPECS[0].read_text(), re.M | re.S)[0]
+    turns = [
+        facts.TurnTaken(n * 64, "c" * 64, int(n), b)
+        for n, b in [("0", "rejected"), ("1", "answer")]
+    ]
+    written = [facts.RunRegistered("loop"), *turns, facts.RunEnded("finished")]
+    served.journal.create(re.search("[0-9a-f]{32}", snippet)[0], written)
+    compile_typescript(project, snippet.replace(DEFAULT_URL, url))  # that port may be taken
     assert run(project, "node", "main.js") == "true true 2 1\n"
 
 

@@ -72,8 +72,9 @@ class Conversation {
     let started = false;
     this.#amend(id, () => ({ transport: "socket" }));
     const onFrame = (frame) => {
-      started = true;
-      this.#amend(id, (turn) => afterFrame(turn, frame));
+      started ||= frame.type === "started";
+      if (started) this.#amend(id, (turn) => afterFrame(turn, frame));
+      else if (frame.type !== "error") socket.close();
     };
     try {
       return await socket.ask(message, { sessionId, onFrame });
@@ -104,7 +105,9 @@ class Conversation {
   }
 
   #amend(id, changes) {
-    this.turns.value = this.turns.value.map((turn) => (turn.id === id ? { ...turn, ...changes(turn) } : turn));
+    this.turns.value = this.turns.value.map((turn) =>
+      turn.id === id ? { ...turn, ...changes(turn) } : turn,
+    );
   }
 }
 
@@ -119,8 +122,14 @@ function afterFrame({ tools, narration, draft }, frame) {
       return { draft: draft + frame.text };
     case "tool_call":
       // What was written before a tool call was not the answer after all.
-      return { tools: [...others, frame], draft: "", narration: narration && `${narration.trimEnd()}\n` };
+      return {
+        tools: [...others, frame],
+        draft: "",
+        narration: narration && `${narration.trimEnd()}\n`,
+      };
     case "tool_result":
-      return { tools: tools.map((tool) => (tool.moteId === frame.moteId ? { ...tool, ...frame } : tool)) };
+      return {
+        tools: tools.map((tool) => (tool.moteId === frame.moteId ? { ...tool, ...frame } : tool)),
+      };
   }
 }

@@ -38,15 +38,22 @@ export function ConsolePanel() {
             ${agents.map(({ name }) => html`<option key=${name} value=${name}>${name}</option>`)}
           </select>`}
         <span class="grow" />
-        ${agent && html`<${Button} kind="ghost" icon="RotateCcw" label="New session" onClick=${() => conversation.reset()} />`}
-        <${Button} kind="ghost" icon="X" label="Close console" onClick=${() => toggle(consoleOpen)} />
+        ${agent && html`
+          <${Button} kind="ghost" icon="RotateCcw" label="New session"
+            onClick=${() => conversation.reset()} />`}
+        <${Button} kind="ghost" icon="X" label="Close console"
+          onClick=${() => toggle(consoleOpen)} />
       </header>
       <${Loaded} query=${query}>
         ${() => agent
           ? html`
-            <${Transcript} key=${agent.name} agent=${agent} conversation=${conversation} onTrace=${setTraced} />
+            <${Transcript} key=${agent.name} agent=${agent} conversation=${conversation}
+              onTrace=${setTraced} />
             <${Composer} key="${agent.name} composer" conversation=${conversation} />`
-          : html`<${Empty} icon="Bot" title="No agent is deployed">Start the gateway with <code>--app</code>.<//>`}
+          : html`
+            <${Empty} icon="Bot" title="No agent is deployed">
+              Start the gateway with <code>--app</code>.
+            <//>`}
       <//>
       ${turn && html`<${TracePane} key=${traced} turn=${turn} onClose=${() => setTraced(null)} />`}
       ${agent && html`<${Totals} conversation=${conversation} />`}
@@ -69,8 +76,10 @@ function Transcript({ agent, conversation, onTrace }) {
   }
   return html`
     <div class="transcript" ref=${box} role="log" aria-label="Transcript" onScroll=${onScroll}>
-      ${turns.map((turn, index) => html`<${Turn} key=${index} turn=${turn} onTrace=${() => onTrace(turn.runId)} />`)}
-      ${!turns.length && html`<${Empty} icon="Bot" title="Write to ${agent.name}">${agent.doc.split("\n\n")[0]}<//>`}
+      ${turns.map((turn, index) => html`
+        <${Turn} key=${index} turn=${turn} onTrace=${() => onTrace(turn.runId)} />`)}
+      ${!turns.length && html`
+        <${Empty} icon="Bot" title="Write to ${agent.name}">${agent.doc.split("\n\n")[0]}<//>`}
     </div>`;
 }
 
@@ -101,20 +110,29 @@ function Composer({ conversation }) {
     <form class="composer" onSubmit=${submitting(send.run)}>
       <${Problem} error=${send.error} />
       <div class="message-box">
-        <textarea ref=${input} rows="1" aria-label="Message" disabled=${!canWrite()} onKeyDown=${submitOnEnter}
-          placeholder=${canWrite() ? "Write a message" : "This token may only read"} ...${bind(message, setMessage)} />
+        <textarea ref=${input} rows="1" aria-label="Message" disabled=${!canWrite()}
+          onKeyDown=${submitOnEnter}
+          placeholder=${canWrite() ? "Write a message" : "This token may only read"}
+          ...${bind(message, setMessage)} />
         ${working
           ? html`
-            <${Button} key="stop" icon="Square" disabled=${overHttp} onClick=${() => conversation.stop()}
+            <${Button} key="stop" icon="Square" disabled=${overHttp}
+              onClick=${() => conversation.stop()}
               title=${overHttp ? "A run over HTTP cannot be stopped" : "Cancel the run"}>Stop<//>`
-          : html`<${Button} key="send" type="submit" kind="primary" icon="SendHorizontal" label="Send" writes />`}
+          : html`
+            <${Button} key="send" type="submit" kind="primary" icon="SendHorizontal" label="Send"
+              writes />`}
       </div>
       <details>
-        <summary>Connections (JSON) ${connections.value.trim() && html`<${Badge} tone="warn">in use<//>`}</summary>
-        <textarea class="mono" rows="2" aria-label="Connections (JSON)" spellcheck=${false} autocomplete="off"
-          placeholder='{"crm": {"base_url": "…", "token": "…"}}'
+        <summary>
+          Connections (JSON) ${connections.value.trim() && html`<${Badge} tone="warn">in use<//>`}
+        </summary>
+        <textarea class="mono" rows="2" aria-label="Connections (JSON)" spellcheck=${false}
+          autocomplete="off" placeholder='{"crm": {"base_url": "…", "token": "…"}}'
           ...${bind(connections.value, (text) => (connections.value = text))} />
-        <small class="muted">Sent with each run and never stored. Such a run goes over HTTP, unstreamed.</small>
+        <small class="muted">
+          Sent with each run and never stored. Such a run goes over HTTP, unstreamed.
+        </small>
       </details>
     </form>`;
 }
@@ -127,18 +145,22 @@ function TracePane({ turn: { runId, state, answer }, onClose }) {
     <${Button} kind="ghost" icon="X" label="Close trace" onClick=${onClose} />`;
   return html`
     <section class="trace-pane" aria-label="Trace">
-      <${TraceView} runId=${runId} version=${answer?.status ?? state} step=${step} onSelect=${setStep} heading=${heading} />
+      <${TraceView} runId=${runId} version=${answer?.status ?? state} step=${step}
+        onSelect=${setStep} heading=${heading} />
     </section>`;
 }
 
 function Totals({ conversation }) {
   const turns = conversation.turns.value;
   const total = (of) => turns.reduce((sum, { answer }) => sum + ((answer && of(answer)) ?? 0), 0);
+  const used = (field) => count(total((answer) => answer.usage[field]));
   return html`
     <footer class="totals row">
       <span>${plural(turns.length, "message")}</span>
-      <span>${count(total((it) => it.usage.inputTokens))} in · ${count(total((it) => it.usage.outputTokens))} out</span>
+      <span>${used("inputTokens")} in · ${used("outputTokens")} out</span>
       <span class="grow">${duration(total((it) => it.durationMs))}</span>
-      <span title=${conversation.sessionId.value}>session <span class="mono">${shortId(conversation.sessionId.value)}</span></span>
+      <span title=${conversation.sessionId.value}>
+        session <span class="mono">${shortId(conversation.sessionId.value)}</span>
+      </span>
     </footer>`;
 }

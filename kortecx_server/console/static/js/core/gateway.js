@@ -54,7 +54,11 @@ export async function connect() {
     // A browser allows six connections to a host across all tabs, so a hidden one keeps none.
     if (document.hidden) return;
     const onConnection = (connected) => connected || signal.aborted || connect();
-    for await (const event of kx.events.tail({ since: health.value.headSeq, signal, onConnection })) {
+    for await (const event of kx.events.tail({
+      since: health.value.headSeq,
+      signal,
+      onConnection,
+    })) {
       announce(event);
     }
   } catch (error) {

@@ -24,7 +24,8 @@ function parse(hash) {
 
 export function href(path, query = {}) {
   const given = Object.entries(query).filter(([, value]) => (value ?? "") !== "");
-  return `#/${path.filter(Boolean).join("/")}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
+  const search = given.length ? `?${new URLSearchParams(given)}` : "";
+  return `#/${path.filter(Boolean).join("/")}${search}`;
 }
 
 export const runHref = (id, { tab, ...query } = {}) => href(["runs", id, tab], query);

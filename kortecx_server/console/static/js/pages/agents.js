@@ -16,7 +16,7 @@ export function AgentsPage() {
           ? html`
             <div class="cards">
               ${agents.map((agent) => html`
-                <${Deployed} of=${agent} icon="Bot">
+                <${Deployed} of=${agent}>
                   <${Button} icon="MessageSquare" onClick=${() => talkTo(agent.name)}>Test<//>
                 <//>`)}
             </div>`

@@ -3,7 +3,7 @@ import { dateTime, errorText, shortId, words } from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { ofKind, usePages } from "../core/hooks.js";
 import { go, runHref } from "../core/route.js";
-import { EffectCard, changesEffects } from "../run/decisions.js";
+import { changesEffects, effectCards } from "../run/decisions.js";
 import { Badge, Section, Table } from "../ui/basics.js";
 import { Pager } from "../ui/lists.js";
 import { Page } from "../ui/page.js";
@@ -39,8 +39,9 @@ export function AlertsPage() {
       <${Section} title="Effects in doubt">
         <${Loaded} query=${effects}>
           ${(data) => data.effects.length
-            ? data.effects.map((it) => html`<${EffectCard} key=${it.seq} effect=${it} />`)
-            : html`<p class="muted">None: no effect was cut off before its outcome was known.</p>`}
+            ? effectCards(data.effects)
+            : html`
+              <p class="muted">None: no effect was cut off before its outcome was known.</p>`}
         <//>
         <${Pager} query=${effects} />
       <//>

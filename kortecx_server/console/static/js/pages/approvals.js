@@ -1,7 +1,7 @@
 import { html } from "../../vendor/preact.js";
 import { kx } from "../core/gateway.js";
 import { usePages } from "../core/hooks.js";
-import { ApprovalCard, changesApprovals } from "../run/decisions.js";
+import { approvalCards, changesApprovals } from "../run/decisions.js";
 import { Pager } from "../ui/lists.js";
 import { Page } from "../ui/page.js";
 import { Empty, Loaded } from "../ui/states.js";
@@ -13,10 +13,11 @@ export function ApprovalsPage() {
     everyMs: 15_000,
   });
   return html`
-    <${Page} title="Approvals" about="Steps that wait for a person. A yes covers these exact arguments.">
+    <${Page} title="Approvals"
+      about="Steps that wait for a person. A yes covers these exact arguments.">
       <${Loaded} query=${query}>
         ${({ approvals }) => approvals.length
-          ? approvals.map((it) => html`<${ApprovalCard} key=${it.approvalId} approval=${it} />`)
+          ? approvalCards(approvals)
           : html`<${Empty} icon="ShieldCheck" title="Nothing is waiting for approval" />`}
       <//>
       <${Pager} query=${query} />

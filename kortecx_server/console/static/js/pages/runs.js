@@ -19,7 +19,10 @@ export const changesRuns = ({ kind }) => kind.startsWith("run_") || kind === "mo
 export function RunsPage() {
   const { query } = route.value;
   const filters = Object.fromEntries(
-    ["status", ...Object.keys(TEXT_FILTERS)].map((name) => [name, query[name]?.trim() || undefined]),
+    ["status", ...Object.keys(TEXT_FILTERS)].map((name) => [
+      name,
+      query[name]?.trim() || undefined,
+    ]),
   );
   const runs = usePages(
     (beforeSeq) => kx.runs.list({ ...filters, usage: true, beforeSeq }),
@@ -45,7 +48,9 @@ export function RunsPage() {
         ${Object.entries(TEXT_FILTERS).map(([name, label]) => html`
           <input type="search" aria-label=${label} placeholder=${label}
             list=${name === "name" ? "run-names" : null} ...${bound(name)} />`)}
-        <datalist id="run-names">${[...names].map((name) => html`<option value=${name} />`)}</datalist>
+        <datalist id="run-names">
+          ${[...names].map((name) => html`<option value=${name} />`)}
+        </datalist>
       </div>
       <${Loaded} query=${runs}>
         ${(data) => data.runs.length

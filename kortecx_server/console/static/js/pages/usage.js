@@ -47,7 +47,8 @@ const COLUMNS = {
 export function UsagePage() {
   const query = useQuery(loadUsage, [], { on: ofKind("model_used") });
   const rebuild = useAction(() => kx.telemetry.rebuild().then(query.refresh));
-  const button = html`<${Button} writes disabled=${rebuild.busy} onClick=${rebuild.run}>Rebuild<//>`;
+  const button = html`
+    <${Button} writes disabled=${rebuild.busy} onClick=${rebuild.run}>Rebuild<//>`;
   return html`
     <${Page} title="Usage" about="Tokens, cost and latency by model, over all runs.">
       ${query.data?.complete === false && html`
@@ -79,9 +80,14 @@ function Usage({ models }) {
     <${Pairs} kind="tiles" of=${totals} />
     <div class="cards">
       <${Bars} title="Tokens" models=${charted} series=${["in", "cached", "out"]}
-        parts=${(it) => [it.totalInputTokens - it.totalCachedTokens, it.totalCachedTokens, it.totalOutputTokens]}
+        parts=${(it) => [
+          it.totalInputTokens - it.totalCachedTokens,
+          it.totalCachedTokens,
+          it.totalOutputTokens,
+        ]}
         figure=${(it) => count(sum([it.totalInputTokens, it.totalOutputTokens]))} />
-      <${Bars} title="Cost" models=${charted} parts=${(it) => [it.totalCostUsd]} figure=${COLUMNS.Cost} />
+      <${Bars} title="Cost" models=${charted} parts=${(it) => [it.totalCostUsd]}
+        figure=${COLUMNS.Cost} />
       <${Bars} title="Latency of recent calls" models=${charted} series=${["p50", "p95"]}
         parts=${(it) => [it.p50, it.p95 - it.p50]}
         figure=${(it) => `${duration(it.p50)} · ${duration(it.p95)}`} />
@@ -89,7 +95,8 @@ function Usage({ models }) {
     <${Section} title="By model">
       <${Paged} items=${models}>
         ${(rows) => html`
-          <${Table} label="By model" rows=${rows} columns=${COLUMNS} figures=${Object.keys(COLUMNS).slice(2)} />`}
+          <${Table} label="By model" rows=${rows} columns=${COLUMNS}
+            figures=${Object.keys(COLUMNS).slice(2)} />`}
       <//>
     <//>`;
 }
@@ -102,7 +109,8 @@ function Bars({ title, models, series = [], parts, figure }) {
     <figure class="card chart" aria-label=${title}>
       <figcaption class="row">
         <h2 class="grow">${title}</h2>
-        ${series.map((name, index) => html`<small><i class="dot series-${index}" />${name}</small>`)}
+        ${series.map((name, index) => html`
+          <small><i class="dot series-${index}" />${name}</small>`)}
       </figcaption>
       ${models.map((model, row) => html`
         <div class="bar-row">

@@ -4,7 +4,7 @@ import { useAction, useQuery } from "../core/hooks.js";
 import { kept } from "../core/prefs.js";
 import { go, href, runHref } from "../core/route.js";
 import { ArgumentFields, editedValues, fieldFor } from "../ui/arguments.js";
-import { Button, Icon, Section } from "../ui/basics.js";
+import { Button, Kind, Section } from "../ui/basics.js";
 import { FormDialog } from "../ui/dialog.js";
 import { Page } from "../ui/page.js";
 import { Empty, Loaded } from "../ui/states.js";
@@ -34,7 +34,7 @@ export function WorkflowsPage() {
           ? html`
             <div class="cards">
               ${workflows.map((workflow) => html`
-                <${Deployed} of=${workflow} icon="Workflow">
+                <${Deployed} of=${workflow}>
                   <${Button} icon="Play" writes onClick=${() => setStarting(workflow)}>Run<//>
                 <//>`)}
             </div>`
@@ -44,15 +44,16 @@ export function WorkflowsPage() {
             <//>`}
       <//>
       <${Section} title="Launched in this session"><${Launched} /><//>
-      ${starting && html`<${StartDialog} workflow=${starting} onClose=${() => setStarting(null)} />`}
+      ${starting && html`
+        <${StartDialog} workflow=${starting} onClose=${() => setStarting(null)} />`}
     <//>`;
 }
 
-export function Deployed({ of: { name, doc }, icon, children }) {
+export function Deployed({ of: { name, doc, isAgent }, children }) {
   return html`
     <article class="card deployed" aria-label=${name}>
       <header class="row tight">
-        <span class="kind"><${Icon} name=${icon} /></span><h2 class="clip">${name}</h2>
+        <${Kind} kind=${isAgent ? "agent" : "workflow"} /><h2 class="clip">${name}</h2>
       </header>
       <p class="muted grow">${doc.split("\n\n")[0]}</p>
       <footer class="row">${children}<a href=${href(["runs"], { name })}>Its runs</a></footer>

@@ -1,7 +1,16 @@
 // Two runs side by side: the other on the left, this one on the right.
 
 import { html } from "../../vendor/preact.js";
-import { cost, count, dateTime, duration, joined, shortId, tokens, totalCost } from "../core/format.js";
+import {
+  cost,
+  count,
+  dateTime,
+  duration,
+  joined,
+  shortId,
+  tokens,
+  totalCost,
+} from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { useQuery } from "../core/hooks.js";
 import { amend, runHref } from "../core/route.js";
@@ -13,18 +22,19 @@ const CHANGE_TONES = { same: "quiet", changed: "warn", added: "good", removed: "
 
 export function DiffView({ run, version, otherId }) {
   const peers = useQuery(() => kx.runs.list({ name: run.name }), []).data?.runs ?? [];
-  const query = useQuery(() => otherId && kx.runs.diff(otherId, run.instanceId), [otherId, version], {
-    keep: true,
-  });
+  const query = useQuery(
+    () => otherId && kx.runs.diff(otherId, run.instanceId),
+    [otherId, version],
+    { keep: true },
+  );
   const others = peers.filter(({ instanceId }) => ![run.instanceId, otherId].includes(instanceId));
+  const chosen = otherId && joined(shortId(otherId), otherId === run.sourceRun && "the source run");
   return html`
     <div class="document wide">
       <label class="row">
         Compare with
         <select ...${bind(otherId ?? "", (id) => amend({ with: id }))}>
-          <option value=${otherId ?? ""}>
-            ${otherId ? joined(shortId(otherId), otherId === run.sourceRun && "the source run") : "Choose a run"}
-          </option>
+          <option value=${otherId ?? ""}>${chosen ?? "Choose a run"}</option>
           ${others.map((it) => html`
             <option key=${it.instanceId} value=${it.instanceId}>
               ${joined(shortId(it.instanceId), dateTime(it.registeredUnixMs), it.status)}
@@ -33,32 +43,45 @@ export function DiffView({ run, version, otherId }) {
       </label>
       ${otherId
         ? html`<${Loaded} query=${query}>${(diff) => html`<${Diff} diff=${diff} />`}<//>`
-        : html`<${Empty} icon="RotateCcw" title="Nothing to compare yet">Choose another run, or re-run this one with a change.<//>`}
+        : html`
+          <${Empty} icon="RotateCcw" title="Nothing to compare yet">
+            Choose another run, or re-run this one with a change.
+          <//>`}
     </div>`;
 }
 
 function Diff({ diff: { a, b, delta, same, steps, argsDiff, resultDiff, truncated } }) {
-  const signed = (value, write) => (value ? `${value < 0 ? "−" : "+"}${write(Math.abs(value))}` : null);
+  const signed = (value, write) =>
+    value ? `${value < 0 ? "−" : "+"}${write(Math.abs(value))}` : null;
   const changes = {
     Duration: signed(delta.durationMs, duration),
-    Tokens: joined(signed(delta.inputTokens, (n) => `${count(n)} in`), signed(delta.outputTokens, (n) => `${count(n)} out`)),
+    Tokens: joined(
+      signed(delta.inputTokens, (n) => `${count(n)} in`),
+      signed(delta.outputTokens, (n) => `${count(n)} out`),
+    ),
     Cost: signed(delta.costUsd, cost),
   };
   return html`
     <div class="sides"><${Side} run=${a} /><${Side} run=${b} changes=${changes} /></div>
-    ${same && html`<${Notice} icon="Check">These runs have the same arguments, steps and result.<//>`}
+    ${same && html`
+      <${Notice} icon="Check">These runs have the same arguments, steps and result.<//>`}
     ${truncated && html`<${Notice}>Only the first 200 changed steps have their text compared.<//>`}
     ${argsDiff && html`<${Section} title="Arguments"><${TextDiff} text=${argsDiff} /><//>`}
     ${resultDiff && html`<${Section} title="Result"><${TextDiff} text=${resultDiff} /><//>`}
     <${Section} title="Steps">
       <${Paged} items=${steps} size=${20}>
-        ${(page) => html`<ol class="items">${page.map((step) => html`<${StepDiff} step=${step} />`)}</ol>`}
+        ${(page) => html`
+          <ol class="items">${page.map((step) => html`<${StepDiff} step=${step} />`)}</ol>`}
       <//>
     <//>`;
 }
 
 function Side({ run, changes = {} }) {
-  const figures = { Duration: duration(run.durationMs), Tokens: tokens(run.usage), Cost: totalCost(run.usage) };
+  const figures = {
+    Duration: duration(run.durationMs),
+    Tokens: tokens(run.usage),
+    Cost: totalCost(run.usage),
+  };
   for (const [name, change] of Object.entries(changes)) {
     if (change) figures[name] = html`${figures[name]} <span class="muted">(${change})</span>`;
   }
@@ -84,13 +107,15 @@ function StepDiff({ step: { name, occurrence, change, a, b, inputDiff, outputDif
     </div>`;
   return html`
     <li data-change=${change}>
-      <div class="sides">${side(a)}${side(b, html`<${Badge} tone=${CHANGE_TONES[change]}>${change}<//>`)}</div>
+      <div class="sides">
+        ${side(a)}${side(b, html`<${Badge} tone=${CHANGE_TONES[change]}>${change}<//>`)}
+      </div>
       ${inputDiff && html`<small class="muted">Input</small><${TextDiff} text=${inputDiff} />`}
       ${outputDiff && html`<small class="muted">Output</small><${TextDiff} text=${outputDiff} />`}
     </li>`;
 }
 
-/** A unified diff as pairs of blocks: what both have, or what one lost beside what the other gained. */
+/** A unified diff as pairs of blocks: what both have, or what went beside what came. */
 function blocksOf(text) {
   const blocks = [];
   for (const line of text.split("\n")) {
@@ -104,12 +129,16 @@ function blocksOf(text) {
 }
 
 function TextDiff({ text }) {
-  const cell = (Tag, lines) => (lines.length ? html`<${Tag}>${lines.join("\n")}<//>` : html`<div />`);
+  const cell = (Tag, lines) =>
+    lines.length ? html`<${Tag}>${lines.join("\n")}<//>` : html`<div />`;
   return html`
     <${Paged} items=${blocksOf(text)} size=${20}>
       ${(page) => html`
         <div class="text-diff mono">
-          ${page.map(({ changed, left, right }) => [cell(changed ? "del" : "div", left), cell(changed ? "ins" : "div", right)])}
+          ${page.map(({ changed, left, right }) => [
+            cell(changed ? "del" : "div", left),
+            cell(changed ? "ins" : "div", right),
+          ])}
         </div>`}
     <//>`;
 }

@@ -1,12 +1,12 @@
 import { html, useEffect, useMemo, useRef, useState } from "../../vendor/preact.js";
 import { between, duration, joined, plural } from "../core/format.js";
 import { useSize } from "../core/hooks.js";
-import { Button, Icon, classes, kindIcon, look } from "../ui/basics.js";
+import { Button, Icon, Kind, classes, look } from "../ui/basics.js";
 import { Empty } from "../ui/states.js";
 import { layOut } from "./layout.js";
 
 const MARGIN_PX = 24;
-const LEGIBLE_ZOOM = 0.8;
+const LEGIBLE_ZOOM = 0.9;
 const ZOOM_STEP = 1.25;
 
 const px = (value) => `${value}px`;
@@ -21,36 +21,54 @@ export function Graph({ all, now, focus, selected, onSelect, note }) {
   const { width, height, boxes, edges, hiddenEdges } = useMemo(() => layOut(all), [shape]);
   const byId = (motes) => new Map(motes.map((mote) => [mote.moteId, mote]));
   const [known, present] = [byId(all), byId(now)];
-  const fit = Math.min((view.width - 2 * MARGIN_PX) / width, (view.height - 2 * MARGIN_PX) / height, 1);
+  const fit = Math.min(
+    (view.width - 2 * MARGIN_PX) / width,
+    (view.height - 2 * MARGIN_PX) / height,
+    1,
+  );
   const zoom = chosenZoom ?? Math.max(fit, LEGIBLE_ZOOM);
   const zoomTo = (zoom) => setZoom(clamp(zoom, 0.05, 2));
   const unfinished = now.findLast(({ state }) => !["committed", "skipped"].includes(state));
-  const followed = focus ?? selected ?? (note ? now.at(-1) : (unfinished ?? now[0]))?.moteId;
+  const frontier = note ? now.at(-1) : now.length ? unfinished : all[0];
+  const followed = focus ?? selected ?? frontier?.moteId;
   useEffect(() => {
-    canvas.current.querySelector("[data-followed]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+    canvas.current.scrollLeft = (canvas.current.scrollWidth - view.width) / 2;
+  }, [view.width, zoom]);
+  useEffect(() => {
+    canvas.current
+      .querySelector("[data-followed]")
+      ?.scrollIntoView({ block: "nearest", inline: "nearest" });
   }, [followed, shape, zoom]);
   return html`
     <div class="graph">
-      <div class="canvas" ref=${canvas} role="group" aria-label="Step graph" style=${{ padding: px(MARGIN_PX) }}>
+      <div class="canvas" ref=${canvas} role="group" aria-label="Step graph"
+        style=${{ padding: px(MARGIN_PX) }}>
         ${!all.length && html`<${Empty} icon="CircleDashed" title="No step has started" />`}
-        <div class="drawing" hidden=${!all.length} style=${{ width: px(width), height: px(height), zoom }}>
+        <div class="drawing" hidden=${!all.length}
+          style=${{ width: px(width), height: px(height), zoom }}>
           ${boxes.map((box) => html`
-            <${Step} key=${box.id} box=${box} mote=${present.get(box.id) ?? { ...known.get(box.id), state: "future" }}
-              isFocus=${box.id === focus} isFollowed=${box.id === followed} isSelected=${box.id === selected}
+            <${Step} key=${box.id} box=${box}
+              mote=${present.get(box.id) ?? { ...known.get(box.id), state: "future" }}
+              isFocus=${box.id === focus} isFollowed=${box.id === followed}
+              isSelected=${box.id === selected}
               onClick=${() => onSelect(box.id === selected ? null : box.id)} />`)}
           <svg width=${width} height=${height} aria-hidden="true">
-            ${edges.map(({ from, to, kind, points }) => html`
-              <path key=${from + to} d=${curve(points)} class=${classes(
-                kind, !present.has(to) && "future", [from, to].includes(selected) && "near")} />`)}
+            ${edges.map((edge) => html`
+              <${Edge} key=${edge.from + edge.to} ...${edge} isFuture=${!present.has(edge.to)}
+                isNear=${[edge.from, edge.to].includes(selected)} />`)}
           </svg>
         </div>
       </div>
       <footer class="row">
         <small class="legend"><i />data</small>
         <small class="legend control"><i />order</small>
-        <small class="grow clip">${joined(note, hiddenEdges && `${plural(hiddenEdges, "long edge")} not drawn`)}</small>
-        <${Button} kind="ghost" icon="Minus" label="Zoom out" onClick=${() => zoomTo(zoom / ZOOM_STEP)} />
-        <${Button} kind="ghost" icon="Plus" label="Zoom in" onClick=${() => zoomTo(zoom * ZOOM_STEP)} />
+        <small class="grow clip">
+          ${joined(note, hiddenEdges && `${plural(hiddenEdges, "long edge")} not drawn`)}
+        </small>
+        <${Button} kind="ghost" icon="Minus" label="Zoom out"
+          onClick=${() => zoomTo(zoom / ZOOM_STEP)} />
+        <${Button} kind="ghost" icon="Plus" label="Zoom in"
+          onClick=${() => zoomTo(zoom * ZOOM_STEP)} />
         <${Button} kind="ghost" icon="Maximize" label="Fit" onClick=${() => zoomTo(fit)} />
       </footer>
     </div>`;
@@ -66,20 +84,31 @@ function Step({ box, mote, isFocus, isFollowed, isSelected, onClick }) {
     state !== "future" && mote.attempt > 1 && `attempt ${mote.attempt}`,
     state === "committed" && mote.agent,
   );
+  const marks = classes(box.isGroup && "group", isFocus && "focus", isSelected && "selected");
   return html`
-    <div class=${classes("step", tone, box.isGroup && "group", isFocus && "focus", isSelected && "selected")}
-      data-state=${state}
+    <div class="step ${tone} ${marks}" data-state=${state}
       style=${{ left: px(box.x), top: px(box.y), width: px(box.width), height: px(box.height) }}>
-      <button type="button" title=${mote.name} aria-label="${mote.name}, ${label}" aria-pressed=${isSelected}
-        data-followed=${isFollowed || null} onClick=${onClick}>
-        <span class="kind"><${Icon} name=${kindIcon(mote.kind, mote.ndClass)} /></span>
-        <span class="grow"><strong class="clip">${mote.name}</strong><small class="clip">${caption}</small></span>
+      <button type="button" title=${mote.name} aria-label="${mote.name}, ${label}"
+        aria-pressed=${isSelected} data-followed=${isFollowed || null} onClick=${onClick}>
+        <${Kind} kind=${mote.kind} ndClass=${mote.ndClass} />
+        <span class="grow">
+          <strong class="clip">${mote.name}</strong><small class="clip">${caption}</small>
+        </span>
         <${Icon} name=${icon} />
       </button>
     </div>`;
 }
 
-/** A path that leaves and reaches each point vertically, ending in an arrowhead. */
+function Edge({ kind, points, isFuture, isNear }) {
+  const { x, y } = points.at(-1);
+  return html`
+    <g class=${classes(isFuture && "future", isNear && "near")}>
+      <path class=${kind} d=${curve(points)} />
+      <path d="M${x - 3},${y - 5}l3,4l3,-4" />
+    </g>`;
+}
+
+/** A path that leaves and reaches each point vertically. */
 function curve([start, ...rest]) {
   let previous = start;
   const segments = rest.map((point) => {
@@ -88,5 +117,5 @@ function curve([start, ...rest]) {
     previous = point;
     return segment;
   });
-  return `M${start.x},${start.y}${segments.join("")}m-3,-4l3,4l3,-4`;
+  return `M${start.x},${start.y}${segments.join("")}`;
 }

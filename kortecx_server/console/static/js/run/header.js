@@ -1,5 +1,15 @@
 import { html, useState } from "../../vendor/preact.js";
-import { between, count, dateTime, duration, errorText, shortId, tokens, totalCost, words } from "../core/format.js";
+import {
+  between,
+  count,
+  dateTime,
+  duration,
+  errorText,
+  shortId,
+  tokens,
+  totalCost,
+  words,
+} from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { useAction } from "../core/hooks.js";
 import { href, runHref } from "../core/route.js";
@@ -20,6 +30,7 @@ export function RunHeader({ run, refresh }) {
   const [dialog, setDialog] = useState(null);
   const id = run.instanceId;
   const download = useAction(async () => save(await kx.runs.export(id), `${id}.kx.jsonl`));
+  const link = (id, to) => id && html`<a class="mono" href=${to} title=${id}>${shortId(id)}</a>`;
   const stats = {
     Id: html`<${CopyId} id=${id} />`,
     Started: dateTime(run.registeredUnixMs),
@@ -27,9 +38,9 @@ export function RunHeader({ run, refresh }) {
     Steps: count(run.stepCount),
     Tokens: tokens(run.usage),
     Cost: totalCost(run.usage),
-    "Re-run of": run.sourceRun && html`<a class="mono" href=${runHref(run.sourceRun)}>${shortId(run.sourceRun)}</a>`,
-    "Called by": run.parentRun && html`<a class="mono" href=${runHref(run.parentRun)}>${shortId(run.parentRun)}</a>`,
-    Session: run.session && html`<a class="mono" href=${href(["runs"], { session: run.session })}>${shortId(run.session)}</a>`,
+    "Re-run of": link(run.sourceRun, runHref(run.sourceRun)),
+    "Called by": link(run.parentRun, runHref(run.parentRun)),
+    Session: link(run.session, href(["runs"], { session: run.session })),
   };
   return html`
     <header class="run-head">
@@ -42,7 +53,8 @@ export function RunHeader({ run, refresh }) {
         <${Button} kind="ghost" icon="RefreshCw" label="Refresh" onClick=${refresh} />
         <${Button} kind="ghost" icon="Download" label="Export" onClick=${download.run} />
         ${!ENDED.includes(run.status) && run.mode !== "imported" && html`
-          <${Button} icon="Ban" writes disabled=${run.cancelRequested} onClick=${() => setDialog("cancel")}>
+          <${Button} icon="Ban" writes disabled=${run.cancelRequested}
+            onClick=${() => setDialog("cancel")}>
             ${run.cancelRequested ? "Cancelling" : "Cancel run"}
           <//>`}
         ${run.mode === "durable" && !run.erased && html`
@@ -52,16 +64,28 @@ export function RunHeader({ run, refresh }) {
       <${Problem} error=${download.error} />
       <${Standing} run=${run} />
       ${dialog === "rerun" && html`<${RerunDialog} run=${run} onClose=${() => setDialog(null)} />`}
-      ${dialog === "cancel" && html`<${CancelDialog} run=${run} onClose=${() => setDialog(null)} />`}
+      ${dialog === "cancel" && html`
+        <${CancelDialog} run=${run} onClose=${() => setDialog(null)} />`}
     </header>`;
 }
 
-export const pauseText = ({ reason }) => PAUSES.get(reason) ?? `Paused: ${words(reason)}.`;
+const isDecided = (pause) => ["approval", "question"].includes(pause.reason) && !pause.approvalId;
+
+export function PauseNotice({ pause, actions }) {
+  const { reason, stepName, detail } = pause;
+  const known = isDecided(pause) ? "Decided, and waiting to be resumed." : PAUSES.get(reason);
+  return html`
+    <${Notice} tone="warn" icon="Pause" actions=${actions}>
+      <strong>${known ?? `Paused: ${words(reason)}.`}</strong>${" "}
+      ${known && stepName ? `The step is ${stepName}.` : detail}
+    <//>`;
+}
 
 /** Why the run is not simply running or finished. */
 function Standing({ run: { instanceId, status, mode, error, pause } }) {
   const resume = useAction(() => kx.runs.resume(instanceId, { timeoutS: 1 }));
-  const button = mode === "durable" && !PAUSES.has(pause?.reason) && html`
+  const canGoOn = !pause || isDecided(pause) || pause.reason === "diverged";
+  const button = mode === "durable" && canGoOn && html`
     <${Button} icon="Play" writes disabled=${resume.busy} onClick=${resume.run}>Resume<//>`;
   return html`
     ${error && html`
@@ -69,10 +93,7 @@ function Standing({ run: { instanceId, status, mode, error, pause } }) {
         <strong>Failed${error.stepName && ` in ${error.stepName}`}.</strong>${" "}
         ${errorText(error.errorType, error.message?.slice(0, 2000))}
       <//>`}
-    ${pause && html`
-      <${Notice} tone="warn" icon="Pause" actions=${button}>
-        <strong>${pauseText(pause)}</strong> ${pause.detail}
-      <//>`}
+    ${pause && html`<${PauseNotice} pause=${pause} actions=${button} />`}
     ${status === "interrupted" && html`
       <${Notice} tone="warn" icon="Unplug" actions=${button}>
         <strong>No end recorded.</strong> No process is working on this run.
@@ -83,6 +104,7 @@ function Standing({ run: { instanceId, status, mode, error, pause } }) {
 function CancelDialog({ run, onClose }) {
   const action = useAction(() => kx.runs.cancel(run.instanceId).then(onClose));
   return html`
-    <${FormDialog} title="Cancel ${run.name}?" submit="Cancel run" action=${action} onClose=${onClose}
+    <${FormDialog} title="Cancel ${run.name}?" submit="Cancel run" action=${action}
+      onClose=${onClose}
       about="It stops at its next step. A cancelled run cannot be resumed." />`;
 }

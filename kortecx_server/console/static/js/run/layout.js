@@ -2,7 +2,7 @@
 
 import { graphlib, layout } from "../../vendor/dagre.js";
 
-const STEP = { width: 184, height: 44 };
+const STEP = { width: 224, height: 44 };
 const PADDING = 14;
 /** Layout time grows with the ranks that edges cross, so each graph has this many to spend. */
 const CROSSED_RANKS_MAX = 600;
@@ -16,11 +16,15 @@ export function layOut(motes) {
   let hiddenEdges = 0;
 
   function arrange(container) {
-    const graph = new graphlib.Graph().setGraph({ nodesep: 18, ranksep: 34, edgesep: 12 });
+    const graph = new graphlib.Graph().setGraph({ nodesep: 18, ranksep: 28, edgesep: 16 });
     for (const id of groups.get(container)) {
       const inner = groups.get(id).length ? arrange(id) : null;
       const width = inner ? inner.width + 2 * PADDING : STEP.width;
-      graph.setNode(id, { width, height: STEP.height + (inner ? inner.height + PADDING : 0), inner });
+      graph.setNode(id, {
+        width,
+        height: STEP.height + (inner ? inner.height + PADDING : 0),
+        inner,
+      });
     }
     const own = links.filter(({ to }) => containers.get(to) === container);
     const kept = affordable(own);
@@ -87,7 +91,10 @@ function flatten(graph) {
   const edges = graph.edges().map((key) => {
     const edge = graph.edge(key);
     const [from, to] = [graph.node(key.v), graph.node(key.w)];
-    const ends = [from, to].map(({ x, y, height }, end) => ({ x, y: y + (end ? -height : height) / 2 }));
+    const ends = [from, to].map(({ x, y, height }, end) => ({
+      x,
+      y: y + (end ? -height : height) / 2,
+    }));
     const detour = edge.points.length > 3 ? edge.points.slice(1, -1) : [];
     return { ...edge, points: [ends[0], ...detour, ends[1]] };
   });
@@ -97,7 +104,9 @@ function flatten(graph) {
     const box = { id, x: x - width / 2, y: y - height / 2, width, height, isGroup: Boolean(inner) };
     const moved = (it) => ({ ...it, x: it.x + box.x + PADDING, y: it.y + box.y + STEP.height });
     boxes.push(box, ...(inner?.boxes.map(moved) ?? []));
-    edges.push(...(inner?.edges.map((edge) => ({ ...edge, points: edge.points.map(moved) })) ?? []));
+    edges.push(
+      ...(inner?.edges.map((edge) => ({ ...edge, points: edge.points.map(moved) })) ?? []),
+    );
   }
   return { width: graph.graph().width, height: graph.graph().height, boxes, edges };
 }

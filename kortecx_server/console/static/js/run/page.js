@@ -45,7 +45,8 @@ function Run({ run, refresh }) {
     trace: () => html`<${TraceView} runId=${runId} version=${version} ...${selection} />`,
     record: () => html`<${RecordView} runId=${runId} version=${version} />`,
     receipt: () => html`<${ReceiptView} runId=${runId} version=${version} />`,
-    diff: () => html`<${DiffView} run=${run} version=${version} otherId=${query.with ?? run.sourceRun} />`,
+    diff: () =>
+      html`<${DiffView} run=${run} version=${version} otherId=${query.with ?? run.sourceRun} />`,
   };
   return html`
     <div class="run">

@@ -22,10 +22,12 @@ export function Rating({ runId, messageId, children }) {
     <form class="rating row tight wrap" onSubmit=${submitting(() => submit.run(given.rating))}>
       ${children}
       ${RATINGS.map(([rating, icon, label]) => html`
-        <${Button} kind="ghost" icon=${icon} label=${label} writes aria-pressed=${given?.rating === rating}
+        <${Button} kind="ghost" icon=${icon} label=${label} writes
+          aria-pressed=${given?.rating === rating}
           onClick=${() => submit.run(rating)} />`)}
       ${given && html`
-        <input class="grow" aria-label="Comment on the answer" placeholder="Add a comment" ...${bind(comment, setDraft)} />
+        <input class="grow" aria-label="Comment on the answer" placeholder="Add a comment"
+          ...${bind(comment, setDraft)} />
         ${comment === given.comment
           ? html`<small class="muted clip">Rated by ${given.submittedBy}</small>`
           : html`<${Button} type="submit" writes>Save<//>`}`}

@@ -7,7 +7,8 @@ import { Preview } from "../ui/value.js";
 import { Rating } from "./rating.js";
 import { Remarks } from "./remarks.js";
 
-const useReceipt = (runId, version) => useQuery(() => kx.runs.receipt(runId), [version], { keep: true });
+const useReceipt = (runId, version) =>
+  useQuery(() => kx.runs.receipt(runId), [version], { keep: true });
 
 export function ReceiptView({ runId, version }) {
   return html`
@@ -15,7 +16,9 @@ export function ReceiptView({ runId, version }) {
       ${(receipt) => html`
         <div class="document">
           <${Section} title="Answer">
-            <div class="card"><${Preview} of=${receipt.answer} runId=${runId} none="This run has no answer." /></div>
+            <div class="card">
+              <${Preview} of=${receipt.answer} runId=${runId} none="This run has no answer." />
+            </div>
             ${receipt.answer && html`<${Rating} runId=${runId} messageId=${receipt.messageId} />`}
           <//>
           <${Remarks} of=${receipt} />

@@ -31,7 +31,10 @@ export function RecordView({ runId, version }) {
           ${attempts.length
             ? html`
               <${Paged} items=${attempts} size=${40}>
-                ${(page) => html`<ol class="items record">${page.map((it) => html`<${Attempt} of=${it} record=${record} />`)}</ol>`}
+                ${(page) => html`
+                  <ol class="items record">
+                    ${page.map((it) => html`<${Attempt} of=${it} record=${record} />`)}
+                  </ol>`}
               <//>`
             : html`<${Empty} icon="List" title="No step has started" />`}
           ${loose.length > 0 && html`
@@ -45,7 +48,10 @@ export function RecordView({ runId, version }) {
 function linesOf({ kickbacks = [], modelCalls, tools, lines }) {
   return [
     ...kickbacks.map(({ sender, reason }) => ["sent back", joined(`by ${sender}`, reason)]),
-    ...modelCalls.map((call) => ["model", joined(call.model, tokens(call), call.costUsd !== null && cost(call.costUsd))]),
+    ...modelCalls.map((call) => [
+      "model",
+      joined(call.model, tokens(call), call.costUsd !== null && cost(call.costUsd)),
+    ]),
     ...tools.map(({ name, count, failed, targets }) => [
       "tool",
       joined(name, plural(count, "call"), failed && `${failed} failed`, targets.join(", ")),
@@ -76,6 +82,7 @@ function Attempt({ of: attempt, record }) {
       </div>
       ${said && html`<div class="text">${said}</div>`}
       ${lines.length > 0 && html`<${Lines} of=${lines.slice(0, LINES_MAX)} />`}
-      ${lines.length > LINES_MAX && html`<a href=${link}>${plural(lines.length - LINES_MAX, "more line")}</a>`}
+      ${lines.length > LINES_MAX && html`
+        <a href=${link}>${plural(lines.length - LINES_MAX, "more line")}</a>`}
     </li>`;
 }

@@ -6,7 +6,6 @@ import { Badge, Section, Table, classes } from "../ui/basics.js";
 import { Paged } from "../ui/lists.js";
 import { Preview } from "../ui/value.js";
 
-const SKIP_REASONS = new Map([["max_depth", "maximum depth"]]);
 const LINK_TONES = new Map([
   ["success", "good"],
   ["error", "bad"],
@@ -16,7 +15,8 @@ export function Items({ of: items, none, children }) {
   if (!items.length) return html`<p class="muted">${none}</p>`;
   return html`
     <${Paged} items=${items} size=${25}>
-      ${(page) => html`<ul class="items">${page.map((item) => html`<li>${children(item)}</li>`)}</ul>`}
+      ${(page) => html`
+        <ul class="items">${page.map((item) => html`<li>${children(item)}</li>`)}</ul>`}
     <//>`;
 }
 
@@ -43,7 +43,8 @@ export function Guardrails({ of: guardrails }) {
   return html`
     <${Items} of=${guardrails} none="No guardrail was recorded.">
       ${({ blocked, rule, direction, stepName, reason }) => html`
-        <${Line} tone=${blocked ? "bad" : "good"} badge=${blocked ? "blocked" : "passed"} title=${rule}
+        <${Line} tone=${blocked ? "bad" : "good"} badge=${blocked ? "blocked" : "passed"}
+          title=${rule}
           aside=${joined(direction, stepName)} text=${reason} />`}
     <//>`;
 }
@@ -59,7 +60,9 @@ function Kickbacks({ of: kickbacks }) {
 
 function Sources({ of: sources }) {
   const link = (title, url) =>
-    /^https?:\/\//i.test(url) ? html`<a href=${url} target="_blank" rel="noreferrer">${title}</a>` : title;
+    /^https?:\/\//i.test(url)
+      ? html`<a href=${url} target="_blank" rel="noreferrer">${title}</a>`
+      : title;
   return html`
     <${Items} of=${sources}>
       ${({ title, url, quote }) => html`<${Line} title=${link(title, url)} text=${quote} />`}
@@ -76,15 +79,18 @@ function ProposedWrites({ of: writes, runId }) {
     <//>`;
 }
 
+const whySkipped = (reason) => (reason === "max_depth" ? "maximum depth" : words(reason ?? ""));
+
 function Chain({ of: links }) {
   return html`
     <${Items} of=${links}>
       ${({ agent, depth, status, reason, durationMs, answer, error }) => html`
         <div class=${classes("link", status === "skipped" && "skipped")}
           style=${{ marginLeft: `${20 * Math.min(depth - 1, 8)}px` }}>
-          <${Line} tone=${LINK_TONES.get(status)} badge=${status === "skipped" ? "did not run" : status}
+          <${Line} tone=${LINK_TONES.get(status)}
+            badge=${status === "skipped" ? "did not run" : status}
             title=${agent} text=${error ?? answer}
-            aside=${status === "skipped" ? (SKIP_REASONS.get(reason) ?? words(reason ?? "")) : duration(durationMs)} />
+            aside=${status === "skipped" ? whySkipped(reason) : duration(durationMs)} />
         </div>`}
     <//>`;
 }
@@ -104,7 +110,8 @@ function Models({ of: models }) {
   return html`
     <${Paged} items=${models}>
       ${(rows) => html`
-        <${Table} label="By model" rows=${rows} columns=${MODEL_COLUMNS} figures=${Object.keys(MODEL_COLUMNS).slice(3)} />`}
+        <${Table} label="By model" rows=${rows} columns=${MODEL_COLUMNS}
+          figures=${Object.keys(MODEL_COLUMNS).slice(3)} />`}
     <//>`;
 }
 
@@ -120,6 +127,10 @@ const SECTIONS = [
 
 /** A section for each list that a receipt, or an agent's answer, has anything in. */
 export function Remarks({ of: answer }) {
-  return SECTIONS.filter(([field]) => answer[field]?.length).map(([field, title, List]) => html`
-    <${Section} key=${field} title=${title}><${List} of=${answer[field]} runId=${answer.instanceId} /><//>`);
+  return SECTIONS.filter(([field]) => answer[field]?.length).map(
+    ([field, title, List]) => html`
+    <${Section} key=${field} title=${title}>
+      <${List} of=${answer[field]} runId=${answer.instanceId} />
+    <//>`,
+  );
 }

@@ -13,7 +13,8 @@ const EFFECTS = { ask: "Ask first", propose: "Only propose them", fire: "Fire th
 function fieldsOf(run, workflows) {
   const parameters = workflows.find(({ name }) => name === run.name)?.parameters ?? [];
   const values = new Map(Object.entries(run.args ?? {}));
-  for (const it of parameters) if (!values.has(it.name)) values.set(it.name, it.default ?? undefined);
+  for (const it of parameters)
+    if (!values.has(it.name)) values.set(it.name, it.default ?? undefined);
   return [...values].map(([name, value]) =>
     fieldFor(name, value, { type: parameters.find((it) => it.name === name)?.type }),
   );
@@ -28,7 +29,11 @@ export function RerunDialog({ run, onClose }) {
   const action = useAction(async () => {
     const names = redo.split(",").map((name) => name.trim());
     const options = { redo: names.filter(Boolean), effects, wait: false };
-    const { instanceId } = await kx.runs.rerun(run.instanceId, editedValues(fields.data ?? [], edits), options);
+    const { instanceId } = await kx.runs.rerun(
+      run.instanceId,
+      editedValues(fields.data ?? [], edits),
+      options,
+    );
     if (instanceId === run.instanceId) setUnchanged(true);
     else openLaunched(instanceId);
   });
@@ -46,11 +51,13 @@ export function RerunDialog({ run, onClose }) {
           <//>
           <${Field} label="New effects">
             <select ...${bind(effects, setEffects)}>
-              ${Object.entries(EFFECTS).map(([id, title]) => html`<option value=${id}>${title}</option>`)}
+              ${Object.entries(EFFECTS).map(([id, title]) => html`
+                <option value=${id}>${title}</option>`)}
             </select>
           <//>
         </div>
       </details>
-      ${unchanged && html`<${Notice} icon="Recycle">Nothing differs, so this run's result stands.<//>`}
+      ${unchanged && html`
+        <${Notice} icon="Recycle">Nothing differs, so this run's result stands.<//>`}
     <//>`;
 }

@@ -38,7 +38,8 @@ function stopsOf({ registeredSeq, lastSeq }, events) {
 /** A tick for each fact or, where they would touch, for each few. A failure always shows. */
 function ticksOf(events) {
   const stride = Math.ceil(events.length / TICKS_MAX);
-  const toneOf = ({ kind, data }) => (data.status === "failed" ? "bad" : (TONES.get(kind) ?? "quiet"));
+  const toneOf = ({ kind, data }) =>
+    data.status === "failed" ? "bad" : (TONES.get(kind) ?? "quiet");
   return Array.from({ length: Math.ceil(events.length / stride) }, (_, nth) => {
     const tones = events.slice(nth * stride, (nth + 1) * stride).map(toneOf);
     return { index: nth * stride, tone: tones.includes("bad") ? "bad" : tones[0] };
@@ -84,16 +85,21 @@ export function TimeSlider({ run, events, seq, status, onSeek }) {
           ${elapsed !== null && html`<span class="muted">+${duration(elapsed)}</span>`}
         </output>
         ${seq === null
-          ? html`<span class="muted">${status === "running" ? "Following live" : "Drag to go back in time"}</span>`
-          : html`<${Status} state=${status} /><${Button} onClick=${() => seek(last)}>Back to now<//>`}
+          ? html`
+            <span class="muted">
+              ${status === "running" ? "Following live" : "Drag to go back in time"}
+            </span>`
+          : html`
+            <${Status} state=${status} /><${Button} onClick=${() => seek(last)}>Back to now<//>`}
       </div>
       <div class="track" style=${{ "--at": share(index) }}>
         <div class="ticks">
           ${ticks.map((tick) => html`
-            <i class="${tick.tone} ${tick.index > index ? "ahead" : ""}" style=${{ left: share(tick.index) }} />`)}
+            <i class="${tick.tone} ${tick.index > index ? "ahead" : ""}"
+              style=${{ left: share(tick.index) }} />`)}
         </div>
-        <input type="range" aria-label="Time" aria-valuetext=${joined(where, what)} min="0" max=${last}
-          value=${index} onInput=${(event) => seek(event.target.valueAsNumber)} />
+        <input type="range" aria-label="Time" aria-valuetext=${joined(where, what)} min="0"
+          max=${last} value=${index} onInput=${(event) => seek(event.target.valueAsNumber)} />
       </div>
     </div>`;
 }

@@ -1,11 +1,21 @@
 // One step in full.
 
 import { html, useState } from "../../vendor/preact.js";
-import { count, dateTime, duration, errorText, joined, shortId, time, tokens, totalCost } from "../core/format.js";
+import {
+  count,
+  dateTime,
+  duration,
+  errorText,
+  joined,
+  shortId,
+  time,
+  tokens,
+  totalCost,
+} from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { useQuery } from "../core/hooks.js";
 import { runHref } from "../core/route.js";
-import { Badge, Button, CopyId, Icon, Pairs, Section, Status, kindIcon } from "../ui/basics.js";
+import { Badge, Button, CopyId, Kind, Pairs, Section, Status } from "../ui/basics.js";
 import { Loaded, Notice } from "../ui/states.js";
 import { Tabs } from "../ui/tabs.js";
 import { Json, Preview, Value } from "../ui/value.js";
@@ -34,14 +44,20 @@ const BODIES = {
           <span class="muted">${duration(call.wallMs)}</span>
         </div>
         ${call.target && html`<div class="text mono">${call.target}</div>`}
-        ${call.arguments && html`<${Section} title="Arguments"><${Preview} of=${call.arguments} runId=${instanceId} /><//>`}
-        ${call.result && html`<${Section} title="Result"><${Preview} of=${call.result} runId=${instanceId} /><//>`}`}
+        ${call.arguments && html`
+          <${Section} title="Arguments">
+            <${Preview} of=${call.arguments} runId=${instanceId} />
+          <//>`}
+        ${call.result && html`
+          <${Section} title="Result"><${Preview} of=${call.result} runId=${instanceId} /><//>`}`}
     <//>`,
   guardrails: ({ guardrails }) => html`<${Guardrails} of=${guardrails} />`,
   events: ({ events }) => html`
     <${Items} of=${events} none="No event was recorded.">
       ${({ name, atUnixMs, attributes }) => html`
-        <div class="row"><strong class="clip grow">${name}</strong><span class="muted">${time(atUnixMs)}</span></div>
+        <div class="row">
+          <strong class="clip grow">${name}</strong><span class="muted">${time(atUnixMs)}</span>
+        </div>
         ${attributes !== null && html`<${Value} value=${attributes} />`}`}
     <//>`,
   raw: ({ raw, rawRecords }) => html`
@@ -59,19 +75,27 @@ export function SpanPanel({ runId, moteId, version, atSeq, onClose }) {
     <${Loaded} query=${query}>
       ${(detail) => {
         const { span, toolCalls, guardrails, events } = detail;
-        const counts = { tools: toolCalls.length, guardrails: guardrails.length, events: events.length };
+        const counts = {
+          tools: toolCalls.length,
+          guardrails: guardrails.length,
+          events: events.length,
+        };
         return html`
           <section class="span-panel" aria-label="Step" aria-busy=${query.stale}>
             <header class="row tight">
-              <span class="kind"><${Icon} name=${kindIcon(span.kind, detail.ndClass)} /></span>
+              <${Kind} kind=${span.kind} ndClass=${detail.ndClass} />
               <h2 class="clip">${span.name}</h2>
               <${Status} state=${span.reused ? "reused" : span.state} />
               <span class="grow" />
-              ${onClose && html`<${Button} kind="ghost" icon="X" label="Close step" onClick=${onClose} />`}
+              ${onClose && html`
+                <${Button} kind="ghost" icon="X" label="Close step" onClick=${onClose} />`}
             </header>
-            <${Tabs} label="Parts of the step" tabs=${TABS} counts=${counts} current=${tab} onSelect=${setTab} />
-            <div class="panel-body stack" key=${span.moteId + tab} role="tabpanel" tabindex="0" aria-label=${TABS[tab]}>
-              ${detail.truncated && html`<${Notice}>This step has more facts than are listed here.<//>`}
+            <${Tabs} label="Parts of the step" tabs=${TABS} counts=${counts} current=${tab}
+              onSelect=${setTab} />
+            <div class="panel-body stack" key=${span.moteId + tab} role="tabpanel" tabindex="0"
+              aria-label=${TABS[tab]}>
+              ${detail.truncated && html`
+                <${Notice}>This step has more facts than are listed here.<//>`}
               ${BODIES[tab](detail)}
             </div>
           </section>`;
@@ -81,7 +105,8 @@ export function SpanPanel({ runId, moteId, version, atSeq, onClose }) {
 
 function Overview({ detail }) {
   const { span, models, errors, checks, reusedFrom, output, instanceId } = detail;
-  const distinct = (field) => [...new Set(models.map((row) => row[field]))].filter(Boolean).join(", ");
+  const distinct = (field) =>
+    [...new Set(models.map((row) => row[field]))].filter(Boolean).join(", ");
   const facts = {
     Id: html`<${CopyId} id=${span.moteId} />`,
     Kind: joined(span.kind, detail.ndClass),
@@ -90,19 +115,33 @@ function Overview({ detail }) {
     Provider: distinct("provider"),
     Started: dateTime(span.startedUnixMs),
     Latency: duration(span.durationMs),
-    Tokens: span.usage && joined(tokens(span.usage), span.usage.cachedTokens && `${count(span.usage.cachedTokens)} cached`),
+    Tokens:
+      span.usage &&
+      joined(
+        tokens(span.usage),
+        span.usage.cachedTokens && `${count(span.usage.cachedTokens)} cached`,
+      ),
     Cost: span.usage && totalCost(span.usage),
     Attempts: span.attempts,
-    "Reused from": reusedFrom && html`<a class="mono" href=${runHref(reusedFrom)}>${shortId(reusedFrom)}</a>`,
-    "Why it ran": detail.why,
+    "Reused from":
+      reusedFrom && html`<a class="mono" href=${runHref(reusedFrom)}>${shortId(reusedFrom)}</a>`,
+    "Ran because": detail.why,
   };
-  const said = { Summary: detail.summary, Thought: detail.thought, Action: detail.action, Observation: detail.observation };
+  const said = {
+    Summary: detail.summary,
+    Thought: detail.thought,
+    Action: detail.action,
+    Observation: detail.observation,
+  };
   return html`
     ${errors.slice(-5).map(({ attempt, errorType, message }) => html`
-      <${Notice} tone="bad"><strong>Attempt ${attempt}.</strong> ${errorText(errorType, message)}<//>`)}
+      <${Notice} tone="bad">
+        <strong>Attempt ${attempt}.</strong> ${errorText(errorType, message)}
+      <//>`)}
     <${Pairs} of=${facts} />
     ${Object.entries(said).map(([title, text]) => text && html`
       <${Section} title=${title}><${Value} value=${text} /><//>`)}
     ${checks.length > 0 && html`<${Section} title="Checks"><${Checks} of=${checks} /><//>`}
-    ${output && html`<${Section} title="Result"><${Preview} of=${output} runId=${instanceId} /><//>`}`;
+    ${output && html`
+      <${Section} title="Result"><${Preview} of=${output} runId=${instanceId} /><//>`}`;
 }

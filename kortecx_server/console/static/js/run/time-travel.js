@@ -1,7 +1,7 @@
 // The step graph at any moment. Each moment is the gateway's own fold: nothing is simulated here.
 
 import { html, useRef } from "../../vendor/preact.js";
-import { count, plural, shortId } from "../core/format.js";
+import { count, joined, plural, shortId } from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { useQuery } from "../core/hooks.js";
 import { amend } from "../core/route.js";
@@ -18,40 +18,47 @@ const DRAWN_STEPS_MAX = 120;
 const TICKED_FACTS_MAX = 3000;
 
 export function TimeTravel({ run, version, at, step, onSelect }) {
-  const runId = run.instanceId;
   const past = at !== null && at < run.lastSeq ? Math.max(at, run.registeredSeq) : null;
-  const project = (atSeq) => kx.runs.projection(runId, { atSeq, last: DRAWN_STEPS_MAX });
+  const project = (atSeq) => kx.runs.projection(run.instanceId, { atSeq, last: DRAWN_STEPS_MAX });
   const head = useQuery(project, [version], { keep: true });
   const then = useQuery(() => past && project(past), [past], { keep: true });
   const events = useEvents(run);
-  const moment = past === null ? head.data : then.data;
-  const query = { ...(then.error ? then : head), data: then.error ? null : head.data && (moment ?? head.data) };
+  if (!head.data) return html`<${Loaded} query=${head} />`;
+  if (past && then.data === undefined) return html`<${Loaded} query=${then} />`;
+
+  const shown = (past && then.data) || head.data;
+  const isPast = shown !== head.data;
+  const isWhole = head.data.moteCount <= DRAWN_STEPS_MAX;
+  const has = ({ motes }) => motes.some(({ moteId }) => moteId === step);
+  const touched = events?.findLast(({ seq, moteId }) => moteId && seq <= shown.currentSeq);
+  const note =
+    shown.motes.length < shown.moteCount &&
+    `The last ${shown.motes.length} of ${plural(shown.moteCount, "step")}. Trace lists them all.`;
+
+  function inspector() {
+    if (!step)
+      return html`<${Moment} run=${run} version=${version} shown=${shown} isPast=${isPast} />`;
+    if (has(head.data) && !has(shown) && !note) {
+      return html`
+        <${Empty} icon="CircleDashed" title="Not started yet">Move the slider on to see it.<//>`;
+    }
+    return html`
+      <${SpanPanel} runId=${run.instanceId} moteId=${step} version=${version}
+        atSeq=${isPast ? shown.currentSeq : null} onClose=${() => onSelect(null)} />`;
+  }
+
+  // In a long run, the selected step may not exist at the new moment, and nothing here can tell.
+  const seek = (seq) => amend(isWhole ? { at: seq } : { at: seq, step: null });
   return html`
-    <${Loaded} query=${query}>
-      ${(shown) => {
-        const whole = head.data.moteCount <= DRAWN_STEPS_MAX;
-        const focus = past === null ? null : events?.findLast(({ seq }) => seq <= shown.currentSeq)?.moteId;
-        const selected = shown.motes.find(({ moteId }) => moteId === step);
-        const unborn = whole && !selected && head.data.motes.some(({ moteId }) => moteId === step);
-        return html`
-          <div class="split">
-            <div class="stage">
-              <${TimeSlider} run=${run} events=${events} seq=${past} status=${shown.status}
-                onSeek=${(seq) => amend({ at: seq })} />
-              <${Graph} all=${whole ? head.data.motes : shown.motes} now=${shown.motes} focus=${focus}
-                selected=${step} onSelect=${onSelect}
-                note=${!whole && `The last ${count(shown.motes.length)} of ${plural(shown.moteCount, "step")} at this moment. Trace lists them all.`} />
-            </div>
-            <aside class="inspector">
-              ${!step && html`<${Moment} run=${run} version=${version} shown=${shown} isPast=${past !== null} />`}
-              ${unborn && html`<${Empty} icon="CircleDashed" title="Not started yet">Move the slider on to see this step.<//>`}
-              ${step && !unborn && html`
-                <${SpanPanel} runId=${runId} moteId=${step} version=${version}
-                  atSeq=${past && shown.currentSeq} onClose=${() => onSelect(null)} />`}
-            </aside>
-          </div>`;
-      }}
-    <//>`;
+    <div class="split">
+      <div class="stage">
+        <${TimeSlider} run=${run} events=${events} seq=${past} status=${shown.status}
+          onSeek=${seek} />
+        <${Graph} all=${isWhole ? head.data.motes : shown.motes} now=${shown.motes} note=${note}
+          focus=${isPast ? touched?.moteId : null} selected=${step} onSelect=${onSelect} />
+      </div>
+      <aside class="inspector">${inspector()}</aside>
+    </div>`;
 }
 
 /** The run's events, read once and then only added to; none if there are too many to tick. */
@@ -59,7 +66,7 @@ function useEvents({ instanceId, lastSeq, factCount }) {
   const known = useRef([]);
   async function load() {
     if (factCount > TICKED_FACTS_MAX) return null;
-    for (let more = true; more; ) {
+    for (let more = true; more;) {
       const page = await kx.events.list({ instanceId, since: known.current.at(-1)?.seq });
       [known.current, more] = [[...known.current, ...page.events], page.hasMore];
     }
@@ -76,19 +83,25 @@ function Moment({ run, version, shown, isPast }) {
   const committed = motes.filter(({ state }) => state === "committed").length;
   const facts = {
     Status: html`<${Status} state=${status} />`,
-    "Current step": active.slice(-3).map(({ name }) => name).join(", "),
-    Steps: motes.length === moteCount
-      ? `${count(committed)} of ${count(moteCount)} committed${reused ? `, ${count(reused)} reused` : ""}`
-      : count(moteCount),
+    "Current step": active
+      .slice(-3)
+      .map(({ name }) => name)
+      .join(", "),
+    Steps:
+      motes.length === moteCount
+        ? joined(`${committed} of ${moteCount} committed`, reused && `${reused} reused`)
+        : count(moteCount),
     Digest: html`<span class="mono" title=${digest}>${shortId(digest)}</span>`,
     Key: run.key,
     Tags: run.tags.join(", "),
   };
   return html`
     <div class="panel-body stack">
-      ${!isPast && ["paused", "interrupted"].includes(status) && html`<${Decisions} runId=${run.instanceId} />`}
+      ${!isPast && ["paused", "interrupted"].includes(status) && html`
+        <${Decisions} runId=${run.instanceId} />`}
       <${Section} title=${isPast ? `At seq ${currentSeq}` : "Now"}><${Pairs} of=${facts} /><//>
-      ${run.args !== null && html`<${Section} title="Arguments"><${Value} value=${run.args} /><//>`}
+      ${Object.keys(run.args ?? {}).length > 0 && html`
+        <${Section} title="Arguments"><${Value} value=${run.args} /><//>`}
       ${shown.resultRef && html`<${Output} runId=${run.instanceId} version=${version} />`}
     </div>`;
 }

@@ -4,7 +4,7 @@ import { html, useMemo, useState } from "../../vendor/preact.js";
 import { duration, plural, tokens, totalCost } from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { useQuery } from "../core/hooks.js";
-import { Badge, CopyId, Icon, Pairs, kindIcon, look } from "../ui/basics.js";
+import { Badge, CopyId, Icon, Kind, Pairs, look } from "../ui/basics.js";
 import { Windowed } from "../ui/lists.js";
 import { Empty, Loaded } from "../ui/states.js";
 import { SpanPanel } from "./span.js";
@@ -26,12 +26,17 @@ export function TraceView({ runId, version, step, onSelect, heading }) {
           Cost: totalCost(trace.usage),
         };
         return html`
-          ${heading && html`<header class="trace-head row"><${Pairs} kind="stats" of=${totals} />${heading}</header>`}
+          ${heading && html`
+            <header class="trace-head row">
+              <${Pairs} kind="stats" of=${totals} />${heading}
+            </header>`}
           ${selected
             ? html`
               <div class="split">
                 <${Waterfall} trace=${trace} selected=${selected} onSelect=${onSelect} />
-                <aside class="inspector"><${SpanPanel} runId=${runId} moteId=${selected} version=${version} /></aside>
+                <aside class="inspector">
+                  <${SpanPanel} runId=${runId} moteId=${selected} version=${version} />
+                </aside>
               </div>`
             : html`<${Empty} icon="ListTree" title="This run has no spans" />`}`;
       }}
@@ -67,7 +72,10 @@ function Waterfall({ trace, selected, onSelect }) {
   const [folded, setFolded] = useState(new Set());
   const rows = useMemo(() => rowsOf(trace.spans, folded), [trace, folded]);
   const extent = useMemo(() => extentOf(trace), [trace]);
-  const index = useMemo(() => rows.findIndex(({ span }) => span.moteId === selected), [rows, selected]);
+  const index = useMemo(
+    () => rows.findIndex(({ span }) => span.moteId === selected),
+    [rows, selected],
+  );
   function fold(id, shut) {
     const next = new Set(folded);
     next[shut ? "add" : "delete"](id);
@@ -75,8 +83,10 @@ function Waterfall({ trace, selected, onSelect }) {
   }
   function onKeyDown(event) {
     const targets = { ArrowUp: index - 1, ArrowDown: index + 1, Home: 0, End: rows.length - 1 };
-    if (event.key === "ArrowLeft" || event.key === "ArrowRight") fold(selected, event.key === "ArrowLeft");
-    else if (rows[targets[event.key]]) onSelect(rows[targets[event.key]].span.moteId);
+    const target = rows[targets[event.key]];
+    if (target) onSelect(target.span.moteId);
+    else if (event.key === "ArrowLeft") fold(selected, true);
+    else if (event.key === "ArrowRight") fold(selected, false);
     else return;
     event.preventDefault();
   }
@@ -87,8 +97,8 @@ function Waterfall({ trace, selected, onSelect }) {
         <span class="axis"><span>0</span><span>${duration(extent.length)}</span></span>
         <span />
       </div>
-      <${Windowed} items=${rows} rowPx=${34} reveal=${index} role="tree" aria-label="Spans" tabindex="0"
-        aria-activedescendant="span-${selected}" onKeyDown=${onKeyDown}>
+      <${Windowed} items=${rows} rowPx=${34} reveal=${index} role="tree" aria-label="Spans"
+        tabindex="0" aria-activedescendant="span-${selected}" onKeyDown=${onKeyDown}>
         ${({ span, isOpen }) => html`
           <${SpanRow} key=${span.moteId} span=${span} extent=${extent} isOpen=${isOpen}
             isSelected=${span.moteId === selected} onSelect=${() => onSelect(span.moteId)}
@@ -109,18 +119,22 @@ function SpanRow({ span, extent, isOpen, isSelected, onSelect, onFold }) {
     span.toolCalls && [plural(span.toolCalls, "tool call")],
     span.events && [plural(span.events, "event")],
     span.hasOutput && ["output"],
-  ];
+  ].filter(Boolean);
   return html`
     <div class="span-row" id="span-${span.moteId}" role="treeitem" aria-level=${span.depth + 1}
       aria-selected=${isSelected} aria-expanded=${isOpen} onClick=${onSelect}>
-      <span class="row tight" style=${{ paddingLeft: `${16 * Math.min(span.depth, INDENTS_MAX)}px` }}>
+      <span class="row tight"
+        style=${{ paddingLeft: `${16 * Math.min(span.depth, INDENTS_MAX)}px` }}>
         <span class="fold" onClick=${onFold}>
-          ${isOpen !== undefined && html`<${Icon} name=${isOpen ? "ChevronDown" : "ChevronRight"} />`}
+          ${isOpen !== undefined && html`
+            <${Icon} name=${isOpen ? "ChevronDown" : "ChevronRight"} />`}
         </span>
         <${Badge} tone=${tone}>${VERDICTS[span.state] ?? label}<//>
-        <${Icon} name=${kindIcon(span.kind)} />
+        <${Kind} kind=${span.kind} />
         <strong class="clip" title=${span.name}>${span.name}</strong>
-        <span class="chips">${chips.map((chip) => chip ? html`<small class="chip ${chip[1]}">${chip[0]}</small>` : null)}</span>
+        <span class="chips">
+          ${chips.map(([text, tone]) => html`<small class="chip ${tone}">${text}</small>`)}
+        </span>
       </span>
       <span class="lane">
         ${span.startedUnixMs && html`

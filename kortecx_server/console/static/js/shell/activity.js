@@ -26,13 +26,15 @@ export function ActivityPanel() {
           <option value="">All types</option>
           ${[...types].sort().map((name) => html`<option key=${name}>${name}</option>`)}
         </select>
-        <input type="search" aria-label="Search" placeholder="Search" ...${bind(search, setSearch)} />
+        <input type="search" aria-label="Search" placeholder="Search"
+          ...${bind(search, setSearch)} />
         <${Button} aria-pressed=${onlyErrors} onClick=${() => setOnlyErrors(!onlyErrors)}>
           Errors only
         <//>
         <span class="grow" />
         <${Button} kind="ghost" onClick=${() => (requests.value = [])}>Clear<//>
-        <${Button} kind="ghost" icon="X" label="Close activity" onClick=${() => toggle(activityOpen)} />
+        <${Button} kind="ghost" icon="X" label="Close activity"
+          onClick=${() => toggle(activityOpen)} />
       </header>
       ${!shown.length && html`<p class="muted">No requests to show.</p>`}
       <${Windowed} items=${shown} rowPx=${26} role="list" tabindex="0">${requestRow}<//>

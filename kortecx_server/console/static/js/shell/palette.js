@@ -11,7 +11,11 @@ const COMMANDS = [
   { title: "Toggle Console", icon: "MessageSquare", act: () => toggle(consoleOpen) },
   { title: "Toggle Activity", icon: "Activity", act: () => toggle(activityOpen) },
   { title: "Open the latest run", icon: "ListTree", act: () => go(runHref("latest")) },
-  ...PAGES.map(({ id, title, icon }) => ({ title: `Go to ${title}`, icon, act: () => go(href([id])) })),
+  ...PAGES.map(({ id, title, icon }) => ({
+    title: `Go to ${title}`,
+    icon,
+    act: () => go(href([id])),
+  })),
   { title: "Switch theme", icon: "Moon", act: toggleTheme },
 ];
 
@@ -33,7 +37,8 @@ export function Palette() {
     if (!commands.length || !(event.key === "Enter" || MOVES[event.key])) return;
     event.preventDefault();
     if (event.key === "Enter") run(commands[chosen]);
-    else setState({ text, chosen: (chosen + MOVES[event.key] + commands.length) % commands.length });
+    else
+      setState({ text, chosen: (chosen + MOVES[event.key] + commands.length) % commands.length });
   }
   return html`
     <${Dialog} class="palette" label="Commands" closedby="any" onClose=${close}>

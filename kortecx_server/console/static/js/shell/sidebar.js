@@ -41,14 +41,16 @@ export function Sidebar({ current }) {
         </div>
         <${Button} kind="ghost" icon=${isDark() ? "Sun" : "Moon"} label="Switch theme"
           onClick=${toggleTheme} />
-        ${token.value && html`<${Button} kind="ghost" icon="LogOut" label="Sign out" onClick=${signOut} />`}
+        ${token.value && html`
+          <${Button} kind="ghost" icon="LogOut" label="Sign out" onClick=${signOut} />`}
       </footer>
     </nav>`;
 }
 
 function PanelSwitch({ panel, icon, title }) {
   return html`
-    <button type="button" class="nav-item" aria-pressed=${panel.value} onClick=${() => toggle(panel)}>
+    <button type="button" class="nav-item" aria-pressed=${panel.value}
+      onClick=${() => toggle(panel)}>
       <${Icon} name=${icon} /><span>${title}</span>
     </button>`;
 }

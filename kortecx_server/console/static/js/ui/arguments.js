@@ -41,9 +41,12 @@ export function submitOnEnter(event) {
 
 export function ArgumentFields({ fields, edits, onEdit }) {
   if (!fields.length) return html`<p class="muted">It takes no arguments.</p>`;
-  return fields.map(({ name, hint, isText, text, required }) => html`
+  return fields.map(
+    ({ name, hint, isText, text, required }) => html`
     <${Field} key=${name} label=${name} hint=${hint}>
-      <textarea rows="1" class=${isText ? "" : "mono"} required=${required} onKeyDown=${submitOnEnter}
+      <textarea rows="1" class=${isText ? "" : "mono"} required=${required}
+        onKeyDown=${submitOnEnter}
         ...${bind(edits.get(name) ?? text, (next) => onEdit(new Map(edits).set(name, next)))} />
-    <//>`);
+    <//>`,
+  );
 }

@@ -34,9 +34,6 @@ export function look(state) {
   return { icon, tone, label };
 }
 
-export const kindIcon = (kind, ndClass) =>
-  KIND_ICONS.get(kind) ?? (ndClass === "effect" ? "Zap" : "Box");
-
 export const classes = (...names) => names.filter(Boolean).join(" ");
 
 export function Icon({ name }) {
@@ -45,6 +42,11 @@ export function Icon({ name }) {
       aria-hidden="true">
       ${icons[name].map(([tag, attributes]) => h(tag, attributes))}
     </svg>`;
+}
+
+export function Kind({ kind, ndClass }) {
+  const icon = KIND_ICONS.get(kind) ?? (ndClass === "effect" ? "Zap" : "Box");
+  return html`<span class="kind" data-icon=${icon}><${Icon} name=${icon} /></span>`;
 }
 
 export function Badge({ tone = "quiet", children }) {
@@ -62,7 +64,8 @@ export function Button({ icon, label, kind, writes, disabled, children, ...rest 
   const barred = writes && !canWrite();
   return html`
     <button type="button" class=${classes("button", kind, label && "icon-only")} aria-label=${label}
-      title=${barred ? "This token may only read" : label} disabled=${disabled || barred} ...${rest}>
+      title=${barred ? "This token may only read" : label} disabled=${disabled || barred}
+      ...${rest}>
       ${icon && html`<${Icon} name=${icon} />`}${children}
     </button>`;
 }

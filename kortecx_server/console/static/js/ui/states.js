@@ -13,7 +13,8 @@ export function Empty({ icon = "Inbox", title, children }) {
 }
 
 export function Loading() {
-  return html`<div class="empty loading" role="status"><${Icon} name="LoaderCircle" />Loading</div>`;
+  return html`
+    <div class="empty loading" role="status"><${Icon} name="LoaderCircle" />Loading</div>`;
 }
 
 export function Notice({ tone = "quiet", icon = "TriangleAlert", actions, children }) {

@@ -24,7 +24,8 @@ export function Value({ value, nested = false }) {
   if (messages) {
     return html`
       <${Paged} items=${messages}>
-        ${(page) => html`<div class="messages">${page.map((it) => html`<${Message} of=${it} />`)}</div>`}
+        ${(page) => html`
+          <div class="messages">${page.map((it) => html`<${Message} of=${it} />`)}</div>`}
       <//>`;
   }
   const fields = isObject(value) && !nested ? Object.entries(value) : [];
@@ -79,10 +80,12 @@ export function Preview({ of: preview, runId, none = "Nothing was recorded." }) 
   });
   if (!preview) return html`<p class="muted">${none}</p>`;
   if (preview.erased) return html`<p class="muted">This value was erased.</p>`;
+  const isPartial =
+    preview.truncated || JSON.stringify(preview.value, null, 2).length > SHOWN_CHARS_MAX;
   const button = html`<${Button} icon="Download" onClick=${download.run}>Download all<//>`;
   return html`
     <div class="stack">
-      ${preview.truncated && html`<${Notice} actions=${button}>Only the start is shown.<//>`}
+      ${isPartial && html`<${Notice} actions=${button}>Only the start is shown.<//>`}
       <${Problem} error=${download.error} />
       <${Value} value=${preview.value} />
     </div>`;

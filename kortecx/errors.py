@@ -6,6 +6,30 @@ it and the clients turn it back into the same class.
 
 from typing import ClassVar
 
+__all__ = [
+    "Busy",
+    "Conflict",
+    "Corrupt",
+    "Denied",
+    "Gone",
+    "InvalidInput",
+    "KortecxError",
+    "LeaseLost",
+    "MissingExtra",
+    "NotApplied",
+    "NotFound",
+    "Rejected",
+    "ReplayDiverged",
+    "RunHeld",
+    "RunNotFinished",
+    "StepFailed",
+    "StorageError",
+    "TooLarge",
+    "Unencodable",
+    "Unreachable",
+    "WorkflowError",
+]
+
 
 class KortecxError(Exception):
     """The base of all kortecx errors."""

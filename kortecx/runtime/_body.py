@@ -37,14 +37,14 @@ class Body:
         return future.result()
 
     def _call(self) -> Any:
-        with self.frame._entered():
+        with self.frame:
             return self.work()
 
     async def arun(self) -> Any:
         return await (self._in_shelter() if self.sheltered else self._await())
 
     async def _await(self) -> Any:
-        with self.frame._entered():
+        with self.frame:
             if self.timeout_s is None:
                 return await self.work()
             import anyio

@@ -153,15 +153,13 @@ class Frame(Context):
         """The ignored arguments of this step and of those that it is inside."""
         return [*self._call.ignored, *self._call.frame._ignored()] if self._call else []
 
-    @contextlib.contextmanager
-    def _entered(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         self._branch = branch()
-        token = place.set((self, self._call.scope if self._call else ""))
-        try:
-            yield
-        finally:
-            with contextlib.suppress(ValueError):  # a coroutine that is collected elsewhere
-                place.reset(token)
+        self._token = place.set((self, self._call.scope if self._call else ""))
+
+    def __exit__(self, cls: object, *_: object) -> None:
+        if cls is not GeneratorExit:  # An abandoned coroutine is collected in some other context.
+            place.reset(self._token)
 
     def _store(self, fact: facts.Remark, batch: Batch) -> None:
         execution, spent = self._execution, isinstance(fact, facts.ModelUsed)

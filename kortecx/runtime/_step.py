@@ -120,6 +120,8 @@ class Step(Wrapper[P, R]):
         self.owner: type | None = None
         parameters = self._signature.parameters.values()
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
+        plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
+        self._plain_arity = len(parameters) if plain else None
         if problem := self._problem(effect or propose):
             raise InvalidInput(f"Step {self.name}: {problem}")
 
@@ -149,6 +151,14 @@ class Step(Wrapper[P, R]):
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[dict[str, Any], list[Any]]:
         """The arguments that identify a call, by name, and the ignored ones."""
+        if not kwargs and len(args) == self._plain_arity:
+            named = dict(zip(self._signature.parameters, args, strict=True))
+        else:
+            named = self._bind(args, kwargs)
+        ignored = [named.pop(name) for name in self.ignore if name in named]
+        return (dict(sorted(named.items())) if len(named) > 1 else named), ignored
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -157,9 +167,9 @@ class Step(Wrapper[P, R]):
             bound.apply_defaults()
         named = bound.arguments
         if self._rest in named and self._rest not in self.ignore:
-            named.update(named.pop(self._rest))
-        ignored = [named.pop(name) for name in self.ignore if name in named]
-        return (dict(sorted(named.items())) if len(named) > 1 else named), ignored
+            extra = named.pop(self._rest)
+            named |= {self._rest: extra} if named.keys() & extra.keys() else extra
+        return named
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if (here := place.get()) is None:

@@ -24,7 +24,7 @@ _decision_options = options.together(
 )
 
 
-@click.group(epilog=examples("kx approvals list", "kx approvals approve 7c1e --by Ada"))
+@click.group(epilog=examples("kx approvals list", "kx approvals approve 7c1e --by support-lead"))
 def approvals() -> None:
     """Approve or reject the steps that wait for a person."""
 
@@ -55,7 +55,7 @@ def list_approvals(target: Target, run: str | None, **paging: Any) -> None:
 
 @approvals.command(
     epilog=examples(
-        'kx approvals approve 7c1e --by Ada --comment "within policy"',
+        'kx approvals approve 7c1e --by support-lead --comment "within policy"',
         'kx approvals approve 7c1e --answer "the blue one"',
     )
 )

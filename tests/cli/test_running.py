@@ -150,10 +150,10 @@ def test_an_approval_shows_its_arguments_and_the_suggested_commands_finish_the_r
     [row] = either.json("workflows approvals")["approvals"]
     assert row.keys() >= {"approval_id", "instance_id", "mote_id"}
     assert ledger() == []
-    assert "pay_back approved by Ada" in either(f"{approve} --by Ada").out
+    assert "pay_back approved by support-lead" in either(f"{approve} --by support-lead").out
     assert "paid 10" in either(resume).out
     assert ledger() == ["refund 10"]
-    assert "Ada" in either.refuses(f"approvals reject {row['approval_id']}")
+    assert "support-lead" in either.refuses(f"approvals reject {row['approval_id']}")
     assert either("approvals list").err == "Nothing is waiting for approval.\n"
 
 
@@ -168,8 +168,10 @@ def test_a_question_is_answered(either):
 
 def test_deciding_needs_no_code(kx):
     approval = kx.json("run refund --set amount=10 --app", SHOP, code=3)["pause"]["approval_id"]
-    kx(f"workflows reject {approval} --approver Ada --comment 'too much'")
-    assert kx.json("runs resume latest --app", SHOP)["result"] == "refused by Ada: too much"
+    kx(f"workflows reject {approval} --approver support-lead --comment 'too much'")
+    assert (
+        kx.json("runs resume latest --app", SHOP)["result"] == "refused by support-lead: too much"
+    )
     assert ledger() == []
 
 

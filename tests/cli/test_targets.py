@@ -111,7 +111,7 @@ def test_an_unknown_run_is_one_sentence(either, line):
         ("demo --trace-dir logs --trace-prefix ../x", "--trace-prefix"),
         ("erase", "--session"),
         (SERVE, "--dev-allow-local"),
-        (f"{SERVE} --token ada:short", "16"),
+        (f"{SERVE} --token operator:short", "16"),
     ],
     ids=lambda text: text[:40],
 )
@@ -178,14 +178,14 @@ def test_serve_refuses_an_address_that_is_taken(kx):
 def test_tokens_name_the_party_and_are_never_printed(kx, monkeypatch):
     Path("tokens").write_text(f"# who may call\nada:{SECRET}\n")
     gateway = kx.spawn(
-        f"serve --listen 127.0.0.1:0 --token-file tokens --token bo:{SECRET}2:read-only"
+        f"serve --listen 127.0.0.1:0 --token-file tokens --token viewer:{SECRET}2:read-only"
     )
     monkeypatch.setenv("KX_ENDPOINT", gateway.stdout.readline().split()[-1])
     rate = "feedback submit --rating up --message-id m1"
     assert "needs a token" in kx.refuses(rate)
     assert "may only read" in kx.refuses(f"{rate} --token {SECRET}2")
     monkeypatch.setenv("KX_TOKEN", SECRET)
-    assert kx(rate).out == "ada rated m1 up.\n"
+    assert kx(rate).out == "operator rated m1 up.\n"
     gateway.send_signal(signal.SIGINT)
     said = "".join(gateway.communicate())
     assert gateway.returncode == 0

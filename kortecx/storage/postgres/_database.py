@@ -47,6 +47,8 @@ _SESSION = """SET search_path = "{schema}"; SET default_transaction_isolation = 
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SELECT set_config('synchronous_commit', 'on', false)
         WHERE current_setting('synchronous_commit') = 'off'"""
+_INSERT = re.compile(r"(INSERT .* VALUES )(\([?, ]+\))(.*)", re.DOTALL)
+_ROWS_MAX = 100
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
 
@@ -73,11 +75,15 @@ class Session:
         return self._cursor.execute(_numbered(sql), params).rowcount
 
     def many(self, sql: str, rows: Iterable[Params]) -> None:
-        listed = list(rows)
-        if len(listed) == 1:
-            self.execute(sql, listed[0])
-        elif listed:
-            self._cursor.executemany(_numbered(sql), listed)
+        insert = _INSERT.fullmatch(sql)
+        if insert is None:
+            self._cursor.executemany(_numbered(sql), rows)
+            return
+        # `executemany` is a pipeline, and no timeout ends one whose client freezes halfway.
+        remaining = iter(rows)
+        while part := list(itertools.islice(remaining, _ROWS_MAX)):
+            whole = f"{insert[1]}{', '.join([insert[2]] * len(part))}{insert[3]}"
+            self.execute(whole, [value for row in part for value in row])
 
     def script(self, sql: str) -> None:
         """Several statements in one round trip."""

@@ -3,14 +3,13 @@
 KX_TEST_FLEET_RUNS sets the number of runs. The full size is 1000.
 """
 
+import json
 import os
 import subprocess
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from itertools import takewhile
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
@@ -19,18 +18,19 @@ from kortecx.client import KxClient
 from kortecx.facts import kind_of
 from kortecx.storage.protocols import RunQuery
 from kortecx.storage.upkeep import verify
-from kortecx.testing.contract._given import eventually, new_run
+from kortecx.testing.contract._given import eventually
 from tests.storage.postgres import shop
 from tests.support.gateway import GatewayProcess
 from tests.support.processes import ROOT
 
 RUNS = int(os.environ.get("KX_TEST_FLEET_RUNS", "60"))
 PATIENCE_S = 120 + RUNS
+KX = (sys.executable, "-m", "kortecx_cli")
 
 
 class Workers:
     def __init__(self, url, count, *options):
-        self._command = [sys.executable, "-m", "kortecx_cli", "worker", *options]
+        self._command = [*KX, "worker", *options]
         self._command += ["--app", shop.__name__, "--store", url]
         self.processes = [self._start() for _ in range(count)]
 
@@ -65,15 +65,20 @@ def count(store, status):
     return len(store.journal.runs(RunQuery(status=status)))
 
 
-def tail(url):
-    """The seq and kind of every event before a run named "last"."""
-    with KxClient(url) as client:
-        events = takewhile(lambda event: event.name != "last", client.events.tail())
-        return [(event.seq, event.kind) for event in events]
+@contextmanager
+def tail(url, path):
+    """Follows a gateway's events. Yields a function that gives the seq and kind of those so far."""
 
+    def so_far():
+        events = map(json.loads, path.read_text().split("\n")[:-1])
+        return [(event["seq"], event["kind"]) for event in events if "instance_id" in event]
 
-def end_tails(store):
-    new_run(store.backend, name="last", mode="recorded")
+    command = [*KX, "events", "--all", "--follow", "--json", "--endpoint", url]
+    with path.open("w") as output, subprocess.Popen(command, stdout=output) as follower:
+        try:
+            yield so_far
+        finally:
+            follower.kill()
 
 
 @pytest.mark.timeout(4 * PATIENCE_S)
@@ -81,13 +86,11 @@ def test_every_run_ends_no_effect_fires_twice_and_each_tail_equals_the_log(clust
     ledger = tmp_path / "ledger"
     with ExitStack() as stack:
         store = stack.enter_context(kortecx.open(cluster.url, app=shop))
-        threads = stack.enter_context(ThreadPoolExecutor(2))
         gateways = [
             stack.enter_context(GatewayProcess(cluster.url, app=shop.__name__, concurrency=0))
             for _ in range(2)
         ]
-        stack.callback(end_tails, store)
-        tails = [threads.submit(tail, gateway.url) for gateway in gateways]
+        tails = [stack.enter_context(tail(g.url, tmp_path / str(g.port))) for g in gateways]
         clients = [stack.enter_context(KxClient(gateway.url)) for gateway in gateways]
         numbers = {
             clients[n % 2].runs.start("order", {"ledger": str(ledger), "number": n}).instance_id: n
@@ -114,8 +117,8 @@ def test_every_run_ends_no_effect_fires_twice_and_each_tail_equals_the_log(clust
         workers.work_until(lambda: count(store, "finished") == RUNS)
 
         log = [(entry.seq, kind_of(entry.fact)) for entry in store.journal.read()]
-        end_tails(store)
-        assert [each.result(PATIENCE_S) for each in tails] == [log, log]
+        eventually(lambda: all(log[-1] in so_far() for so_far in tails), PATIENCE_S)
+        assert [so_far() for so_far in tails] == [log, log]
         assert all(store.get(run_id).result() == 3 * n for run_id, n in numbers.items())
         assert verify(store.backend).ok
         assert store.journal.totals().by_kind["run_resumed"] > RUNS, "No run was interrupted."

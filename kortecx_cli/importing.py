@@ -4,11 +4,11 @@ import sys
 
 import click
 import msgspec
-from kortecx.store import Store
 
 from kortecx import formats
 from kortecx.client import KxClient
 from kortecx.facts import clean_name
+from kortecx.store import Store
 from kortecx_cli.progress import Progress
 from kortecx_cli.terminal import warn
 

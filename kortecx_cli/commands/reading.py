@@ -26,7 +26,6 @@ def _each_run(target: Target, named: str, *, spaced: bool) -> Iterator[tuple[KxC
     if named != "-" and not os.path.exists(named):
         raise NotFound(f"{named[:200]!r} is neither a run's id nor a file.")
     from kortecx.store import open as open_store
-
     from kortecx_cli.importing import import_into
 
     with open_store(":memory:") as store:

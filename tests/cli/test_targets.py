@@ -176,7 +176,7 @@ def test_serve_refuses_an_address_that_is_taken(kx):
 
 
 def test_tokens_name_the_party_and_are_never_printed(kx, monkeypatch):
-    Path("tokens").write_text(f"# who may call\nada:{SECRET}\n")
+    Path("tokens").write_text(f"# who may call\noperator:{SECRET}\n")
     gateway = kx.spawn(
         f"serve --listen 127.0.0.1:0 --token-file tokens --token viewer:{SECRET}2:read-only"
     )

@@ -1,0 +1,143 @@
+"""A framework's own operations as steps: durable inside a workflow, and recorded outside one."""
+
+import contextlib
+import os
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+from attrs import frozen
+
+import kortecx
+from kortecx.facts import clean_name
+from kortecx.runtime import Context, RunRecorder, Step, StepRecorder, current
+
+Location: TypeAlias = "kortecx.Store | str | os.PathLike[str]"
+Reporter: TypeAlias = Context | StepRecorder
+
+_CREDENTIALS = frozenset(
+    ("api_key", "authorization", "authorization_token", "headers", "extra_headers", "extra_query")
+)
+
+_recorder: ContextVar[RunRecorder | None] = ContextVar("kortecx_recorder", default=None)
+_in_model_step: ContextVar[bool] = ContextVar("kortecx_in_model_step", default=False)
+
+
+class Unsuccessful(Exception):
+    """Fails a step, so that a re-run tries it again, and yet keeps what its caller was given."""
+
+    def __init__(self, message: str, reply: dict[str, Any]) -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+@frozen
+class Operation:
+    name: str
+    kind: str
+    input: dict[str, Any]
+    """What identifies the call, as plain data."""
+    agent: str | None = None
+    code: object = None
+    """What else decides the result. It goes into the fingerprint, and is not stored."""
+    secrets: object = None
+    """Strings in here are kept out of the text of a failure."""
+    raises: tuple[type[Exception], ...] = ()
+
+    def run(self, work: Callable[[Reporter], Any]) -> Any:
+        """The result of `work`, or the one in the record."""
+        if (recorder := _open_recorder()) is None:
+            return self._step(_perform)(work, self.secrets, **self.input)
+        with self._recorded(recorder) as step:
+            step.commit(result := work(step))
+        return result
+
+    def arun(self, work: Callable[[Reporter], Awaitable[Any]]) -> Awaitable[Any]:
+        """Not a coroutine, because the step's id is fixed at the call."""
+
+        async def marked(reporter: Reporter) -> Any:
+            with _setting(_in_model_step, self.kind == "model"):
+                return await work(reporter)
+
+        if (recorder := _open_recorder()) is None:
+            return self._step(_aperform)(marked, self.secrets, **self.input)  # type: ignore[no-any-return]
+
+        async def record() -> Any:
+            async with self._recorded(recorder) as step:
+                step.commit(result := await marked(step))
+            return result
+
+        return record()
+
+    def _step(self, perform: Callable[..., Any]) -> Callable[..., Any]:
+        step = Step(
+            perform,
+            name=clean_name(self.name),
+            kind=self.kind,
+            agent=self.agent and clean_name(self.agent),
+            ignore=("work", "secrets"),
+            raises=(Unsuccessful, *self.raises),
+            version=self.code,
+        )
+        # An effect calls no steps. It is durable as a whole, and takes the usage.
+        return perform if current().nd_class == "effect" else step
+
+    def _recorded(self, recorder: RunRecorder) -> StepRecorder:
+        return recorder.step(self.name, input=self.input, agent=self.agent, kind=self.kind)
+
+
+def _perform(work: Callable[[Reporter], Any], secrets: object, **_: Any) -> Any:
+    return work(current())
+
+
+async def _aperform(work: Callable[[Reporter], Awaitable[Any]], secrets: object, **_: Any) -> Any:
+    return await work(current())
+
+
+@contextlib.contextmanager
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):  # a coroutine that is collected elsewhere
+            variable.reset(token)
+
+
+def _open_recorder() -> RunRecorder | None:
+    return None if current().run_id else _recorder.get()
+
+
+def in_run() -> bool:
+    return bool(current().run_id or _recorder.get())
+
+
+def in_model_step() -> bool:
+    """A framework's integration is recording this model call already."""
+    return _in_model_step.get()
+
+
+def opened(store: Location) -> "kortecx.Store":
+    return store if isinstance(store, kortecx.Store) else kortecx.open(store)
+
+
+def recording_to(recorder: RunRecorder) -> contextlib.AbstractContextManager[None]:
+    """Make the operations inside, and in tasks started inside, steps of this run."""
+    return _setting(_recorder, recorder)
+
+
+def new_run(store: "kortecx.Store", name: str, origin: str, args: object = None) -> RunRecorder:
+    """The host asked only to be watched, so no fault of the store may reach it."""
+    return store.record(clean_name(name), args=args, origin=origin, best_effort=True)
+
+
+def without_credentials(settings: Any) -> Any:
+    """One level only: deeper down, a key such as `headers` is the user's own data."""
+    if not isinstance(settings, Mapping):
+        return settings
+    return {name: value for name, value in settings.items() if name not in _CREDENTIALS}
+
+
+def with_subclasses(*bases: type[Exception]) -> tuple[type[Exception], ...]:
+    """For `raises=`, which gives a caller the nearest declared class."""
+    return tuple(cls for base in bases for cls in (base, *with_subclasses(*base.__subclasses__())))

@@ -12,6 +12,24 @@ from msgspec import Struct
 from kortecx.facts import Blob, Entry, Fact, RunMode
 from kortecx.fold import RunStatus
 
+__all__ = [
+    "Appended",
+    "Backend",
+    "ContentStore",
+    "Durability",
+    "Journal",
+    "KeyRow",
+    "Lease",
+    "Leases",
+    "Pending",
+    "PendingKind",
+    "RunQuery",
+    "RunRow",
+    "StoredFact",
+    "Totals",
+    "Unless",
+]
+
 Durability: TypeAlias = Literal["full", "process"]
 PendingKind: TypeAlias = Literal["approval", "effect"]
 
@@ -199,8 +217,8 @@ class Journal(Protocol):
     ) -> list[Pending]:
         """Newest first.
 
-        An effect is pending from `EffectStaged` until its step is committed, settled, or failed
-        without doubt. So one that a live owner is firing right now is listed too.
+        An effect is pending from `EffectStaged` until its step is committed, reused, settled, or
+        failed without doubt. So one that a live owner is firing right now is listed too.
         """
 
     def approval(self, id_prefix: str) -> list[Pending]:

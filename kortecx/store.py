@@ -119,9 +119,11 @@ class Store:
         return self._made
 
     def close(self) -> None:
-        """Stop this store's workers, then let go of its files or connections."""
+        """Stop its workers, interrupt its runs, then let go of its files or connections."""
         while self._workers:
             self._workers.pop().stop()
+        if self._made:
+            self._made.wind_down()
         self.backend.close()
 
     def __enter__(self) -> Self:

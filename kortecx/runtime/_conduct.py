@@ -70,6 +70,7 @@ def play(execution: Execution) -> Script[Ending]:
 
 def conduct(execution: Execution, *, supervised: bool = False) -> Script[Run[Any]]:
     """When `supervised`, code that exits counts as a crash, so that it is not retried for ever."""
+    execution.host.latches[execution.writer] = execution.latch
     try:
         ending = yield from play(execution)
     except GeneratorExit:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,12 @@ from kortecx.errors import InvalidInput
 from kortecx.facts import Entry, Limits, Noted, RunRegistered, check_name, notes
 from kortecx.runtime._app import App, Code
 from kortecx.runtime._heartbeat import Heartbeat
+from kortecx.runtime._latch import Latch, Stop
 from kortecx.runtime._prices import Prices, pricer
 from kortecx.runtime._writer import Batch, Listener, Writer, now_ms
 from kortecx.storage.protocols import Backend
+
+_WIND_DOWN_S = 10
 
 
 class Host:
@@ -34,6 +38,8 @@ class Host:
         self.heartbeat = Heartbeat(backend, lease_s)
         self.trace_dir = None if trace_dir is None else Path(trace_dir).absolute()
         self.trace_prefix = trace_prefix
+        self.latches: dict[Writer, Latch] = {}
+        """Of the runs that are executing."""
 
     def writer(
         self, run_id: str, listener: Listener | None = None, *, best_effort: bool = False
@@ -64,8 +70,17 @@ class Host:
         return batch
 
     def let_go(self, writer: Writer) -> None:
+        self.latches.pop(writer, None)
         self.heartbeat.remove(writer)
         writer.close()
+
+    def wind_down(self) -> None:
+        """Start no more steps, and give effects that are firing the time to commit."""
+        latches, end = list(self.latches.values()), time.monotonic() + _WIND_DOWN_S
+        for latch in latches:
+            latch.close(Stop("interrupt"))
+        while any(latch.firing for latch in latches) and time.monotonic() < end:
+            time.sleep(0.01)
 
 
 def new_run_id() -> str:

@@ -76,6 +76,10 @@ class Latch:
         self._active = time.monotonic()
         self._executing.pop(attempt, None)
 
+    @property
+    def firing(self) -> bool:
+        return any(list(self._executing.values()))
+
     def expect(self, stop: Stop) -> None:
         """The run will stop for this reason, if for no other, whatever its code does next."""
         self._waiting.append(stop)
@@ -116,5 +120,5 @@ class Latch:
         assert self.stop is not None
         wait_s = {"pause": PATIENCE_S, "cancel": 0, "fault": 0}.get(self.stop.kind, _STRAGGLERS_S)
         end = time.monotonic() + wait_s
-        while (left := list(self._executing.values())) and (any(left) or time.monotonic() < end):
+        while self.firing or (self._executing and time.monotonic() < end):
             yield Sleep(_POLL_S)

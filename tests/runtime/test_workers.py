@@ -162,3 +162,20 @@ def test_closing_a_store_stops_its_workers(location):
         store.approve(store.journal.pending("approval")[0].approval_id, answer=1)
         eventually(lambda: "kortecx-worker" not in {t.name for t in threading.enumerate()})
         assert status_of(store, run.id) == "paused"
+
+
+def test_closing_a_store_lets_an_effect_commit_and_starts_no_further_step(location):
+    firing = []
+
+    @step(effect=True)
+    def send(n):
+        firing.append(current().run_id)
+        time.sleep(0.5)
+
+    with ThreadPoolExecutor() as pool, kortecx.open(location) as store:
+        pool.submit(store.run, workflow(lambda: [send(n) for n in range(99)]))
+        eventually(lambda: firing)
+    with kortecx.open(location) as store:
+        steps = store.state(firing[0]).steps.values()
+    assert [step.state for step in steps] == ["committed"] * len(firing)
+    assert len(firing) < 99

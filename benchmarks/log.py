@@ -53,11 +53,11 @@ class Run(Aggregate):
         self.steps = {}
 
     @event("Proposed")
-    def propose(self, step, name):
+    def propose(self, step: str, name: str):
         self.steps[step] = (name, None)
 
     @event("Committed")
-    def commit(self, step, result):
+    def commit(self, step: str, result: str):
         self.steps[step] = (self.steps[step][0], result)
 
 

@@ -45,7 +45,7 @@ def flow():
 
 
 @DBOS.workflow()
-def dbos_flow():
+def dbos_resumed():
     if clock.began:  # DBOS resumes through a queue that it polls. That wait is not counted.
         clock.began = time.perf_counter()
     for n in range(STEPS):
@@ -64,7 +64,7 @@ def ours():
 
 def dbos():
     with peers.dbos_on(new_folder()), SetWorkflowID("1"):
-        return clock.time(dbos_flow, lambda: DBOS.resume_workflow("1").get_result())
+        return clock.time(dbos_resumed, lambda: DBOS.resume_workflow("1").get_result())
 
 
 def langgraph():

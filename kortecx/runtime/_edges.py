@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 _REMEMBERED = 2048
+_FEW = 4
 _MEMBERS = 32
 _SEARCHED = 256
 _QUOTED_CHARS = range(8, 100_000)
@@ -31,6 +32,7 @@ class Edges:
         self._old: dict[int, tuple[object, str]] = {}
         self._texts: deque[tuple[str, str]] = deque(maxlen=8)
         self._last_number: tuple[int, str] | None = None
+        self._last_wide: tuple[str, dict[str, None]] = ("", {})
         self._bytes = 0
 
     def remember(self, result: object, step_id: str, size: int) -> None:
@@ -49,7 +51,7 @@ class Edges:
             if not _is_trivial(member):
                 self._new[id(member)] = (member, step_id)
 
-    def used_in(self, arguments: dict[str, Any]) -> tuple[str, ...]:
+    def used_in(self, arguments: dict[str, Any], step_id: str) -> tuple[str, ...]:
         found: dict[str, None] = {}
         queue = list(arguments.values())
         for value in queue:
@@ -63,4 +65,9 @@ class Edges:
                     found[last[1]] = None
             elif (room := _SEARCHED - len(queue)) > 0:
                 queue += islice(reversed(_members(value)), room)
-        return tuple(found)
+        if len(found) <= _FEW:
+            return tuple(found)
+        # A growing history would give every turn an edge from each one before it. The edge from
+        # the last turn implies those that it had.
+        (last, implied), self._last_wide = self._last_wide, (step_id, found)
+        return tuple(step for step in found if last not in found or step not in implied)[:_MEMBERS]

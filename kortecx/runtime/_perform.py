@@ -75,7 +75,7 @@ def fingerprint_of(call: Call) -> str | None:
 
 
 def proposed(call: Call, past: StepState | None) -> facts.Proposed:
-    step, uses = call.step, call.execution.edges.used_in(call.arguments)
+    step, uses = call.step, call.execution.edges.used_in(call.arguments, call.id)
     waited = past is not None and past.state == "waiting" and past.decision is not None
     return facts.Proposed(
         call.id,

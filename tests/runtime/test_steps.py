@@ -412,3 +412,15 @@ def test_a_listener_gets_facts_and_deltas_and_cannot_fail_the_run(memory):
 def test_a_tool_step_reports_its_use(memory):
     run = run_of(memory, lambda: step(lambda: 1, name="search", kind="tool")())
     assert [(use.tool, use.failed) for use in said(memory, run, "tool_used")] == [("search", False)]
+
+
+def test_a_growing_history_does_not_make_facts_grow(memory):
+    reply = step(lambda history: {"content": f"reply {len(history)}"}, name="reply")
+
+    def chat():
+        history = []
+        for _ in range(50):
+            history.append(reply(history))
+
+    *_, before, last = run_of(memory, chat).state.steps.values()
+    assert last.proposed.uses == (before.id,)

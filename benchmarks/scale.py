@@ -12,7 +12,7 @@ from benchmarks.measure import interleaved, new_folder, report
 from benchmarks.startup import KX
 from kortecx import facts
 from tests.support.cluster import free_port
-from tests.support.deployment import eventually
+from tests.support.gateway import eventually
 
 STEPS = 16  # With usage, a start and an end, a run has 50 facts.
 

@@ -8,10 +8,11 @@ from collections.abc import Coroutine, Iterable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
-from kortecx.errors import Gone, InvalidInput, NotFound
+from kortecx.errors import InvalidInput
 from kortecx.facts import EffectsPolicy, Limits, Pointer
 from kortecx.fold import RunState, fold
 from kortecx.storage import open_backend
+from kortecx.storage._reading import load, read_run
 from kortecx.storage.protocols import Backend, Durability
 
 if TYPE_CHECKING:
@@ -137,20 +138,11 @@ class Store:
 
     def load(self, pointer: Pointer | None, as_type: Any = Any) -> Any:
         """The value that a fact points to. Raises `Gone` once it has been erased."""
-        from kortecx import values
-
-        if pointer is None:
-            return None
-        try:
-            return values.decode(self.content.get(pointer.ref), pointer.encoding, as_type)
-        except NotFound as error:
-            raise Gone(f"The value {pointer.ref[:12]} has been erased or pruned.") from error
+        return load(self.content, pointer, as_type)
 
     def state(self, run_id: str, at_seq: int | None = None) -> RunState:
         """The fold of a run, now or as it stood at `at_seq`."""
-        if self.journal.run(run_id) is None:
-            raise NotFound(f"There is no run {run_id!s:.80}. `kx runs list` shows the runs.")
-        return fold(self.journal.read(run_id=run_id, until=at_seq))
+        return fold(read_run(self.backend, run_id), at_seq=at_seq)
 
     def get(self, run_id: str) -> Run[Any]:
         """A run as it stands. Nothing executes."""

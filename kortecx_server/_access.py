@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import attrs
 from starlette.requests import HTTPConnection
 
-from kortecx.client._site import local_user
+from kortecx._user import local_user
 from kortecx.client._wire import is_loopback
 from kortecx.errors import Denied, InvalidInput
 from kortecx.facts import check_name

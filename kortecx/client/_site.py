@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Self
 
+from kortecx._user import local_user
 from kortecx.errors import InvalidInput, NotFound
 from kortecx.facts import Entry, clean_name
 from kortecx.fold import Usage, fold
@@ -23,15 +23,6 @@ if TYPE_CHECKING:
 _CACHED_ENTRIES_MAX = 300_000
 _WORTH_CACHING = 1_000
 _USAGES_MAX = 4_096
-
-
-def local_user() -> str:
-    import getpass
-
-    try:
-        return clean_name(getpass.getuser())
-    except (KeyError, OSError):  # a container may run under an id that has no name
-        return f"uid-{os.getuid()}"
 
 
 class _Remembered:

@@ -11,7 +11,8 @@ from kortecx.evals._suite import PYTHON, Case, Expect, ToolUse
 from kortecx.evals._trial import has_outcome, is_tool
 from kortecx.facts import Pointer
 from kortecx.formats import import_runs
-from kortecx.runtime._past import Past, executable, read_run
+from kortecx.runtime._past import Past, executable
+from kortecx.storage._reading import read_run
 from kortecx.store import Store
 from kortecx.store import open as open_store
 

@@ -10,16 +10,15 @@ from typing import Any
 from attrs import Factory, define
 
 from kortecx import facts, values
-from kortecx.errors import ReplayDiverged, WorkflowError
+from kortecx.errors import ReplayDiverged
 from kortecx.evals._suite import PYTHON, Case, ToolUse
 from kortecx.fold import StepState
 from kortecx.runtime import Proposal, _attempts, _failures, _gates
 from kortecx.runtime._call import Call
 from kortecx.runtime._conduct import on_its_driver, play
-from kortecx.runtime._execution import Execution
+from kortecx.runtime._offline import offline
 from kortecx.runtime._past import BUILTIN, WORKFLOW_KINDS, Past
 from kortecx.runtime._perform import fingerprint_of, has_failed, proposed, serve
-from kortecx.runtime._replay import _NoDeps, _Unwritten
 from kortecx.runtime._script import Script, drive
 from kortecx.store import Store
 
@@ -63,27 +62,13 @@ def attempt(store: Store, case: Case, recording: Past | None) -> Trajectory:
 
 class _Trial:
     def __init__(self, store: Store, case: Case, past: Past) -> None:
-        assert past.state.registered is not None
-        host, registered = store._host, past.state.registered
-        workflow = host.app.find(case.workflow, registered.app)
-        try:
-            deps = host.app.deps_for(workflow) if case.deps is None else case.deps
-        except WorkflowError as error:
-            deps = _NoDeps(str(error))
         self._case, self._past, self._seen = case, past, Trajectory(evidence=[case.args])
         self._parents = {step.name for step in past.state.steps.values() if not past.is_leaf(step)}
         self._unused: dict[str | None, dict[str, StepState]] = defaultdict(dict)
         for step in filter(has_outcome, past.state.steps.values()):
             self._unused[step.proposed.call][step.id] = step
-        self.execution = Execution(
-            host,
-            workflow,
-            _Unwritten(host.backend, past.state.run_id or "", 0),
-            past,
-            self._perform,
-            arguments=workflow.typed(values.from_json(case.args, what="args")),
-            deps=_NoDeps("") if deps is None and registered.had_deps else deps,
-        )
+        args = values.from_json(case.args, what="args")
+        self.execution = offline(store._host, past, self._perform, case.workflow, args, case.deps)
 
     def run(self) -> Script[Trajectory]:
         ending, seen = (yield from play(self.execution)), self._seen

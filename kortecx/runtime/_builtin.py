@@ -9,9 +9,10 @@ from kortecx.facts import RunEnded, RunRegistered
 from kortecx.runtime._context import place
 from kortecx.runtime._execution import Execution
 from kortecx.runtime._gates import QUESTION
-from kortecx.runtime._past import BUILTIN, load
+from kortecx.runtime._past import BUILTIN
 from kortecx.runtime._script import Blocking
 from kortecx.runtime._step import step
+from kortecx.storage._reading import load
 from kortecx.storage.protocols import RunQuery
 
 

@@ -1,25 +1,20 @@
 """What a person does to a run. None of it needs the workflow's code."""
 
-import getpass
-import os
 from collections.abc import Callable
 
 from kortecx import facts
+from kortecx._user import local_user
 from kortecx.errors import Conflict, Gone, InvalidInput, NotFound, RunHeld
 from kortecx.facts import clean_name
 from kortecx.fold import RunState, fold
 from kortecx.runtime._host import Host
-from kortecx.runtime._past import read_run
 from kortecx.runtime._writer import Batch, now_ms
+from kortecx.storage._reading import read_run
 from kortecx.storage.protocols import Backend, Unless
 
 
 def signature(by: str | None) -> str:
-    """Who acted: the name given, or else the local user."""
-    try:
-        return clean_name(by or getpass.getuser())
-    except (KeyError, OSError):  # A container may run under an id that has no name.
-        return f"uid-{os.getuid()}"
+    return clean_name(by) if by else local_user()
 
 
 def decide(

@@ -9,11 +9,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from kortecx import facts, values
-from kortecx.errors import Gone, InvalidInput, NotFound
+from kortecx.errors import Gone, InvalidInput
 from kortecx.facts import Entry, Pointer, clean_name
 from kortecx.fold import RunState, StepState, fold
 from kortecx.runtime._script import Blocking, Script
-from kortecx.storage.protocols import Backend, ContentStore
+from kortecx.storage._reading import read_bytes
+from kortecx.storage.protocols import ContentStore
 
 BUILTIN = "builtin"
 """The kind of `now`, `uuid` and `history`. Calling one does not make a step a parent."""
@@ -21,25 +22,6 @@ WORKFLOW_KINDS = ("workflow", "agent")
 
 _WINDOW_BYTES = 4 << 20
 _CACHE_BYTES = 32 << 20
-
-
-def load(content: ContentStore, pointer: Pointer | None, as_type: Any = Any) -> Any:
-    if pointer is None:
-        return None
-    return values.decode(_bytes(content, pointer.ref), pointer.encoding, as_type)
-
-
-def _bytes(content: ContentStore, ref: str) -> bytes:
-    try:
-        return content.get(ref)
-    except NotFound as error:
-        raise Gone(f"The value {ref[:12]} has been erased or pruned.") from error
-
-
-def read_run(backend: Backend, run_id: str) -> list[Entry]:
-    if not (entries := backend.journal.read(run_id=run_id)):
-        raise NotFound(f"There is no run {run_id!s:.80}. `kx runs list` shows the runs.")
-    return entries
 
 
 def executable(state: RunState, verb: str) -> facts.RunRegistered:
@@ -159,7 +141,7 @@ class Past:
     def _fetch(self, ref: str) -> bytes:
         """Results are asked for roughly in order, so those that follow are read along."""
         if (at := self._places.get(ref)) is None:
-            return _bytes(self._content, ref)
+            return read_bytes(self._content, ref)
         found = self._content.get_many(self._refs[at : at + self._window])
         size = sum(map(len, found.values()))
         self._window = min(self._window * 4, 1024) if size * 4 < _WINDOW_BYTES else 8
@@ -167,7 +149,7 @@ class Past:
             self._cache, self._cached_bytes = {}, 0
         self._cache.update(found)
         self._cached_bytes += size
-        return found[ref] if ref in found else _bytes(self._content, ref)
+        return found[ref] if ref in found else read_bytes(self._content, ref)
 
     @cached_property
     def _places(self) -> dict[str, int]:

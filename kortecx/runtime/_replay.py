@@ -1,56 +1,31 @@
 """Today's workflow code against a record: every step is served, and nothing is written."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 from kortecx import facts, values
-from kortecx.errors import InvalidInput, ReplayDiverged, WorkflowError
+from kortecx.errors import InvalidInput, ReplayDiverged
 from kortecx.fold import StepState
 from kortecx.runtime import _attempts, _failures, _gates
 from kortecx.runtime._call import Call, Deliver
 from kortecx.runtime._conduct import Ending, on_its_driver, play
-from kortecx.runtime._execution import Execution
 from kortecx.runtime._family import Source
 from kortecx.runtime._host import Host
 from kortecx.runtime._latch import Stop
-from kortecx.runtime._past import BUILTIN, Past, executable, load, read_run
+from kortecx.runtime._offline import offline
+from kortecx.runtime._past import BUILTIN, Past, executable
 from kortecx.runtime._perform import fingerprint_of, has_failed, proposed, serve
 from kortecx.runtime._run import Run, run_of
 from kortecx.runtime._script import Blocking, Script
-from kortecx.runtime._writer import Batch, Writer
+from kortecx.storage._reading import load, read_run
 
 _OVERTAKEN_S = 2.0
-
-
-class _Unwritten(Writer):
-    def add(self, batch: Batch, *, flush: bool = False) -> None:
-        pass
-
-
-class _NoDeps:
-    """Stands in for deps that a replay has no need of: they can be handed on, but not used."""
-
-    def __init__(self, why: str) -> None:
-        self.__why = why
-
-    def __getattr__(self, name: str) -> "_NoDeps":
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return self
-
-    def __getitem__(self, key: object) -> "_NoDeps":
-        return self
-
-    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise WorkflowError(f"This replay uses the run's deps, so pass deps=. {self.__why}".strip())
-
-    __iter__ = __str__ = __call__
 
 
 def replay(host: Host, run_id: str, live: Iterable[str], deps: Any) -> Script[Run[Any]]:
     def prepare() -> _Replay:
         past = Past(host.backend.content, read_run(host.backend, run_id))
-        registered = executable(past.state, "replayed")
+        executable(past.state, "replayed")
         if past.state.status not in ("finished", "failed"):
             raise InvalidInput(
                 f"Run {run_id[:8]} is {past.state.status}. Only one that finished or failed "
@@ -63,15 +38,7 @@ def replay(host: Host, run_id: str, live: Iterable[str], deps: Any) -> Script[Ru
                     f"{step.name} is an effect or needs a person, so a replay cannot execute it. "
                     "Re-run instead."
                 )
-        given = deps
-        if given is None:
-            try:
-                given = host.app.deps_for(host.app.find(registered.name, registered.app))
-            except WorkflowError as error:
-                given = _NoDeps(str(error))
-        if given is None and registered.had_deps:
-            given = _NoDeps("")
-        return _Replay(host, past, given, live=frozenset(names))
+        return _Replay(host, past, deps, live=frozenset(names))
 
     prepared: _Replay = yield Blocking(prepare)
     return (yield from on_its_driver(prepared.execution, prepared.run()))  # type: ignore[no-any-return]
@@ -109,16 +76,9 @@ class _Replay:
         registered, self._content = past.state.registered, host.backend.content
         self._past, self._live, self._source = past, live, source
         self._used: set[str] = set()
-        workflow = host.app.find(registered.name, registered.app)
-        self.execution = Execution(
-            host,
-            workflow,
-            _Unwritten(host.backend, past.state.run_id or "", 0),
-            past,
-            self._perform,
-            arguments=workflow.typed(load(self._content, registered.args) or {}),
-            deps=deps,
-            connections=connections,
+        args = load(self._content, registered.args) or {}
+        self.execution = offline(
+            host, past, self._perform, registered.name, args, deps, connections
         )
 
     def run(self) -> Script[Run[Any]]:

@@ -5,7 +5,8 @@ from typing import Any, Generic, TypeVar
 
 from kortecx.errors import Gone, RunNotFinished
 from kortecx.fold import RunState, RunStatus
-from kortecx.runtime._past import BUILTIN, load
+from kortecx.runtime._past import BUILTIN
+from kortecx.storage._reading import load
 from kortecx.storage.protocols import ContentStore
 
 R_co = TypeVar("R_co", covariant=True)

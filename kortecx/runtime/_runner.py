@@ -15,13 +15,14 @@ from kortecx.runtime._conduct import conduct, on_its_driver
 from kortecx.runtime._execution import Execution
 from kortecx.runtime._family import Source
 from kortecx.runtime._host import Host, checked, new_run_id, registration
-from kortecx.runtime._past import Past, executable, load, read_run
+from kortecx.runtime._past import Past, executable
 from kortecx.runtime._perform import perform
 from kortecx.runtime._replay import probe
 from kortecx.runtime._run import Run, run_of
 from kortecx.runtime._script import Blocking, Script, Sleep
 from kortecx.runtime._workflow import Workflow
 from kortecx.runtime._writer import Batch, Listener, Writer, now_ms
+from kortecx.storage._reading import load, read_run
 
 _HELD_POLL_S = 0.05
 
@@ -234,7 +235,7 @@ def take(
     host: Host, run_id: str, given: Given, limits: facts.Limits | None = None
 ) -> Execution | Run[Any]:
     """Become the owner of a run. One that has ended comes back as it is."""
-    row = host.backend.journal.run(run_id)
+    row = host.backend.journal.run(str(run_id))
     if row is None or row.ended_seq:
         return as_it_stands(host, fold(read_run(host.backend, run_id)))
     writer = host.writer(run_id, given.listener)

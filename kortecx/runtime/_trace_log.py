@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 
 from kortecx.facts import Fact, RunResumed
-from kortecx.runtime._past import load
 from kortecx.runtime._writer import Delta
+from kortecx.storage._reading import load
 from kortecx.storage.protocols import Backend
 from kortecx.views import TraceFeed
 

@@ -11,10 +11,10 @@ from kortecx.runtime._conduct import conduct, on_its_driver
 from kortecx.runtime._execution import Execution
 from kortecx.runtime._host import Host
 from kortecx.runtime._latch import Stop
-from kortecx.runtime._past import read_run
 from kortecx.runtime._runner import Given, carry_on
 from kortecx.runtime._script import drive
 from kortecx.runtime._writer import Batch, Listener, Writer, log, now_ms
+from kortecx.storage._reading import read_run
 from kortecx.storage.protocols import Lease
 
 _POLL_S = 0.25

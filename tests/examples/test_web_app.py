@@ -8,7 +8,7 @@ from collections import Counter
 
 import httpx2
 
-from tests.support.deployment import eventually
+from tests.support.gateway import eventually
 from tests.support.processes import ROOT
 
 

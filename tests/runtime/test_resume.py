@@ -10,7 +10,7 @@ from kortecx import current, facts, step, workflow
 from kortecx.errors import InvalidInput, RunHeld
 from kortecx.storage.protocols import RunQuery
 from tests.runtime.reading import approve_all, kinds, said
-from tests.support.deployment import eventually
+from tests.support.gateway import eventually
 
 RUN = "print(store.run(flow, key='k').result())"
 

@@ -9,7 +9,7 @@ import kortecx
 from kortecx import current, step, workflow
 from kortecx.errors import Conflict
 from tests.runtime.reading import kinds, named
-from tests.support.deployment import eventually
+from tests.support.gateway import eventually
 
 
 def status_of(store, run_id):

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import textwrap
-import time
 from contextlib import contextmanager
 
 PRELUDE = """
@@ -28,14 +27,6 @@ def wait_for(name):
     while not os.path.exists(name):
         time.sleep(0.01)
 """
-
-
-def eventually(condition, timeout_s=60):
-    deadline = time.monotonic() + timeout_s
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return found
 
 
 class Deployment:

@@ -4,9 +4,12 @@ import json
 import sys
 
 import pytest
+import trio  # noqa: F401
 
+import kortecx.testing._replayer  # noqa: F401
 from tests.support.processes import output_of
 
+# pytester forgets what a run imports, so the two imports above save each run the work.
 pytest_plugins = ["pytester"]
 
 APP = """
@@ -53,8 +56,8 @@ class Project:
         self.pytester.makepyfile(**modules)
 
     def run(self, *options, **outcomes):
-        plugins = ["-p", "kortecx", "-p", "anyio"]
-        result = self.pytester.runpytest_subprocess(*plugins, *options)
+        plugins = ["-p", "kortecx.testing.plugin", "-p", "anyio.pytest_plugin"]
+        result = self.pytester.runpytest_inprocess(*plugins, *options)
         result.assert_outcomes(**outcomes)
         return result.stdout.str()
 
@@ -78,9 +81,8 @@ def test_first_run_records_and_later_ones_execute_nothing(project, monkeypatch):
     assert not (project.folder / ".kortecx").exists()
 
 
-def test_plugin_loads_without_being_asked_for(project, monkeypatch):
-    monkeypatch.delenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
-    project.pytester.runpytest_subprocess().assert_outcomes(passed=1)
+def test_installed_entry_point_provides_the_fixture(project):
+    project.pytester.runpytest_subprocess("-p", "kortecx").assert_outcomes(passed=1)
 
 
 def test_plugin_imports_nothing_but_itself():

@@ -121,8 +121,7 @@ def reply(message: str) -> str:
         cost_usd=0.02,
     )
     here.propose_write("create_ticket", {"title": message}, kind="api", target="crm", via="triage")
-    crm = here.connections.get("crm")
-    return f"Here is the answer to {message}" + (f" from {crm['base_url']}" if crm else "")
+    return " via ".join([f"Here is the answer to {message}", *here.connections])
 
 
 @kortecx.agent

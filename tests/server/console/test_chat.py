@@ -138,7 +138,7 @@ def test_connections_go_over_http_cannot_be_stopped_and_are_kept_nowhere(visit, 
     say(chat, "slowly")
     expect(chat.get_by_role("button", name="Stop")).to_be_disabled()
     app.release(2)
-    expect(chat.locator(".answer")).to_contain_text("Here is the answer to slowly")
+    expect(chat.locator(".answer")).to_have_text("Here is the answer to slowly via crm")
     assert sockets == []
     assert secret not in tab.evaluate("JSON.stringify([localStorage, sessionStorage, location])")
     files = [path for path in tmp_path.rglob("*") if path.is_file()]

@@ -144,6 +144,15 @@ def test_usage_is_charted_by_model_as_calls_are_made(visit, store):
     expect(page.locator(".tiles")).to_contain_text("≥ $3.00")
 
 
+def test_deleted_telemetry_is_flagged_and_rebuilt(visit, answered, tmp_path):
+    for file in (tmp_path / "store").glob("telemetry*"):
+        file.unlink()
+    page = visit("usage")
+    page.get_by_role("button", name="Rebuild").click()
+    expect(page.get_by_role("table", name="By model")).to_contain_text("m-1")
+    expect(page.get_by_role("button", name="Rebuild")).to_have_count(0)
+
+
 def test_fifty_thousand_steps_and_a_huge_output_stay_under_500_rows(visit, store):
     page = visit(f"runs/{write_long_run(store)}")
 

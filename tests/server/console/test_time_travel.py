@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from kortecx import views
+from kortecx import facts, views
 from tests.server.console import app
 from tests.support.gateway import GatewayProcess, serving
 
@@ -83,6 +83,20 @@ def test_steps_are_drawn_inside_their_caller_and_below_what_they_use(visit, stor
     assert outer["y"] < inner["y"] < inner["y"] + inner["height"] < outer["y"] + outer["height"]
     assert later["y"] > outer["y"] + outer["height"]
     expect(page.locator(".drawing path.data")).to_have_count(1)
+
+
+def test_spans_without_edges_are_ordered_by_time(visit, store):
+    written = [facts.RunRegistered("imported", mode="imported")]
+    for name, began, ended in [("late", 50, 60), ("left", 10, 40), ("right", 20, 30)]:
+        step = facts.derive_id(name)
+        written += [facts.Proposed(step, name, at_ms=began), facts.Committed(step, at_ms=ended)]
+    store.journal.create("a" * 32, written)
+    page = visit("runs/latest")
+    late, left, right = (
+        page.locator(".step", has_text=name).bounding_box()["y"]
+        for name in ("late", "left", "right")
+    )
+    assert left == right < late
 
 
 def test_a_tangle_of_edges_is_thinned_and_says_so(visit, store):

@@ -4,17 +4,24 @@ const UNKNOWN = "–";
 const whole = new Intl.NumberFormat("en");
 const clock = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
 const timeOfDay = new Intl.DateTimeFormat("en", clock);
-const dayAndTime = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", ...clock });
+const day = { month: "short", day: "numeric", ...clock };
+const dayAndTime = new Intl.DateTimeFormat("en", day);
+const dateAndTime = new Intl.DateTimeFormat("en", { year: "numeric", ...day });
 
 export const count = (n) => (n == null ? UNKNOWN : whole.format(n));
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const time = (ms) => (ms ? timeOfDay.format(ms) : UNKNOWN);
-export const dateTime = (ms) => (ms ? dayAndTime.format(ms) : UNKNOWN);
 export const shortId = (id) => id.slice(0, 8);
 export const words = (name) => name.replaceAll("_", " ");
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 export const errorText = (type, message) => [type, message].filter(Boolean).join(": ");
 export const between = (start, end) => (start && end ? Math.max(end - start, 0) : null);
+
+export function dateTime(ms) {
+  if (!ms) return UNKNOWN;
+  const isThisYear = new Date(ms).getFullYear() === new Date().getFullYear();
+  return (isThisYear ? dayAndTime : dateAndTime).format(ms);
+}
 
 export function duration(ms) {
   if (ms == null) return UNKNOWN;

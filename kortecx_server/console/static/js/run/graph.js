@@ -6,7 +6,8 @@ import { Empty } from "../ui/states.js";
 import { layOut } from "./layout.js";
 
 const MARGIN_PX = 24;
-const LEGIBLE_ZOOM = 0.9;
+const TALL_ZOOM_MIN = 0.9;
+const WIDE_ZOOM_MIN = 0.55;
 const ZOOM_STEP = 1.25;
 
 const px = (value) => `${value}px`;
@@ -21,24 +22,18 @@ export function Graph({ all, now, focus, selected, onSelect, note }) {
   const { width, height, boxes, edges, hiddenEdges } = useMemo(() => layOut(all), [shape]);
   const byId = (motes) => new Map(motes.map((mote) => [mote.moteId, mote]));
   const [known, present] = [byId(all), byId(now)];
-  const fit = Math.min(
-    (view.width - 2 * MARGIN_PX) / width,
-    (view.height - 2 * MARGIN_PX) / height,
-    1,
-  );
-  const zoom = chosenZoom ?? Math.max(fit, LEGIBLE_ZOOM);
-  const zoomTo = (zoom) => setZoom(clamp(zoom, 0.05, 2));
+  const fitWidth = (view.width - 2 * MARGIN_PX) / width;
+  const fit = Math.min(fitWidth, (view.height - 2 * MARGIN_PX) / height, 1);
+  // Scrolling down is easy and scrolling sideways is not, so a wide graph shrinks further.
+  const zoom = chosenZoom ?? Math.max(fit, clamp(fitWidth, WIDE_ZOOM_MIN, TALL_ZOOM_MIN));
   const unfinished = now.findLast(({ state }) => !["committed", "skipped"].includes(state));
   const frontier = note ? now.at(-1) : now.length ? unfinished : all[0];
   const followed = focus ?? selected ?? frontier?.moteId;
-  useEffect(() => {
-    canvas.current.scrollLeft = (canvas.current.scrollWidth - view.width) / 2;
-  }, [view.width, zoom]);
-  useEffect(() => {
-    canvas.current
-      .querySelector("[data-followed]")
-      ?.scrollIntoView({ block: "nearest", inline: "nearest" });
-  }, [followed, shape, zoom]);
+  function reveal(selector) {
+    canvas.current.querySelector(selector)?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  }
+  useEffect(() => reveal(".step > button"), [view.width > 0]);
+  useEffect(() => reveal("[data-followed]"), [followed, shape, zoom]);
   return html`
     <div class="graph">
       <div class="canvas" ref=${canvas} role="group" aria-label="Step graph"
@@ -59,19 +54,24 @@ export function Graph({ all, now, focus, selected, onSelect, note }) {
           </svg>
         </div>
       </div>
-      <footer class="row">
-        <small class="legend"><i />data</small>
-        <small class="legend control"><i />order</small>
-        <small class="grow clip">
-          ${joined(note, hiddenEdges && `${plural(hiddenEdges, "long edge")} not drawn`)}
-        </small>
-        <${Button} kind="ghost" icon="Minus" label="Zoom out"
-          onClick=${() => zoomTo(zoom / ZOOM_STEP)} />
-        <${Button} kind="ghost" icon="Plus" label="Zoom in"
-          onClick=${() => zoomTo(zoom * ZOOM_STEP)} />
-        <${Button} kind="ghost" icon="Maximize" label="Fit" onClick=${() => zoomTo(fit)} />
-      </footer>
+      <${Footer} zoom=${zoom} fit=${fit} onZoom=${setZoom}
+        note=${joined(note, hiddenEdges && `${plural(hiddenEdges, "long edge")} not drawn`)} />
     </div>`;
+}
+
+function Footer({ zoom, fit, onZoom, note }) {
+  const zoomTo = (zoom) => onZoom(clamp(zoom, 0.05, 2));
+  return html`
+    <footer class="row">
+      <small class="legend"><i />data</small>
+      <small class="legend control"><i />order</small>
+      <small class="grow clip">${note}</small>
+      <${Button} kind="ghost" icon="Minus" label="Zoom out"
+        onClick=${() => zoomTo(zoom / ZOOM_STEP)} />
+      <${Button} kind="ghost" icon="Plus" label="Zoom in"
+        onClick=${() => zoomTo(zoom * ZOOM_STEP)} />
+      <${Button} kind="ghost" icon="Maximize" label="Fit" onClick=${() => zoomTo(fit)} />
+    </footer>`;
 }
 
 function Step({ box, mote, isFocus, isFollowed, isSelected, onClick }) {

@@ -3,6 +3,7 @@
 import { graphlib, layout } from "../../vendor/dagre.js";
 
 const STEP = { width: 224, height: 44 };
+const SPACING = { nodesep: 18, ranksep: 28, edgesep: 16, rankalign: "top" };
 const PADDING = 14;
 /** Layout time grows with the ranks that edges cross, so each graph has this many to spend. */
 const CROSSED_RANKS_MAX = 600;
@@ -16,7 +17,7 @@ export function layOut(motes) {
   let hiddenEdges = 0;
 
   function arrange(container) {
-    const graph = new graphlib.Graph().setGraph({ nodesep: 18, ranksep: 28, edgesep: 16 });
+    const graph = new graphlib.Graph().setGraph({ ...SPACING });
     for (const id of groups.get(container)) {
       const inner = groups.get(id).length ? arrange(id) : null;
       const width = inner ? inner.width + 2 * PADDING : STEP.width;
@@ -56,7 +57,9 @@ function lineage(id, containers) {
 /** Edges between siblings: one that leaves a box is drawn from the box. */
 function linksOf(motes, containers) {
   const links = new Map();
-  for (const { moteId, parents } of motes) {
+  for (const mote of motes) {
+    const { moteId } = mote;
+    const parents = mote.parents.length ? mote.parents : orderByTime(mote, motes);
     const target = lineage(moteId, containers);
     for (const { parentId, edgeKind } of parents) {
       const source = containers.has(parentId) ? lineage(parentId, containers) : [];
@@ -68,6 +71,21 @@ function linksOf(motes, containers) {
     }
   }
   return [...links.values()];
+}
+
+/** Imported spans have no edges, so each follows the sibling that ended last before it began. */
+function orderByTime(mote, motes) {
+  const began = mote.startedUnixMs;
+  const place = motes.indexOf(mote);
+  const before = motes.filter(
+    (other, index) =>
+      other.inside === mote.inside &&
+      other.endedUnixMs &&
+      other.endedUnixMs <= began &&
+      (other.startedUnixMs < began || index < place),
+  );
+  const last = before.toSorted((a, b) => a.endedUnixMs - b.endedUnixMs).at(-1);
+  return last ? [{ parentId: last.moteId, edgeKind: "control" }] : [];
 }
 
 /** The link that sets each step's rank, then as many of the shortest others as the budget buys. */

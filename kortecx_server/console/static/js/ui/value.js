@@ -9,12 +9,14 @@ import { Notice, Problem } from "./states.js";
 
 const SHOWN_CHARS_MAX = 100_000;
 const COLOURED_CHARS_MAX = 8_000;
+const BRIEF_CHARS_MAX = 40;
 const FIELDS_MAX = 20;
 const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.e+-]*|true|false|null)/;
 const EXTENSIONS = { text: "txt", json: "json", bytes: "bin" };
 
 const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 const isMessage = (value) => isObject(value) && typeof value.role === "string";
+const isBrief = (value) => !(value instanceof Object) && String(value).length <= BRIEF_CHARS_MAX;
 const clipped = (text) =>
   text.length > SHOWN_CHARS_MAX ? `${text.slice(0, SHOWN_CHARS_MAX)}…` : text;
 
@@ -33,7 +35,10 @@ export function Value({ value, nested = false }) {
   return html`
     <dl class="fields">
       ${fields.map(([name, item]) => html`
-        <div><dt class="mono">${name}</dt><dd><${Value} value=${item} nested /></dd></div>`)}
+        <div class=${isBrief(item) ? "brief" : null}>
+          <dt class="mono">${name}</dt>
+          <dd><${Value} value=${item} nested /></dd>
+        </div>`)}
     </dl>`;
 }
 
@@ -62,14 +67,19 @@ function Message({ of: { role, content, tool_calls: calls, ...rest } }) {
       ${parts.length > FIELDS_MAX
         ? html`<${Json} value=${parts} />`
         : parts.map((part) => html`<${Part} of=${part} />`)}
-      ${others.length > 0 && html`<${Json} value=${Object.fromEntries(others)} />`}
+      ${others.length > 0 && html`<${Value} value=${Object.fromEntries(others)} />`}
     </article>`;
 }
 
 function Part({ of: part }) {
   const text = part?.type === "text" ? part.text : part;
   if (typeof text === "string") return text && html`<div class="text">${clipped(text)}</div>`;
-  return html`<${Json} value=${part} />`;
+  const call = part?.function ?? part;
+  const isCall = typeof call?.name === "string" && "arguments" in call;
+  if (!isCall) return html`<${Json} value=${part} />`;
+  const given =
+    typeof call.arguments === "string" ? call.arguments : JSON.stringify(call.arguments);
+  return html`<div class="text mono" title=${part.id}>${call.name}(${clipped(given)})</div>`;
 }
 
 /** A stored value as the gateway previews it, with the way to the rest. */

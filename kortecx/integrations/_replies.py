@@ -1,11 +1,10 @@
 """What the body of an OpenAI or Anthropic reply says of its usage, its text and its end."""
 
 import contextlib
+import json
 import time
 import uuid
 from typing import Any
-
-import msgspec
 
 from kortecx.integrations._steps import Reporter
 
@@ -90,7 +89,8 @@ class Reading:
 
 def _object(data: bytes) -> dict[str, Any]:
     with contextlib.suppress(ValueError, RecursionError):
-        return msgspec.json.decode(data, type=dict[str, Any])
+        if isinstance(value := json.loads(data), dict):
+            return value
     return {}
 
 

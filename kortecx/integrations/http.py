@@ -1,11 +1,10 @@
 """Transports for the openai and anthropic SDKs. Each request is a step, with its usage."""
 
 import contextlib
+import json
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
-
-import msgspec
 
 from kortecx.errors import MissingExtra
 from kortecx.facts import blob
@@ -176,7 +175,8 @@ class _Exchange:
 
     def reply(self) -> dict[str, Any]:
         body, is_text = b"".join(self._chunks), "json" in self._type or "text/" in self._type
-        reply = self._head | {"body": body.decode(errors="surrogateescape") if is_text else body}
+        reply = self._head.copy()
+        reply["body"] = body.decode(errors="surrogateescape") if is_text else body
         if error := self._error:
             name = next(cls.__name__ for cls in type(error).__mro__ if cls.__name__ in _ERRORS)
             reply["error"] = [name, str(error)]
@@ -194,7 +194,7 @@ def _body(request: httpx2.Request) -> Any:
     if not content:
         return None
     try:
-        body = msgspec.json.decode(content)
+        body = json.loads(content)
     except ValueError:
         boundary = media_type.partition("boundary=")[2].encode()
         return {"blake3": blob(content.replace(boundary, b"")).pointer.ref}

@@ -174,7 +174,7 @@ def _plain(value: Any) -> Any:
         generated = isinstance(member, str) and _GENERATED.fullmatch(member)
         if not (member is None or generated or field.name in _VOLATILE):
             fields[field.name] = _plain(member)
-    return fields
+    return _steps.without_credentials(fields)  # a native MCP tool has some
 
 
 def _report_tool(reporter: Reporter, name: str, payload: Any, began: float) -> None:

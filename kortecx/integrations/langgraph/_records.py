@@ -1,0 +1,88 @@
+"""How checkpoints and writes are stored: as notes of the thread's run, in MessagePack.
+
+What LangGraph's serializer made is kept as bytes, and only the serializer reads those.
+"""
+
+import zlib
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from kortecx import facts
+from kortecx.errors import Corrupt
+
+RECORD = "langgraph.record"
+VALUE = "langgraph.value"
+"""Points to the bytes of a large value, so that an export takes them along."""
+
+HEADER_BYTES = 5
+"""The most that MessagePack puts before a list's items. It changes as the list grows."""
+_SHARED_BYTES_MIN = 16
+_INLINE_BYTES_MAX = 2048
+
+Typed: TypeAlias = tuple[str, bytes]
+
+
+class Value(Struct, frozen=True, array_like=True, omit_defaults=True):
+    type: str
+    data: bytes
+    header: bytes | None = None
+    """If set, the value is the parent checkpoint's with this header, and `data` added."""
+    ref: str | None = None
+    """Where the data is instead, if it is large."""
+
+
+class Saved(Struct, frozen=True, array_like=True, tag=0):
+    ns: str
+    id: str
+    parent: str | None
+    checkpoint: Typed
+    """Without its channels' values."""
+    metadata: Typed
+    values: dict[str, Value | None]
+    """None stands for the parent's value."""
+    is_last: bool
+    """No node is due after it."""
+    at_ms: int
+    sent_to: list[str]
+    """The node of each `Send`, which its task knows only by number."""
+
+
+class Written(Struct, frozen=True, array_like=True, tag=1):
+    ns: str
+    id: str
+    task: str
+    path: str
+    writes: list[tuple[int, str, Value]]
+
+
+Record: TypeAlias = Saved | Written
+
+_decoder = msgspec.msgpack.Decoder(Record)
+
+
+def packed(record: Record) -> facts.Blob:
+    return facts.blob(zlib.compress(msgspec.msgpack.encode(record)))
+
+
+def unpacked(data: bytes) -> Record:
+    try:
+        record: Record = _decoder.decode(zlib.decompress(data))
+    except (zlib.error, msgspec.MsgspecError) as error:
+        raise Corrupt(f"A stored LangGraph checkpoint cannot be read: {error}.") from error
+    return record
+
+
+def value_of(typed: Typed, blobs: list[facts.Blob], before: Typed | None = None) -> Value:
+    """How to store `typed`: a list that grew from `before` as its new end. Adds to `blobs`."""
+    (its_type, data), header = typed, None
+    if before and len(kept := before[1][HEADER_BYTES:]) > _SHARED_BYTES_MIN:
+        for at in (HEADER_BYTES, HEADER_BYTES + 2):  # The header grows at 16 and 65,536 items.
+            if data.startswith(kept, at):
+                header, data = data[:at], data[at + len(kept) :]
+                break
+    if len(data) <= _INLINE_BYTES_MAX:
+        return Value(its_type, bytes(data), header)
+    blobs.append(large := facts.blob(bytes(data)))
+    return Value(its_type, b"", header, large.pointer.ref)

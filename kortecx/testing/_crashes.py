@@ -29,7 +29,7 @@ except ImportError as error:
 _CLOCK_SHIFTS = [timedelta(days=53, hours=3, minutes=37, seconds=11.3) * n for n in range(8)]
 _USE_A_STEP = (
     "Between steps a workflow must be deterministic: use kortecx.now() and kortecx.uuid(), and "
-    "move whatever else can change into a step."
+    "move whatever else can change, such as a race, into one step."
 )
 
 
@@ -176,8 +176,8 @@ class _Check:
             with time_machine.travel(shift):
                 fault = yield from self._replayed(trial, run, deps)
             if fault:
-                later = f"The clock was moved on by {shift.days} days. " if shift else ""
-                return f"{later}{fault}\n{_USE_A_STEP}"
+                later = f"\nThis was with the clock {shift.days} days on." if shift else ""
+                return f"{fault}{later}\n{_USE_A_STEP}"
             if (after := random.getstate()) != before:
                 draws.add(after)
         # Code that seeds the generator first leaves it in the same state every time.

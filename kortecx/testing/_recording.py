@@ -74,14 +74,19 @@ def _repeat(start: Proposed) -> int:
 
 
 def _by_branch(record: list[facts.Fact], starts: dict[str, Proposed]) -> list[facts.Fact]:
-    """Each top-level step's facts together, however concurrent ones happened to interleave."""
+    """Each top-level step's facts together, however concurrent ones happened to interleave.
+
+    Nothing moves past a failure: what a failure cut short depends on what came before it.
+    """
     groups: dict[object, list[facts.Fact]] = {}
+    failures = 0
     for index, fact in enumerate(record):
         top = getattr(fact, "step", None)
         while top in starts and starts[top].parent:
             top = starts[top].parent
-        alone = top is None or isinstance(fact, facts.RunFact)
-        groups.setdefault(index if alone else top, []).append(fact)
+        alone = top is None or isinstance(fact, facts.RunFact | facts.Failed)
+        groups.setdefault(index if alone else (top, failures), []).append(fact)
+        failures += isinstance(fact, facts.Failed)
     return [fact for group in groups.values() for fact in group]
 
 

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import math
+import threading
 import time
 from dataclasses import dataclass
 from decimal import Decimal
@@ -111,6 +112,30 @@ def test_tangled_run_replays_and_is_recorded_to_the_same_bytes_whatever_its_timi
     assert (len(calls), again.state.usage.input_tokens) == (made, 9)
     session(flow, rerecord=True, **options)
     assert file.read_bytes() == recorded
+
+
+def test_failure_keeps_its_place_among_concurrent_steps(session, file):
+    @kortecx.step(name="late")
+    async def late():
+        while not stored.is_set():
+            await asyncio.sleep(0.001)
+        raise ValueError
+
+    @kortecx.step(name="early")
+    async def early(): ...
+
+    async def branch():
+        await early()
+        stored.set()
+
+    @kortecx.workflow
+    async def flow():
+        await asyncio.gather(late(), branch(), return_exceptions=True)
+
+    stored = threading.Event()
+    session(flow)
+    kinds = [fact["type"] for fact in json.loads(file.read_text())["facts"]]
+    assert kinds[1:-1] == ["proposed", "proposed", "committed", "failed"]
 
 
 def test_recorded_clock_and_ids_are_served(session):

@@ -4,6 +4,8 @@ import json
 from random import Random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from kortecx.facts import (
     ApprovalRequested,
@@ -21,24 +23,23 @@ from kortecx.testing.contract._given import LONG_S, STEP, new_run
 
 
 def chat(backend, turns, message_bytes, *, run_per_turn=False):
-    """Each turn is given the whole history. Yields the number of turns so far."""
+    """Each message is stored, and each turn's history too. Yields the number of turns so far."""
     random, history, run_id = Random(0), [], None
 
     def say(role):
-        history.append(
-            json.dumps({"role": role, "content": random.randbytes(message_bytes // 2).hex()})
-        )
-        return history[-1]
+        message = {"role": role, "content": random.randbytes(message_bytes // 2).hex()}
+        history.append(json.dumps(message, separators=(",", ":")))
+        return blob(history[-1].encode(), "json")
 
     for turn in range(1, turns + 1):
-        say("user")
-        given = blob(f'{{"messages":[{",".join(history)}]}}'.encode(), "json")
-        answer, step = blob(say("assistant").encode(), "json"), derive_id(turn)
+        question = say("user")
+        asked = blob(f'{{"messages":[{",".join(history)}]}}'.encode(), "json")
+        answer, step = say("assistant"), derive_id(turn)
         run_id = new_run(backend) if run_per_turn or run_id is None else run_id
-        facts = [Proposed(step, "reply", given.pointer), Committed(step, answer.pointer)]
-        backend.journal.append(run_id, facts, blobs=[given, answer], flush=False)
+        facts = [Proposed(step, "reply", asked.pointer), Committed(step, answer.pointer)]
+        backend.journal.append(run_id, facts, blobs=[question, asked, answer], flush=False)
         yield turn
-    assert backend.content.get(given.pointer.ref) == given.data
+    assert backend.content.get(asked.pointer.ref) == asked.data
 
 
 def stored_bytes(backend):
@@ -61,6 +62,13 @@ def test_chat_takes_at_most_four_times_its_messages_on_disk(folder):
     with open_backend(folder) as backend:
         list(chat(backend, 200, 1000))
     assert sum(path.stat().st_size for path in folder.rglob("*")) <= 4 * 400 * 1000
+
+
+@given(st.lists(st.sampled_from([b"[", b"]", b'{"', b"}", b",", b'},{"', b"a" * 300, b"b" * 3000])))
+def test_anything_that_looks_like_a_list_of_objects_comes_back_whole(parts):
+    with open_backend(":memory:") as backend:
+        data = b"".join(parts)
+        assert backend.content.get(backend.content.upload(data, "someone")) == data
 
 
 def test_50_mb_value_commits_with_a_small_fact(backend):

@@ -5,6 +5,7 @@ below, grouped where the ids say. So an edit anywhere makes new nodes only on it
 A node is never stored without all that is beneath it.
 """
 
+import re
 from collections.abc import Collection, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, TypeAlias
@@ -17,11 +18,15 @@ if TYPE_CHECKING:
     from pyfastcdc import FastCDC
 
 ID_BYTES = 16
+SHARED_BYTES_MIN = 512
+"""Below this, a chunk's own row would cost much of what sharing it saves."""
+_UNCUT_BYTES_MAX = 2048
 _CHUNK_BYTES = 1024
 _HUGE_BYTES = 8 * 1024 * 1024
 _HUGE_CHUNK_BYTES = 16 * 1024
 _FANOUT = 8
 _FANOUT_MAX = 64
+_ELEMENT_END = re.compile(rb'\}(?=,\{"|\])')
 
 Node: TypeAlias = tuple[int, bytes | memoryview]
 """A level and its data."""
@@ -42,8 +47,7 @@ class Tree:
 
     def __init__(self, data: bytes) -> None:
         self.nodes: dict[bytes, Node] = {}
-        chunker = _chunker(_HUGE_CHUNK_BYTES if len(data) > _HUGE_BYTES else _CHUNK_BYTES)
-        ids = [self._add(0, chunk.data) for chunk in chunker.cut_buf(data)]
+        ids = [self._add(0, chunk) for chunk in _cut(data)]
         level = 0
         while len(ids) > 1:
             level += 1
@@ -61,6 +65,10 @@ class Tree:
         What exists is asked under the write lock and never remembered, because a sweep in
         another process may remove any node between two transactions.
         """
+        if len(self.nodes) == 1:
+            sql = "INSERT INTO chunks VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+            tx.execute(sql, (self.root, *self.nodes[self.root]))
+            return
         wanted = [self.root]
         while wanted:
             found = {row[0] for row in tx.query_in("SELECT id FROM chunks WHERE id IN (*)", wanted)}
@@ -99,6 +107,32 @@ def mark(db: Reader, roots: Collection[bytes], seen: set[bytes]) -> None:
         rows = db.query_in("SELECT level, data FROM chunks WHERE level > 0 AND id IN (*)", ids)
         seen.update(child for level, data in rows if level == 1 for child in children(data))
         ids = {child for level, data in rows if level > 1 for child in children(data)} - seen
+
+
+def _cut(data: bytes) -> Iterator[bytes | memoryview]:
+    huge, view, start = len(data) > _HUGE_BYTES, memoryview(data), 0
+    for end in (len(data),) if huge else (*_element_edges(data), len(data)):
+        piece, start = view[start:end], end
+        if len(piece) > _UNCUT_BYTES_MAX:
+            chunker = _chunker(_HUGE_CHUNK_BYTES if huge else _CHUNK_BYTES)
+            yield from (chunk.data for chunk in chunker.cut_buf(piece))
+        elif piece:
+            yield piece
+
+
+def _element_edges(data: bytes) -> Iterator[int]:
+    """Where the large objects of a JSON list seem to start and end.
+
+    A message is stored as one step's result and again in every later history. Cut at its edges,
+    it is the same chunks in both. A wrong guess costs only sharing.
+    """
+    start = 0
+    for match in _ELEMENT_END.finditer(data):
+        end = match.end()
+        if end - start >= SHARED_BYTES_MIN:
+            yield max(start, data.rfind(b'[{"', start, end)) + 1  # past a comma or a bracket
+            yield end
+        start = end
 
 
 def _groups(ids: list[bytes]) -> Iterator[bytes]:

@@ -9,7 +9,6 @@ from kortecx.facts import Blob
 from kortecx.storage.engine import chunks
 from kortecx.storage.engine.database import Database, Reader, Transaction, escape
 
-INLINE_BYTES_MAX = 2048
 HOLD = "INSERT INTO holds VALUES (?, ?) ON CONFLICT DO NOTHING"
 
 
@@ -20,7 +19,7 @@ class Value:
 
     def __init__(self, ref: bytes, data: bytes) -> None:
         self.ref, self.data = ref, data
-        self.tree = chunks.Tree(data) if len(data) > INLINE_BYTES_MAX else None
+        self.tree = chunks.Tree(data) if len(data) >= chunks.SHARED_BYTES_MIN else None
 
     @classmethod
     def checked(cls, blob: Blob) -> "Value":
@@ -58,9 +57,11 @@ def put(tx: Transaction, values: Sequence[Value], run: int | None = None) -> Non
 def load(tx: Reader, refs: Collection[bytes], location: str) -> dict[str, bytes]:
     """Those of `refs` that are there, by hex ref, each checked against its hash."""
     found = {}
-    rows = tx.query_in("SELECT ref, size, root, data FROM contents WHERE ref IN (*)", refs)
-    for ref, size, root, inline in rows:
-        data = inline if root is None else chunks.assemble(tx, root, size)
+    sql = """SELECT ref, size, root, CASE WHEN root IS NULL THEN data
+        ELSE (SELECT k.data FROM chunks k WHERE k.id = root AND k.level = 0) END
+        FROM contents WHERE ref IN (*)"""
+    for ref, size, root, whole in tx.query_in(sql, refs):
+        data = chunks.assemble(tx, root, size) if whole is None and root is not None else whole
         if not isinstance(data, bytes) or blake3(data).digest() != ref:
             raise Corrupt(
                 f"Content {ref.hex()} in the store at {location} does not match its hash; "

@@ -33,7 +33,7 @@ def is_plain(batch: Batch) -> bool:
         and len(batch.values) <= len(batch.facts) <= (_FACTS_MAX if batch.lease else 1)
         and all(len(ref) == 32 for ref in batch.needs)
         and batch.plain
-        and all(value.tree is None for value in batch.values)
+        and all(value.tree is None or len(value.tree.nodes) == 1 for value in batch.values)
     )
 
 
@@ -79,12 +79,13 @@ def _calls(batch: Batch, tip: Tip) -> list[tuple[object, ...]]:
     needs = b"".join(batch.needs) or None
     calls: list[tuple[object, ...]] = []
     for at, (fact, value) in enumerate(zip_longest(batch.facts, batch.values)):
+        root = value and value.tree and value.tree.root
         resolved = index.resolved_step(fact)
         calls.append(
             (
                 *(batch.run_id, epoch, previous, tip.count + at),
                 *(batch.kinds[at], batch.data[at], heads[at], resolved and escape(resolved)),
-                *(value and value.ref, value and value.data, needs),
+                *(value and value.ref, value and value.data, root, needs),
             )
         )
         previous, needs = heads[at], None

@@ -73,6 +73,7 @@ FACT_PARAMETERS = {
     "resolves": "text",
     "value_ref": "bytea",
     "value_data": "bytea",
+    "value_root": "bytea",
     "needs": "bytea",
 }
 
@@ -104,8 +105,14 @@ BEGIN
             FROM generate_series(1, length(needs), 32) AS n ON CONFLICT DO NOTHING;
     END IF;
     IF value_ref IS NOT NULL THEN
-        INSERT INTO contents VALUES (value_ref, length(value_data), NULL, value_data)
-            ON CONFLICT DO NOTHING;
+        IF value_root IS NULL THEN
+            INSERT INTO contents VALUES (value_ref, length(value_data), NULL, value_data)
+                ON CONFLICT DO NOTHING;
+        ELSE
+            INSERT INTO chunks VALUES (value_root, 0, value_data) ON CONFLICT DO NOTHING;
+            INSERT INTO contents VALUES (value_ref, length(value_data), value_root, NULL)
+                ON CONFLICT DO NOTHING;
+        END IF;
         INSERT INTO holds VALUES (value_ref, number) ON CONFLICT DO NOTHING;
     END IF;
     IF effects = 1 THEN

@@ -13,6 +13,8 @@ from kortecx.testing.contract._given import NO_RUN, STEP, new_run
 _VALUES = {
     "empty": b"",
     "every byte": bytes(range(256)),
+    "one message": b'{"text":"%s"}' % (b"a" * 1000),
+    "messages": b"[%s]" % b",".join(b'{"a":[{"b":"%s"}]}' % (b"c" * 7**n) for n in range(6)),
     "random": Random(1).randbytes(300_000),
     "repetitive": bytes(300_000),
 }

@@ -3,6 +3,8 @@
 Both keep the same thing: steps that start and commit, folded into a dict by step id.
 """
 
+from uuid import UUID
+
 import msgspec
 from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate, event
@@ -62,17 +64,21 @@ class Run(Aggregate):
 
 
 class MsgspecMapper(Mapper):
-    """Has msgspec decode each event straight into its class."""
+    """The default mapper, with msgspec in place of its transcoder and with no upcasting."""
 
     def to_stored_event(self, domain_event):
-        state = msgspec.json.encode(domain_event)
-        topic = get_topic(type(domain_event))
-        return StoredEvent(
-            domain_event.originator_id, domain_event.originator_version, topic, state
-        )
+        state = dict(vars(domain_event))
+        place = state.pop("originator_id"), state.pop("originator_version")
+        return StoredEvent(*place, get_topic(type(domain_event)), msgspec.msgpack.encode(state))
 
     def to_domain_event(self, stored_event):
-        return msgspec.json.decode(stored_event.state, type=resolve_topic(stored_event.topic))
+        domain_event = object.__new__(resolve_topic(stored_event.topic))
+        vars(domain_event).update(
+            msgspec.msgpack.decode(stored_event.state),
+            originator_id=UUID(stored_event.originator_id),
+            originator_version=stored_event.originator_version,
+        )
+        return domain_event
 
 
 class Theirs:

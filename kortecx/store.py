@@ -171,9 +171,10 @@ class Store:
         With `best_effort`, no fault in storing reaches your code: it leaves a gap in the record.
         """
         from kortecx.runtime import RunRecorder
-        from kortecx.runtime._host import registration
+        from kortecx.runtime._host import loose_registration, registration
 
-        registered = registration(name, key=key, session=session, tags=tags, origin=origin)
+        label = loose_registration if best_effort else registration
+        registered = label(name, key=key, session=session, tags=tags, origin=origin)
         return RunRecorder(self._host, registered, args, best_effort)
 
     @overload

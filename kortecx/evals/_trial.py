@@ -17,8 +17,8 @@ from kortecx.runtime import Proposal, _attempts, _failures, _gates
 from kortecx.runtime._call import Call
 from kortecx.runtime._conduct import on_its_driver, play
 from kortecx.runtime._offline import offline
-from kortecx.runtime._past import BUILTIN, WORKFLOW_KINDS, Past
-from kortecx.runtime._perform import fingerprint_of, has_failed, proposed, serve
+from kortecx.runtime._past import BUILTIN, WORKFLOW_KINDS, Past, has_failed
+from kortecx.runtime._perform import fingerprint_of, proposed, serve
 from kortecx.runtime._script import Script, drive
 from kortecx.store import Store
 

@@ -67,6 +67,8 @@ class RunRegistered(_Fact, frozen=True, tag="run_registered"):
     limits: Limits | None = None
     needs_connections: bool = False
     had_deps: bool = False
+    on_trio: bool = False
+    """It was started under trio, so a process with no event loop gives it that one."""
     app: Name | None = None
     """The file or module that held the code. It is shown in messages and never imported."""
     origin: Name | None = None

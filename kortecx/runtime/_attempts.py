@@ -7,15 +7,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from kortecx import facts
-from kortecx.errors import InvalidInput, NotApplied, Rejected, WorkflowError
+from kortecx.errors import NotApplied, Rejected, WorkflowError
 from kortecx.fold import StepState
 from kortecx.runtime import _failures, _results
 from kortecx.runtime._body import Body, TimedOut
 from kortecx.runtime._call import Call, Deliver
 from kortecx.runtime._context import Frame
+from kortecx.runtime._family import firings
 from kortecx.runtime._latch import Stop, Unwind, pause
 from kortecx.runtime._past import BUILTIN, WORKFLOW_KINDS
-from kortecx.runtime._script import Script
+from kortecx.runtime._script import Blocking, Script
 from kortecx.runtime._writer import Batch, now_ms
 
 _BACKOFF_S_MAX = 60.0
@@ -28,12 +29,17 @@ class _Failure(Exception):
         self.error, self.reason = error, reason
 
 
-def in_doubt(call: Call) -> Stop:
+class Overtaken(Exception):
+    """A relative staged the same effect at the same moment. Ours has been withdrawn unfired."""
+
+
+def in_doubt(call: Call, cause: str = "") -> Stop:
+    failed = f"It failed with {cause:.500}\n" if cause else ""
     return pause(
         "in_doubt",
         call.id,
-        f"The effect {call.step.name} may or may not have happened. Find out, then say which "
-        "with `kx effects settle`.",
+        f"The effect {call.step.name} may or may not have happened. {failed}"
+        "Find out, then say which with `kx effects settle`.",
     )
 
 
@@ -109,7 +115,7 @@ def _attempt(call: Call, body: Body, start: facts.Proposed | None) -> Script[Any
         blob, value = _results.keep(
             value, step.returns, step.name, proposals=bool(execution.proposals)
         )
-    except InvalidInput as error:
+    except Exception as error:
         raise _Failure(error, "unencodable") from None
     batch = _tool_use(call, frame, failed=False)
     if blob:
@@ -128,6 +134,14 @@ def _start(call: Call, start: facts.Proposed) -> Script[None]:
         if call.execution.source:
             call.execution.source.world_changed = True
     yield from store(call, batch, flush=effect)
+    if (effect or call.step.approval) and call.changed_its_arguments():
+        text = f"The arguments of {call.step.name} were changed after it was called. Pass a copy."
+        raise _Failure(WorkflowError(text), "not_applied")
+    seen = call.staged_elsewhere
+    if seen is not None and (yield Blocking(lambda: firings(call))).staged > seen:
+        withdrawn = facts.Failed(call.id, "Overtaken", None, "not_applied", True, at_ms=now_ms())
+        yield from call.execution.store(Batch(withdrawn), flush=True)
+        raise Overtaken
 
 
 def store(call: Call, batch: Batch, *, flush: bool) -> Script[None]:
@@ -158,8 +172,8 @@ def _classify(call: Call, error: Exception) -> _Failure:
 
 def _mutation(call: Call) -> _Failure:
     text = (
-        f"{call.step.name} changed its arguments, and a resume would lose that change. "
-        "Work on a copy, and return it."
+        f"The arguments of {call.step.name} changed while it ran, and a resume would lose that "
+        "change. Work on a copy in the step, or pass it one."
     )
     return _Failure(WorkflowError(text), "mutated_input")
 
@@ -183,7 +197,8 @@ def fail(
     execution, declared = call.execution, call.step.raises
     if frame:
         frame._closed = True
-    secrets = (*execution.secrets, *call.ignored, *call.frame._ignored())
+    call.note_failure()
+    secrets = (*execution.secrets, *call.frame._ignored())
     type_name, message = _failures.describe(error, secrets)
     state = _failures.state_of(error, declared, secrets)
     batch = _tool_use(call, frame, failed=True)
@@ -200,7 +215,7 @@ def fail(
         )
     )
     if doubt:
-        execution.latch.expect(in_doubt(call))
+        execution.latch.expect(in_doubt(call, f"{type_name}: {message}"))
     yield from execution.store(batch, flush=True)
     rebuilt = _failures.rebuild(type_name, message, state, declared)
     rebuilt.__cause__ = error

@@ -9,7 +9,7 @@ from attrs import define
 
 from kortecx.runtime._context import Frame
 from kortecx.runtime._latch import PATIENCE_S, Unwind
-from kortecx.runtime._threads import in_thread, loop_caller
+from kortecx.runtime._threads import asyncio_task, in_thread, loop_caller
 
 _SHELTER_S = 2.0
 
@@ -46,12 +46,21 @@ class Body:
     async def _await(self) -> Any:
         with self.frame:
             if self.timeout_s is None:
-                return await self.work()
+                return await self._work()
             import anyio
 
             with anyio.move_on_after(self.timeout_s):
-                return await self.work()
+                return await self._work()
             raise TimedOut
+
+    async def _work(self) -> Any:
+        try:
+            return await self.work()
+        except BaseException as error:
+            task = asyncio_task() if type(error).__name__ == "CancelledError" else None
+            if task and not task.cancelling():
+                raise RuntimeError("Something that it awaited was cancelled.") from error
+            raise
 
     async def _in_shelter(self) -> Any:
         import anyio
@@ -84,7 +93,7 @@ class Body:
                 raise
             self.cancellation = cancellation
         if not outcome.done():
-            raise RuntimeError("Something that the effect awaited was cancelled.")
+            raise RuntimeError("The effect was cancelled.")
         return outcome.result()
 
 

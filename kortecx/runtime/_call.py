@@ -10,6 +10,7 @@ from kortecx.runtime._context import Frame, previous
 from kortecx.runtime._latch import Stop, Unwind
 from kortecx.runtime._past import BUILTIN
 from kortecx.runtime._script import Script
+from kortecx.runtime._secrets import Stored
 from kortecx.runtime._threads import branch, current_task
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ class Call:
         self.blob: facts.Blob | None = None
         """The result as it is stored, once the step has executed."""
         self.staged_key: str | None = None
+        self.staged_elsewhere: int | None = None
+        """How often its family had staged this effect when permission was decided."""
         self._branch, self._returned = branch(), False
         if self._branch is not frame._branch or step.is_async:
             execution.latch.concurrent = True
@@ -88,8 +91,8 @@ class Call:
             not twin._returned or len({id(twin._branch), id(self._branch)} - {id(own)}) > 1
         ):
             raise WorkflowError(
-                f"The effect {self.step.name} was called with the same arguments in two concurrent "
-                "branches, which a resume could not tell apart. Put each inside "
+                f"The effect {self.step.name} was called with the same arguments in two tasks or "
+                "threads, which a resume could not tell apart. Put each inside "
                 "`with kortecx.scope(name):`, under a name of its own."
             )
         self.frame._effects[self.identity] = self
@@ -102,6 +105,11 @@ class Call:
     @property
     def blocks_loop(self) -> bool:
         return not self.step.is_async and current_task() is not None
+
+    def note_failure(self) -> None:
+        """Its error may quote its arguments, here and in whatever the workflow raises next."""
+        self.execution.quotable += self.ignored
+        self.execution.quotable += [Stored(self.input.data)] if self.input else []
 
     def changed_its_arguments(self) -> bool:
         if _IMMUTABLE.issuperset(map(type, self.arguments.values())):
@@ -133,7 +141,9 @@ class Call:
                 return result
         except BaseException:
             # Code that swallows this has not seen the step's outcome, so its own cannot count.
-            frame._tainted |= execution.latch.stop is not None
+            if execution.latch.stop:
+                frame._tainted = True
+                execution.unstick()
             raise
         finally:
             self._returned = True

@@ -50,7 +50,11 @@ def _follow(agent: Workflow[Any, Any], answer: Any) -> Script[Any]:
             try:
                 outcome = {
                     "status": "success",
-                    "answer": (yield Play(call.script(), link.is_async)),
+                    "answer": (
+                        yield Play(
+                            call.script(), link.is_async, frame._execution.registered.on_trio
+                        )
+                    ),
                 }
             except KortecxError as error:
                 outcome = {"status": "error", "error": str(error)}

@@ -29,7 +29,7 @@ class Ending:
 
 def on_its_driver(execution: Execution, script: Script[Any]) -> Script[Any]:
     try:
-        return (yield Play(script, execution.workflow.is_async))
+        return (yield Play(script, execution.workflow.is_async, execution.registered.on_trio))
     except BaseException:
         # The workflow may be in another thread, and no longer has anyone waiting for it.
         execution.latch.close(Stop("interrupt"))

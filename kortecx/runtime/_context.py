@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 from kortecx import facts
 from kortecx.errors import KortecxError, WorkflowError
 from kortecx.facts import check_name, clean_name
-from kortecx.runtime._latch import Unwind, pause
+from kortecx.runtime._latch import ThreadUnwound, Unwind, pause
+from kortecx.runtime._past import WORKFLOW_KINDS
 from kortecx.runtime._remarks import Remarks
-from kortecx.runtime._threads import branch, current_task
+from kortecx.runtime._threads import bound_call, branch, current_task
 from kortecx.runtime._writer import Batch
 
 if TYPE_CHECKING:
@@ -134,6 +135,7 @@ class Frame(Context):
 
     @property
     def deps(self) -> Any:
+        self._tainted |= self._execution.lacks_deps
         return self._execution.deps
 
     @property
@@ -163,7 +165,8 @@ class Frame(Context):
 
     def _store(self, fact: facts.Remark, batch: Batch) -> None:
         execution, spent = self._execution, isinstance(fact, facts.ModelUsed)
-        if not (spent and self._call):
+        # A step that is entered again may really have called a model again. A workflow may not.
+        if not (spent and self._call and self._call.step.kind not in WORKFLOW_KINDS):
             if self._tainted or self._abandoned:
                 return
             if self._continuing and execution.past.repeats(fact):
@@ -252,6 +255,11 @@ def bind(fn: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(fn)
     def bound(*args: P.args, **kwargs: P.kwargs) -> R:
-        return context.copy().run(fn, *args, **kwargs)
+        own = context.copy()
+        own.run(bound_call.set, object())
+        try:
+            return own.run(fn, *args, **kwargs)
+        except Unwind as unwind:
+            raise ThreadUnwound("The run has stopped.") from unwind
 
     return bound

@@ -120,8 +120,8 @@ def _append(
         if state.registered and state.registered.mode == "imported":
             raise InvalidInput(f"Run {run_id[:8]} was imported, and can only be read.")
         batch = make(state)
-        if state.erased and batch.blobs:
-            raise Gone(f"Run {run_id[:8]} has been erased, and takes no more content.")
+        if state.erased and (batch.blobs or isinstance(batch.facts[0], facts.ApprovalDecided)):
+            raise Gone(f"Run {run_id[:8]} has been erased, so it can only be cancelled.")
         unless = Unless(state.seq, rivals)
         try:
             backend.journal.append(run_id, batch.facts, blobs=batch.blobs, unless=unless)

@@ -69,5 +69,5 @@ class Edges:
             return tuple(found)
         # A growing history would give every turn an edge from each one before it. The edge from
         # the last turn implies those that it had.
-        (last, implied), self._last_wide = self._last_wide, (step_id, found)
-        return tuple(step for step in found if last not in found or step not in implied)[:_MEMBERS]
+        (turn, implied), self._last_wide = self._last_wide, (step_id, found)
+        return tuple(step for step in found if turn not in found or step not in implied)[:_MEMBERS]

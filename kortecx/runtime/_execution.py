@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from kortecx import facts
-from kortecx.errors import InvalidInput
 from kortecx.facts import Entry
 from kortecx.fold import RunState, StepState, fold
 from kortecx.runtime._edges import Edges
-from kortecx.runtime._latch import Latch, Stop, Unwind
-from kortecx.runtime._past import Past
-from kortecx.runtime._script import Blocking, Script
+from kortecx.runtime._latch import Latch, Stop, Unwind, pause
+from kortecx.runtime._past import Past, has_failed
+from kortecx.runtime._script import Blocking, Script, Sleep
+from kortecx.runtime._threads import in_thread
 from kortecx.runtime._writer import Batch, Writer
 
 if TYPE_CHECKING:
@@ -24,6 +25,15 @@ if TYPE_CHECKING:
     from kortecx.runtime._host import Host
     from kortecx.runtime._step import Step
     from kortecx.runtime._workflow import Workflow
+
+NO_DEPS = pause(
+    "deps",
+    None,
+    "The run was started with deps, and has none now. Resume it with deps=, or with deps() defined "
+    "in the app's module.",
+)
+_TURN_S = 2.0
+_STUCK_S = 1.0
 
 
 class Execution:
@@ -53,36 +63,39 @@ class Execution:
         self.lock = threading.RLock()
         self.executed: set[str] = set()
         self.served: set[str] = set()
+        self.asked: set[str] = set()
+        """The recorded steps that the code has come to again."""
         self.firing: set[str] = set()
-        self.fingerprints: dict[Step[Any, Any], str] = {}
+        self.fingerprints: dict[tuple[Step[Any, Any], type | None], str] = {}
         self.blamed: deque[tuple[BaseException, str, str]] = deque(maxlen=64)
         """Recent step failures, each with its step and reason class."""
+        self.quotable: deque[object] = deque(maxlen=64)
+        """The arguments of recent calls that failed."""
         self.abort: Callable[[], None] = lambda: None
         self.resumed = False
         self.proposals: set[str] = set()
         self._deps = deps
         self._folded = past.state
         self._unfolded: list[facts.Fact] = []
-        self._sealed = False
+        self._sealed = self._unsticking = False
         self._occurrence_of: dict[str, int] = {}
         self._next_occurrence: dict[str, int] = {}
         writer.on_cancel = self.cancel
 
     @property
+    def lacks_deps(self) -> bool:
+        return self._deps is None and self.registered.had_deps
+
+    @property
     def deps(self) -> Any:
-        if self._deps is None and self.registered.had_deps:
-            # Handing the code None would fail the run for good.
-            self.latch.fail(
-                InvalidInput(
-                    f"Run {self.run_id[:8]} was started with deps, and has none now. Pass deps=, "
-                    "or define deps() in the app's module."
-                )
-            )
+        if self.lacks_deps:  # Handing the code None would fail the run for good.
+            self.latch.close(NO_DEPS)
+            raise Unwind
         return self._deps
 
     @property
     def secrets(self) -> tuple[object, ...]:
-        return (self._deps, self.connections)
+        return (self._deps, self.connections, *self.quotable)
 
     @property
     def counts(self) -> tuple[int, int]:
@@ -92,6 +105,19 @@ class Execution:
     def cancel(self) -> None:
         self.latch.close(Stop("cancel"))
         self.abort()
+
+    def unstick(self) -> None:
+        """A task has been unwound. The workflow may be waiting on it in a way that never ends."""
+
+        def abort_once_idle() -> None:
+            time.sleep(_STUCK_S)
+            while self.latch.busy and not self._sealed:
+                time.sleep(_STUCK_S)
+            self.abort()
+
+        if self.workflow.is_async and not self._unsticking:
+            self._unsticking = True
+            in_thread(abort_once_idle)
 
     def queue(self, batch: Batch, *, flush: bool = False, last: bool = False) -> None:
         with self.lock:
@@ -130,14 +156,19 @@ class Execution:
     def _occurrences(self) -> set[tuple[str | None, int]]:
         return {(s.proposed.call, s.proposed.occurrence) for s in self.past.state.steps.values()}
 
-    @cached_property
-    def unasked(self) -> dict[str, StepState]:
+    def unasked(self, name: str) -> list[StepState]:
         """Recorded effects and approval requests that the code has not come to again."""
-        return {
-            step.id: step
-            for step in self.past.state.steps.values()
-            if (step.staged or step.request) and not self.past.is_stale(step)
-        }
+        left = [step for step in self._weighty.get(name, ()) if step.id not in self.asked]
+        self._weighty[name] = left
+        return left
+
+    @cached_property
+    def _weighty(self) -> dict[str, list[StepState]]:
+        by_name: dict[str, list[StepState]] = {}
+        for step in self.past.state.steps.values():
+            if (self.past.has_fired(step) or step.request) and not self.past.is_stale(step):
+                by_name.setdefault(step.name, []).append(step)
+        return by_name
 
     @cached_property
     def kickbacks(self) -> Counter[tuple[str | None, str]]:
@@ -146,6 +177,35 @@ class Execution:
             (fact.step, fact.to)
             for entry in self.past.entries
             if isinstance(fact := entry.fact, facts.KickedBack) and fact.accepted
+        )
+
+    def turn_of(self, failed: StepState) -> Script[None]:
+        """Hold back a recorded failure until the steps that settled before it have been served.
+
+        Otherwise it would overtake them, and cut short branches that had really got further.
+        """
+        waited_s, ahead = 0.0, self._outcomes
+        while ahead and (first := ahead[0])[0] < failed.failed_seq:
+            if first[1] in self.asked or waited_s > _TURN_S:
+                waited_s *= first[1] not in self.asked
+                with self.lock:
+                    if ahead and ahead[0] is first:
+                        ahead.popleft()
+            else:
+                yield Sleep(0.005)
+                waited_s += 0.005
+                self.latch.check()
+
+    @cached_property
+    def _outcomes(self) -> deque[tuple[int, str]]:
+        past = self.past
+        leaves = (step for step in past.below(None) if past.is_leaf(step))
+        return deque(
+            sorted(
+                (step.committed_seq or step.failed_seq, step.id)
+                for step in leaves
+                if (step.state == "committed" or has_failed(step)) and not past.is_stale(step)
+            )
         )
 
     def blame(self, error: BaseException) -> tuple[str | None, str]:

@@ -55,15 +55,32 @@ def rebuild(type_name: str, message: str, state: Any, declared: Declared) -> Exc
     """The stored name picks among the classes that the code declares, and never loads one."""
     for cls in (*declared, Rejected) if state else ():
         if cls.__qualname__ == state["class"]:
-            # Its own constructor is skipped: that may want anything, or build the message again.
-            with contextlib.suppress(Exception):
-                base = _builtin_base(cls)
-                error: Exception = base.__new__(cls, *state["args"])
-                base.__init__(error, *state["args"])
-                vars(error).update(state["attributes"])
-                str(error)
+            # A subclass of the declared class may have made its message from other arguments.
+            made = [_make(cls, args, state["attributes"]) for args in (state["args"], [message])]
+            usable = [error for error in made if error is not None]
+            for error in sorted(usable, key=lambda error: str(error) != message):
                 return error
     return StepFailed(type_name, message)
+
+
+def _make(cls: type[Exception], args: list[Any], attributes: dict[str, Any]) -> Exception | None:
+    """Its own constructor is skipped: that may want anything, or build the message again."""
+    with contextlib.suppress(Exception):
+        base = _builtin_base(cls)
+        error: Exception = base.__new__(cls, *args)
+        base.__init__(error, *args)
+        vars(error).update(attributes)
+        str(error)
+        return error
+    return None
+
+
+def can_rebuild(cls: type[Exception]) -> bool:
+    try:
+        _builtin_base(cls).__new__(cls)
+    except TypeError:
+        return issubclass(cls, ExceptionGroup)
+    return not issubclass(cls, StopIteration | StopAsyncIteration)
 
 
 def _builtin_base(cls: type) -> type[Exception]:

@@ -57,7 +57,8 @@ class Firings(NamedTuple):
     run_id: str | None
 
 
-def firings(journal: Journal, family: str, call: Call) -> Firings:
+def firings(call: Call) -> Firings:
+    journal, family = call.execution.host.backend.journal, call.execution.family
     found = [
         (run_id, step)
         for run_id in _members(journal, family)

@@ -8,12 +8,14 @@ import contextlib
 import functools
 import importlib
 import importlib.util
+import inspect
 import os
 import re
 import secrets
 import sys
 import sysconfig
 import typing
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -27,37 +29,50 @@ from uuid import UUID
 from blake3 import blake3
 
 from kortecx.errors import NotFound
-from kortecx.runtime._bytecode import Read, scan
+from kortecx.runtime._bytecode import MUTATORS, Read, scan
 from kortecx.runtime._step import Step, Wrapper
 
 _SHOWN = (float, complex, range, date, time, timedelta, Decimal, Fraction, UUID, PurePath)
 _LIBRARIES = ("site-packages", "dist-packages")
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen", _OWN_FOLDER)
-_FIELD_TABLES = ("__annotations__", "__dataclass_fields__", "__pydantic_fields__")
+_MAPPINGS = (dict, defaultdict, Counter, OrderedDict)
+_PLAIN_HOLDERS = ("SimpleNamespace", "Namespace", "ChainMap", "UserDict")
+_SETTING = re.compile(r"prompt|instruction|template|^_?(messages|model|model_name|__wrapped__)$")
+"""Another library's object is mostly its own state. These attributes, and public text, count."""
 
 
-def fingerprint(step: Step[Any, Any]) -> str:
+def fingerprint(step: Step[Any, Any], owner: type | None) -> str:
+    """`owner` is the class of the instance, for a step that is a method."""
     try:
         files = [blake3(Path(path).read_bytes()).digest() for path in step.depends]
     except OSError as error:
         raise NotFound(
             f"Step {step.name} depends on a file that cannot be read: {error}."
         ) from None
-    walk = _Walk(step.fn)
     try:
-        return walk.digest([step.fn, step.owner, step.version, step.returns, files])
+        return _Walk(step.fn).digest(
+            [step.fn, owner, step.version, step.returns, step.hints, files]
+        )
     except RecursionError:
         return secrets.token_hex(16)  # Nothing matches it, so the step is never reused.
+
+
+def mentions(step: Step[Any, Any], name: str) -> bool:
+    """Whether the code that a step reaches uses a variable or attribute of this name."""
+    walk = _Walk(step.fn)
+    with contextlib.suppress(RecursionError):
+        walk.digest([step.fn, step.owner])
+    return name in walk.names
 
 
 class _Walk:
     def __init__(self, root: object) -> None:
         self._root = root
         self._package = str(getattr(root, "__module__", "")).partition(".")[0]
-        self._names: set[str] = set()
-        self._state_names: set[str] = set()
-        self._state_ids: set[int] = set()
+        self.names: set[str] = set()
+        self._state: set[object] = {"__name__", "__file__"}  # These say how it was started.
+        """Variables by name, containers by id, and members by their holder's id or class name."""
 
     def digest(self, value: object) -> str:
         # Which members matter, and what is state, is learnt on the way. So walk until nothing is.
@@ -65,10 +80,9 @@ class _Walk:
             self._parts: list[bytes] = []
             self._seen: dict[int, tuple[int, object]] = {}
             self._selected = False
-            known = (len(self._names), len(self._state_names), len(self._state_ids))
+            names, state = len(self.names), len(self._state)
             self._visit(value)
-            grew = len(self._names) > known[0] and self._selected
-            if not grew and known[1:] == (len(self._state_names), len(self._state_ids)):
+            if len(self._state) == state and (len(self.names) == names or not self._selected):
                 return blake3(b"".join(self._parts)).hexdigest()[:32]
 
     def _say(self, label: str, data: str | bytes = b"") -> None:
@@ -83,12 +97,9 @@ class _Walk:
             return self._say(cls.__name__, hex(value or 0))
         if issubclass(cls, _SHOWN):
             return self._say("value", repr(value))
-        if id(value) in self._state_ids:
+        if id(value) in self._state or cls.__module__ == "logging":
             return self._say("state")
-        if cls not in (
-            tuple,
-            frozenset,
-        ):  # Whether equal ones are one object is up to the compiler.
+        if cls not in (tuple, frozenset):  # The compiler decides whether equal ones are one object.
             if id(value) in self._seen:
                 return self._say("again", str(self._seen[id(value)][0]))
             self._seen[id(value)] = (len(self._seen), value)
@@ -100,12 +111,13 @@ class _Walk:
         if issubclass(cls, type):
             return self._class(value)
         if issubclass(cls, ModuleType):
-            ours = self._is_ours(value.__name__, vars(value).get("__file__"))
-            return (
-                self._members(vars(value), all_=False) if ours else self._say("m", value.__name__)
-            )
+            self._selected = True
+            members = self._inside(value, "attribute")
+            named = {name: members[name] for name in self.names & members.keys()}
+            return self._members(value, named) if members else self._say("module", value.__name__)
         if (parts := _parts_of(value)) is not None:
             return self._each(parts)
+        self._contents(value)
         return self._instance(value)
 
     def _each(self, items: Iterable[object]) -> None:
@@ -113,12 +125,12 @@ class _Walk:
             self._visit(item)
         self._say("end")
 
-    def _instance(self, value: Any) -> None:
+    def _contents(self, value: Any) -> None:
         cls = type(value)
-        attributes = _attributes(value)
         if issubclass(cls, dict):
-            self._each(part for pair in list(dict.items(value)) for part in pair)
-        elif issubclass(cls, list | tuple):
+            pairs = [pair for pair in list(dict.items(value)) if not self._is_state(value, pair[0])]
+            self._each(part for pair in pairs for part in pair)
+        elif issubclass(cls, list | tuple | deque):
             self._each(value)
         elif issubclass(cls, set | frozenset):
             self._each(sorted(_Walk(self._root).digest(member) for member in list(value)))
@@ -127,85 +139,111 @@ class _Walk:
         else:
             with contextlib.suppress(TypeError, ValueError, BufferError):
                 self._say("buffer", blake3(memoryview(value).tobytes()).digest())
+
+    def _instance(self, value: Any) -> None:
+        cls, attributes = type(value), _attributes(value)
         if self._is_our_class(cls):
             self._visit(cls)
-            self._members(attributes, all_=True)
-        else:  # Of another library's object, only what may be a prompt, a model or a temperature.
-            plain = {k: v for k, v in attributes.items() if type(v) in (str, float) and k[0] != "_"}
-            self._members(plain, all_=True)
-            self._visit(attributes.get("__wrapped__"))
+            # What only its other methods touch, such as their counters, is not this step's affair.
+            others = _changed_by_methods(cls) - self.names
+            attributes = {name: attributes[name] for name in attributes.keys() - others}
+        elif cls.__name__ not in _PLAIN_HOLDERS:
+            attributes = {
+                name: member
+                for name, member in attributes.items()
+                if _SETTING.search(name) or (type(member) in (str, float) and name[0] != "_")
+            }
+        self._members(value, attributes)
 
-    def _members(self, members: Mapping[str, Any], *, all_: bool) -> None:
-        self._selected |= not all_
+    def _members(self, holder: object, members: Mapping[str, Any]) -> None:
         for name in sorted(name for name in members if isinstance(name, str)):
-            if name not in self._state_names and (all_ or name in self._names):
+            if not self._is_state(holder, name):
                 self._say("member", name)
                 self._visit(members[name])
 
+    def _is_state(self, holder: Any, member: object) -> bool:
+        if not self._state:
+            return False
+        classes = holder.__mro__ if issubclass(type(holder), type) else type(holder).__mro__
+        keys = (id(holder), *(cls.__qualname__ for cls in classes))
+        return any((key, member) in self._state for key in keys)
+
     def _class(self, cls: type) -> None:
         self._say("class", cls.__qualname__)
+        foreign = [base for base in cls.__mro__[1:-1] if not self._is_our_class(base)]
         for base in filter(self._is_our_class, cls.__mro__):
-            members = vars(base)
-            methods = {k: v for k, v in members.items() if _is_code(v)}
+            self._selected, members = True, vars(base)
             # Python calls special methods, and a library calls overrides, without our naming them.
-            foreign = [b for b in cls.__mro__[1:-1] if not self._is_our_class(b)]
-            self._names.update(
-                k for k in methods if k.startswith("__") or any(k in vars(b) for b in foreign)
-            )
-            self._members(methods, all_=False)
-            data = {k: v for k, v in members.items() if k not in methods and not k.startswith("__")}
-            self._members(data, all_=issubclass(cls, Enum))
-            self._say("fields", re.sub(r"[\w.<>]+\.| at 0x\w+", "", _fields(members)))
+            used = {
+                name: member
+                for name, member in members.items()
+                if (
+                    name in self.names
+                    or name.startswith("__")
+                    or any(name in vars(b) for b in foreign)
+                    if _is_code(member)
+                    else not name.startswith("__") and (name in self.names or issubclass(cls, Enum))
+                )
+            }
+            self._members(cls, used)
+            self._say("fields", re.sub(r"[\w.<>]+\.| at 0x\w+", "", _fields(base)))
 
     def _function(self, fn: FunctionType) -> None:
+        self._visit(vars(fn).get("registry"))  # of functools.singledispatch
         if fn is not self._root and not self._is_ours(fn.__module__, fn.__code__.co_filename):
             self._say("function", fn.__qualname__)
             return self._visit(vars(fn).get("__wrapped__"))
-        code = scan(fn.__code__)
+        raw, code = fn.__code__, scan(fn.__code__)
         self._say("code", code.body)
-        self._names |= code.names
-        self._state_names |= code.rebound
-        self._visit((fn.__defaults__, tuple(sorted((fn.__kwdefaults__ or {}).items()))))
-        cells = {}
-        for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+        self.names |= code.names
+        self._state |= code.rebound
+        self._state.update((fn.__qualname__.rpartition(".")[0], name) for name in code.own_state)
+        last_first = reversed(raw.co_varnames[: raw.co_argcount]), reversed(fn.__defaults__ or ())
+        defaults = dict(zip(*last_first, strict=False)) | (fn.__kwdefaults__ or {})
+        self._each(defaults.values())
+        cells = dict(defaults)
+        for name, cell in zip(raw.co_freevars, fn.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # not assigned yet
                 cells[name] = cell.cell_contents
         for read in code.reads:
-            self._read(read, {"global": fn.__globals__, "cell": cells, "local": {}}[read.scope])
+            scope = {"global": fn.__globals__, "cell": cells, "local": defaults}[read.scope]
+            if read.name in scope and read.name not in self._state:
+                self._read(read, scope[read.name])
+        package = fn.__globals__.get("__package__")
         for name, level, members in code.imports:
-            self._each(
-                self._imported("." * level + name, members, fn.__globals__.get("__package__"))
-            )
+            self._each(self._imported("." * level + name, members, package))
         return None
 
-    def _read(self, read: Read, scope: Mapping[str, Any]) -> None:
-        attributes = [name for kind, name in read.path if kind == "attribute"]
-        if read.mutated and attributes:
-            self._state_names.add(attributes[-1])
-        if read.name not in scope or read.name in self._state_names:
-            return
-        value = scope[read.name]
-        for kind, name in read.path:
-            if id(value) in self._state_ids or (kind == "attribute" and name in self._state_names):
-                return
-            inside = self._inside(value, kind)
-            if not isinstance(name, str | int) or name not in inside:
+    def _read(self, read: Read, value: Any) -> None:
+        for depth, (kind, member) in enumerate(read.path, 1):
+            if not isinstance(member, str | int):
                 break
-            value = inside[name]
-        if read.mutated and isinstance(value, list | dict | set | bytearray):
-            self._state_ids.add(id(value))
+            if read.change == "assigned" and depth == len(read.path):
+                whole = kind == "key" and not issubclass(type(value), dict)
+                self._state.add(id(value) if whole else (id(value), member))
+                return
+            if self._is_state(value, member):
+                return
+            if member not in (inside := self._inside(value, kind)):
+                break
+            value = inside[member]
+        if read.change and issubclass(type(value), list | dict | set | deque | bytearray):
+            self._state.add(id(value))
         self._visit(value)
 
     def _inside(self, value: Any, kind: str) -> Mapping[Any, Any]:
         """Where one constant can be told from its neighbours, so that theirs is no change."""
         cls = type(value)
         if kind == "key":
-            return value if cls is dict else {}
+            return value if cls in _MAPPINGS else {}
         if issubclass(cls, ModuleType):
             return vars(value) if self._is_ours(value.__name__, vars(value).get("__file__")) else {}
         if issubclass(cls, Wrapper):
             return {"fn": value.fn}
-        return _attributes(value) if self._is_our_class(cls) and not isinstance(value, type) else {}
+        if issubclass(cls, type):
+            ours = vars(value) if self._is_our_class(value) else {}
+            return {name: member for name, member in ours.items() if not _is_code(member)}
+        return _attributes(value)
 
     def _imported(self, name: str, members: Iterable[str], package: str | None) -> list[ModuleType]:
         """The project's modules that an `import` inside a function names."""
@@ -255,7 +293,8 @@ def _parts_of(value: Any) -> Iterable[object] | None:
         return origin, typing.get_args(value)
     if cls.__name__ == "builtin_function_or_method":
         owner = value.__self__
-        return value.__qualname__, None if isinstance(owner, ModuleType) else owner
+        is_state = isinstance(owner, ModuleType) or value.__name__ in MUTATORS
+        return value.__qualname__, None if is_state else owner
     return value.items() if cls.__name__ == "mappingproxy" else None
 
 
@@ -276,6 +315,14 @@ def _attributes(value: object) -> dict[str, Any]:
     return found
 
 
-def _fields(members: Mapping[str, Any]) -> str:
+def _changed_by_methods(cls: type) -> set[str]:
+    members = (member for base in cls.__mro__[:-1] for member in vars(base).values())
+    return {name for m in members if type(m) is FunctionType for name in scan(m.__code__).own_state}
+
+
+def _fields(cls: type) -> str:
     """A record's fields, with the defaults and descriptions that a model may be shown."""
-    return repr([members.get(table) for table in _FIELD_TABLES])
+    tables = [vars(cls).get(name) for name in ("__dataclass_fields__", "__pydantic_fields__")]
+    with contextlib.suppress(NameError):  # Since Python 3.14, asking for them evaluates them.
+        tables.append(inspect.get_annotations(cls))
+    return repr(tables)

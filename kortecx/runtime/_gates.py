@@ -48,28 +48,36 @@ def settle_doubt(call: Call, past: StepState) -> Script[None]:
     yield from call.wait(_attempts.in_doubt(call))
 
 
-def refuse_divergence(call: Call) -> Script[None]:
-    """A new effect may be a recorded one with other arguments, so that one is asked for first."""
+def refuse_divergence(call: Call) -> Script[str | None]:
+    """A new effect may be a recorded one with other arguments, so that one is asked for first.
+
+    A call that holds the event loop cannot wait to see. It gets a prompt to ask a person with.
+    """
     execution = call.execution
 
     def rival() -> StepState | None:
-        unasked = tuple(execution.unasked.values())
-        return next((s for s in unasked if s.staged and s.name == call.step.name), None)
+        return next(filter(execution.past.has_fired, execution.unasked(call.step.name)), None)
 
-    if rival() is None:
-        return
-    yield from execution.latch.rest(
-        _DIVERGED_S, blocking=call.blocks_loop, until=lambda: rival() is None
-    )
+    if (recorded := rival()) is None:
+        return None
+    # Its branch may sleep on the way there, but for no longer than it took the first time.
+    quiet_s = _DIVERGED_S + execution.past.seconds_until(recorded)
+    yield from execution.latch.rest(quiet_s, blocking=call.blocks_loop, until=lambda: not rival())
     execution.latch.check()
-    if recorded := rival():
-        was = yield from execution.past.value(recorded.proposed.input)
-        detail = (
-            f"The code now calls the effect {call.step.name} as step {call.id[:8]}, and has not "
-            f"called the recorded step {recorded.id[:8]} of that name. Restore the code and "
-            f"resume, or re-run.\n{difference(call, recorded, was)}"
-        )
-        yield from call.wait(pause("diverged", call.id, detail))
+    if (recorded := rival()) is None:
+        return None
+    was = yield from execution.past.value(recorded.proposed.input)
+    remedy = "Approve it if both are meant." if call.blocks_loop else "Restore the code, or re-run."
+    detail = (
+        f"The code now calls the effect {call.step.name} as step {call.id[:8]}, and has not "
+        f"called the recorded step {recorded.id[:8]} of that name. {remedy}\n"
+        + difference(call, recorded, was)
+    )
+    if call.blocks_loop:
+        execution.latch.expect(pause("diverged", call.id, detail))
+        return detail
+    yield from call.wait(pause("diverged", call.id, detail))
+    raise AssertionError("unreachable")
 
 
 def wants_approval(call: Call) -> bool:
@@ -87,6 +95,7 @@ def wants_approval(call: Call) -> bool:
             return bool(rule(**bound.arguments))
         return bool(rule(*bound.args, **bound.kwargs))
     except Exception as error:
+        call.note_failure()
         raise Deliver(error) from None
 
 
@@ -124,8 +133,8 @@ def approval(
 
 
 def _change(call: Call) -> Script[str | None]:
-    for recorded in tuple(call.execution.unasked.values()):
-        if recorded.request and not recorded.staged and recorded.name == call.step.name:
+    for recorded in call.execution.unasked(call.step.name):
+        if recorded.request and not recorded.staged:
             was = yield from call.execution.past.value(recorded.proposed.input)
             return (
                 f"An earlier request ({recorded.request.approval_id[:8]}) does not cover this "

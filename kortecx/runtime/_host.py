@@ -9,7 +9,7 @@ from typing import Any
 
 from kortecx import values
 from kortecx.errors import InvalidInput
-from kortecx.facts import Entry, Limits, Noted, RunRegistered, check_name, notes
+from kortecx.facts import Entry, Limits, Noted, RunRegistered, check_name, clean_name, notes
 from kortecx.runtime._app import App, Code
 from kortecx.runtime._heartbeat import Heartbeat
 from kortecx.runtime._latch import Latch, Stop
@@ -113,3 +113,14 @@ def registration(
         origin=origin,
         at_ms=now_ms(),
     )
+
+
+def loose_registration(name: str, *, tags: Iterable[str], **labels: str | None) -> RunRegistered:
+    """Labels are often data from a request, so best-effort recording makes do with any."""
+
+    def loose(label: object) -> str:
+        return clean_name(str(label)) or "?"
+
+    given: dict[str, Any] = {k: loose(v) for k, v in labels.items() if v is not None}
+    several = isinstance(tags, Iterable) and not isinstance(tags, str)
+    return registration(loose(name), tags=map(loose, tags if several else [tags]), **given)

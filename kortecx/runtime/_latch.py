@@ -25,6 +25,10 @@ class Unwind(BaseException):
     """The run has stopped. Catching this changes nothing: every further step call raises it."""
 
 
+class ThreadUnwound(Exception):
+    """`Unwind` as it leaves a bound function: some pools lose a worker to anything else."""
+
+
 @frozen
 class Stop:
     kind: Literal["end", "interrupt", "pause", "cancel", "fault"]
@@ -75,6 +79,10 @@ class Latch:
     def leave(self, attempt: object) -> None:
         self._active = time.monotonic()
         self._executing.pop(attempt, None)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._executing)
 
     @property
     def firing(self) -> bool:

@@ -40,6 +40,10 @@ def executable(state: RunState, verb: str) -> facts.RunRegistered:
     return registered
 
 
+def has_failed(step: StepState) -> bool:
+    return step.state == "failed" and step.failure is not None and not step.failure.will_retry
+
+
 class Past:
     def __init__(self, content: ContentStore, entries: list[Entry]) -> None:
         self.entries = entries
@@ -91,6 +95,21 @@ class Past:
             ):
                 return True
         return False
+
+    def seconds_until(self, step: StepState) -> float:
+        """How long the process that started `step` had been executing the run by then."""
+        began_ms = step.proposed.at_ms
+        for entry in self.entries:
+            if isinstance(entry.fact, facts.RunRegistered | facts.RunResumed):
+                began_ms = entry.fact.at_ms
+            elif entry.fact is step.proposed:
+                break
+        return max(step.proposed.at_ms - began_ms, 0) / 1000
+
+    def has_fired(self, step: StepState) -> bool:
+        """An effect that was staged here, or was taken from a run that fired it."""
+        reused = step.reused_from is not None and step.nd_class == "effect"
+        return step.staged is not None or (reused and not self.is_proposal(step))
 
     def is_proposal(self, step: StepState) -> bool:
         """An effect that was recorded in place of being fired."""

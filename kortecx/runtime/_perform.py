@@ -8,9 +8,10 @@ from kortecx import facts
 from kortecx.fold import StepState
 from kortecx.runtime import _attempts, _failures, _gates
 from kortecx.runtime._call import Call, Deliver
+from kortecx.runtime._execution import NO_DEPS
 from kortecx.runtime._family import Firings, firings
-from kortecx.runtime._fingerprint import fingerprint
-from kortecx.runtime._past import BUILTIN, WORKFLOW_KINDS, Past
+from kortecx.runtime._fingerprint import fingerprint, mentions
+from kortecx.runtime._past import BUILTIN, WORKFLOW_KINDS, Past, has_failed
 from kortecx.runtime._results import Proposal
 from kortecx.runtime._script import Blocking, Script, Sleep
 from kortecx.runtime._writer import Batch, now_ms
@@ -18,20 +19,20 @@ from kortecx.runtime._writer import Batch, now_ms
 _NO_FIRINGS = Firings(0, 0, None)
 
 
-def perform(call: Call) -> Script[Any]:
+def perform(call: Call, *, again: bool = False) -> Script[Any]:
     execution, step, frame = call.execution, call.step, call.frame
     while call.id in execution.firing:  # from an attempt at its parent that timed out
         execution.latch.check()
         yield Sleep(0.01)
-    past = execution.state().steps.find(call.id) if frame._retried else execution.past.find(call.id)
+    find = execution.state().steps.find if frame._retried or again else execution.past.find
+    past = find(call.id)
     if past is None:
         call.occurrence = execution.occurrence(call)
     else:
         call.occurrence = past.proposed.occurrence
-        if past.staged or past.request:
-            execution.unasked.pop(call.id, None)
         if past.state == "committed" or (has_failed(past) and past.failed_seq > frame._failed_seq):
             return (yield from serve(call, past, execution.past))
+        execution.asked.add(call.id)
         yield from _gates.settle_doubt(call, past)
     start = proposed(call, past)
 
@@ -41,8 +42,8 @@ def perform(call: Call) -> Script[Any]:
         if twin and why is None:
             if twin.state != "committed":
                 why = "it did not commit before"
-            elif step.kind == _gates.QUESTION:
-                why = "an answer is never inherited"
+            elif twin.request and not step.is_effect:
+                why = "a person's decision is never inherited"
             else:
                 return (yield from _reuse(call, start, twin, source.past))
         start = replace(start, why=why)
@@ -54,23 +55,26 @@ def perform(call: Call) -> Script[Any]:
         decision = yield from _permission(call, start, past, policy)
         if decision and step.kind == _gates.QUESTION:
             return (yield from _answer(call, decision))
+        if execution.lacks_deps and mentions(step, "deps"):  # found out now, and not halfway
+            yield from call.wait(NO_DEPS)
     if step.kind != BUILTIN:
         yield from _gates.within_limits(call)
-    return (yield from _attempts.execute(call, start, past))
-
-
-def has_failed(step: StepState) -> bool:
-    return step.state == "failed" and step.failure is not None and not step.failure.will_retry
+    try:
+        return (yield from _attempts.execute(call, start, past))
+    except _attempts.Overtaken:
+        return (yield from perform(call, again=True))
 
 
 def fingerprint_of(call: Call) -> str | None:
     step, known = call.step, call.execution.fingerprints
     if step.kind == BUILTIN or step.kind in WORKFLOW_KINDS:
         return None
-    if (found := known.get(step)) is None:
+    first = call.args[0] if call.args else None
+    owner = type(first) if step.owner and isinstance(first, step.owner) else step.owner
+    if (found := known.get((step, owner))) is None:
         if len(known) > 1024:  # Steps can be made on the fly.
             known.clear()
-        found = known[step] = fingerprint(step)
+        found = known[step, owner] = fingerprint(step, owner)
     return found
 
 
@@ -101,20 +105,27 @@ def serve(call: Call, step: StepState, past: Past) -> Script[Any]:
     execution = call.execution
     if step.id in past.children:
         for inner in past.below(step.id):
-            execution.unasked.pop(inner.id, None)
+            execution.asked.add(inner.id)
             if inner.state == "committed" and past.is_leaf(inner):
                 execution.served.add(inner.id)
     if failure := step.failure:
         message = yield from past.value(failure.error)
         state = yield from past.value(failure.detail)
+        if execution.latch.concurrent and not call.blocks_loop:
+            yield from execution.turn_of(step)
+        execution.asked.add(step.id)
+        call.note_failure()
         error = _failures.rebuild(failure.error_type, message or "", state, call.step.raises)
         execution.blamed.append((error, call.id, failure.reason_class))
         raise Deliver(error)
     if step.proposed.kind != BUILTIN and past.is_leaf(step):
         execution.served.add(call.id)
     if step.nd_class == "effect" and (past.is_proposal(step) or call.id in execution.proposals):
-        return _proposal(call)
-    return (yield from past.value(step.result, call.step.returns))
+        result = _proposal(call)
+    else:
+        result = yield from past.value(step.result, call.step.returns)
+    execution.asked.add(step.id)
+    return result
 
 
 def _reuse(call: Call, start: facts.Proposed, twin: StepState, source: Past) -> Script[Any]:
@@ -136,16 +147,16 @@ def _permission(
     execution, prompt, fired = call.execution, None, _NO_FIRINGS
     if call.step.is_effect:
         if past is None:
-            yield from _gates.refuse_divergence(call)
+            prompt = yield from _gates.refuse_divergence(call)
         if call.staged_key:
             return None  # It had its permission when it was first staged.
         if execution.source or execution.resumed:
-            journal = execution.host.backend.journal
-            fired = yield Blocking(lambda: firings(journal, execution.family, call))
+            fired = yield Blocking(lambda: firings(call))
+            call.staged_elsewhere = fired.staged
         call.redo_count = fired.committed
         if fired.run_id:
             prompt = f"Run {fired.run_id[:8]} of this family has already fired this effect."
-        elif policy == "ask":
+        elif policy == "ask" and not prompt:
             prompt = "This is a re-run, and the effect would really fire."
     if prompt or (past and past.request) or _gates.wants_approval(call):
         return (yield from _gates.approval(call, start, past, prompt, fired.staged))

@@ -13,8 +13,8 @@ from kortecx.runtime._family import Source
 from kortecx.runtime._host import Host
 from kortecx.runtime._latch import Stop
 from kortecx.runtime._offline import offline
-from kortecx.runtime._past import BUILTIN, Past, executable
-from kortecx.runtime._perform import fingerprint_of, has_failed, proposed, serve
+from kortecx.runtime._past import BUILTIN, Past, executable, has_failed
+from kortecx.runtime._perform import fingerprint_of, proposed, serve
 from kortecx.runtime._run import Run, run_of
 from kortecx.runtime._script import Blocking, Script
 from kortecx.storage._reading import load, read_run

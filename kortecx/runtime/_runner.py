@@ -20,6 +20,7 @@ from kortecx.runtime._perform import perform
 from kortecx.runtime._replay import probe
 from kortecx.runtime._run import Run, run_of
 from kortecx.runtime._script import Blocking, Script, Sleep
+from kortecx.runtime._threads import on_trio
 from kortecx.runtime._workflow import Workflow
 from kortecx.runtime._writer import Batch, Listener, Writer, now_ms
 from kortecx.storage._reading import load, read_run
@@ -57,11 +58,11 @@ def run(
     listener: Listener | None = None,
     **labels: Any,
 ) -> Script[Run[Any]]:
-    given = Given(deps, connections, listener)
+    given, trio = Given(deps, connections, listener), on_trio()
 
     def begin() -> Execution | Run[Any] | None:
-        plan = _plan(host, workflow, args, **labels)
-        taken = _taken(host, plan.registered)
+        plan = _plan(host, workflow, args, trio, **labels)
+        taken = _taken(host, plan)
         try:
             if taken:
                 return take(host, taken, given, plan.registered.limits)
@@ -69,7 +70,7 @@ def run(
         except RunHeld:
             return None
         except Conflict:
-            if not taken and _taken(host, plan.registered):  # Someone else got there first.
+            if not taken and _taken(host, plan):  # Someone else got there first.
                 return None
             raise
 
@@ -81,7 +82,8 @@ def run(
 def start(
     host: Host, workflow: Workflow[Any, Any] | str, args: Mapping[str, Any] | None, **labels: Any
 ) -> Script[Run[Any]]:
-    return (yield Blocking(lambda: _queue(host, _plan(host, workflow, args, **labels))))  # type: ignore[no-any-return]
+    trio = on_trio()
+    return (yield Blocking(lambda: _queue(host, _plan(host, workflow, args, trio, **labels))))  # type: ignore[no-any-return]
 
 
 def resume(
@@ -137,7 +139,11 @@ def _abandon(begun: object) -> None:
 
 
 def _plan(
-    host: Host, code: Workflow[Any, Any] | str, args: Mapping[str, Any] | None, **labels: Any
+    host: Host,
+    code: Workflow[Any, Any] | str,
+    args: Mapping[str, Any] | None,
+    trio: bool,
+    **labels: Any,
 ) -> _Plan:
     workflow = host.app.use(code)
     blob, arguments = workflow.stored({} if args is None else args)
@@ -145,6 +151,7 @@ def _plan(
         registration(workflow.name, **labels),
         args=blob.pointer,
         mode="durable",
+        on_trio=trio,
         app=host.app.home_of(workflow),
     )
     return _Plan(workflow, registered, blob, arguments)
@@ -161,9 +168,14 @@ def _plan_rerun(
     source = Past(host.backend.content, read_run(host.backend, run_id))
     was = executable(source.state, "re-run")
     _require_connections(source.state, given)
+    if not source.state.ended and (row := host.backend.journal.run(run_id)) and row.held:
+        raise RunHeld(f"Run {run_id[:8]} is executing. Re-run it once it has paused or ended.")
     workflow = host.app.find(was.name, was.app)
-    args = {**(load(host.backend.content, was.args) or {}), **(changes or {})}
-    plan = _plan(host, workflow, args, session=was.session, tags=was.tags)
+    before = load(host.backend.content, was.args) or {}
+    args = {name: value for name, value in before.items() if workflow.takes(name)}
+    plan = _plan(
+        host, workflow, {**args, **(changes or {})}, was.on_trio, session=was.session, tags=was.tags
+    )
     registered = replace(
         plan.registered,
         source_run=run_id,
@@ -180,14 +192,17 @@ def _deps(host: Host, workflow: Workflow[Any, Any], given: Given) -> Any:
     return host.app.deps_for(workflow) if given.deps is None else given.deps
 
 
-def _taken(host: Host, registered: RunRegistered) -> str | None:
+def _taken(host: Host, plan: _Plan) -> str | None:
     """The run that already has this key."""
+    registered = plan.registered
     row = host.backend.journal.key(registered.name, registered.key) if registered.key else None
     if row is None:
         return None
     owner = f"The key {registered.key!r} belongs to run {row.run_id[:8]} of {registered.name}"
-    if registered.args and row.args_ref not in (None, registered.args.ref):
-        raise Conflict(f"{owner}, which has other arguments. Use another key, or re-run it.")
+    if row.args_ref not in (None, plan.args.pointer.ref):
+        theirs = host.backend.content.get_many([row.args_ref]).get(row.args_ref)
+        if theirs is None or not plan.workflow.same(theirs, plan.args.data):
+            raise Conflict(f"{owner}, which has other arguments. Use another key, or re-run it.")
     if row.pruned:
         raise Gone(f"{owner}, which has been pruned. Use another key.")
     return row.run_id
@@ -199,7 +214,7 @@ def _queue(host: Host, plan: _Plan) -> Run[Any]:
     try:
         host.backend.journal.create(run_id, batch.facts, blobs=batch.blobs)
     except Conflict:
-        if (taken := _taken(host, plan.registered)) is None:
+        if (taken := _taken(host, plan)) is None:
             raise
         run_id = taken
     return as_it_stands(host, fold(read_run(host.backend, run_id)))

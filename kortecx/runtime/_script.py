@@ -70,9 +70,11 @@ class Play:
 
     script: Script[Any]
     is_async: bool
+    trio: bool = False
+    """Which event loop to start, if one has to be started."""
 
     def run(self) -> Any:
-        return run_async(self.arun) if self.is_async else drive(self.script)
+        return run_async(self.arun, trio=self.trio) if self.is_async else drive(self.script)
 
     async def arun(self) -> Any:
         return await (adrive(self.script) if self.is_async else result_of(in_thread(self.run)))

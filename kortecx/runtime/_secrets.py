@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from attrs import frozen
+
 SECRET_CHARS_MIN = 6
 _DEPTH_MAX = 5
 _OBJECTS_MAX = 10_000
@@ -14,9 +16,23 @@ _OPAQUE = (type, types.ModuleType, types.FunctionType, int, float, type(None))
 _INSIDE = re.compile(r"://[^/:@\s]*:([^/\s]+)@|^(?:Bearer|Basic) (\S+)$")
 
 
+@frozen
+class Stored:
+    """Among holders of secrets, bytes that are in the store anyway. What they contain is none."""
+
+    data: bytes
+
+
 def scrub(value: Any, holders: Iterable[object]) -> Any:
     """`value` with each string that `holders` contain replaced, wherever it is quoted."""
-    found = sorted(_strings_in(holders), key=len, reverse=True)
+    holders = list(holders)
+    stored = [holder.data for holder in holders if isinstance(holder, Stored)]
+    found = [
+        text
+        for text in _strings_in(holder for holder in holders if not isinstance(holder, Stored))
+        if not any(text.encode(errors="replace") in data for data in stored)
+    ]
+    found.sort(key=len, reverse=True)
 
     def clean(item: Any) -> Any:
         if isinstance(item, str):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import os
 import types
 import typing
@@ -15,6 +16,7 @@ from kortecx.errors import InvalidInput, WorkflowError
 from kortecx.facts import check_name
 from kortecx.runtime._call import Call
 from kortecx.runtime._context import place
+from kortecx.runtime._failures import can_rebuild
 from kortecx.runtime._script import adrive, drive
 
 P = ParamSpec("P")
@@ -70,6 +72,10 @@ class Wrapper(Generic[P, R]):
     def returns(self) -> Any:
         return self._hint(self._signature.return_annotation)
 
+    @functools.cached_property
+    def hints(self) -> dict[str, Any]:
+        return {name: self._hint(p.annotation) for name, p in self._signature.parameters.items()}
+
     def __reduce__(self) -> str:
         return self.__qualname__
 
@@ -120,6 +126,9 @@ class Step(Wrapper[P, R]):
         self.owner: type | None = None
         parameters = self._signature.parameters.values()
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
+        self._ignored_defaults = dict.fromkeys(self.ignore) | {
+            p.name: p.default for p in parameters if p.name in self.ignore
+        }
         plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
         self._plain_arity = len(parameters) if plain else None
         if problem := self._problem(effect or propose):
@@ -143,6 +152,11 @@ class Step(Wrapper[P, R]):
             )
         if not all(isinstance(cls, type) and issubclass(cls, Exception) for cls in self.raises):
             return "raises takes exception classes."
+        for cls in itertools.filterfalse(can_rebuild, self.raises):
+            return (
+                f"{cls.__name__} cannot be made again from a record. Declare a base class of it, "
+                "or catch it in the step and raise an exception of your own."
+            )
         if not self._rest and (unknown := self.ignore - self._signature.parameters.keys()):
             return f"ignore names {min(unknown)!r}, which is not one of its parameters."
         return None
@@ -155,7 +169,7 @@ class Step(Wrapper[P, R]):
             named = dict(zip(self._signature.parameters, args, strict=True))
         else:
             named = self._bind(args, kwargs)
-        ignored = [named.pop(name) for name in self.ignore if name in named]
+        ignored = [named.pop(name, default) for name, default in self._ignored_defaults.items()]
         return (dict(sorted(named.items())) if len(named) > 1 else named), ignored
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -180,7 +194,11 @@ class Step(Wrapper[P, R]):
                 )
             return self.fn(*args, **kwargs)
         script = Call(self, here[0], here[1], args, kwargs).script()
-        return adrive(script) if self.is_async else drive(script)  # type: ignore[return-value]
+        if not self.is_async:
+            return drive(script)  # type: ignore[no-any-return]
+        coroutine: Any = adrive(script)
+        coroutine.__qualname__ = self.name  # for the warning that it was never awaited
+        return coroutine  # type: ignore[no-any-return]
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.owner = owner

@@ -14,6 +14,9 @@ T = TypeVar("T")
 
 _STORAGE_THREADS = 32
 
+bound_call: contextvars.ContextVar[object] = contextvars.ContextVar("kortecx_bound", default=None)
+"""Marks one call of a bound function, since a pool may give several to the same thread."""
+
 
 @functools.cache
 def storage_pool() -> ThreadPoolExecutor:
@@ -40,7 +43,7 @@ def current_task() -> object | None:
 
 def branch() -> object:
     """What tells one concurrent branch of a workflow from another."""
-    return current_task() or threading.current_thread()
+    return current_task() or bound_call.get() or threading.current_thread()
 
 
 def loop_caller() -> Callable[[Callable[[], object]], None]:
@@ -78,14 +81,19 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
             future.set_exception(error)
 
     context = contextvars.copy_context()
+    if sniffio := sys.modules.get("sniffio"):  # It would claim that the thread has an event loop.
+        context.run(sniffio.current_async_library_cvar.set, None)
     threading.Thread(target=context.run, args=(run,), name="kortecx-step", daemon=True).start()
     return future
 
 
-def run_async(work: Callable[[], Awaitable[T]]) -> T:
+def on_trio() -> bool:
+    return current_task() is not None and asyncio_task() is None
+
+
+def run_async(work: Callable[[], Awaitable[T]], *, trio: bool) -> T:
     """Run async code from sync code, even in a notebook, whose thread has a loop already."""
     import anyio
 
-    if current_task() is None:
-        return anyio.run(work)
-    return in_thread(lambda: anyio.run(work)).result()
+    run = functools.partial(anyio.run, work, backend="trio" if trio else "asyncio")
+    return run() if current_task() is None else in_thread(run).result()

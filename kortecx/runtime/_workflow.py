@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, TypeAlias, TypeVar, overload
 
+import msgspec
 from attrs import frozen
 
 from kortecx import values
@@ -75,21 +77,20 @@ class Workflow(Wrapper[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._child(*args, **kwargs)
 
-    @functools.cached_property
-    def _hints(self) -> dict[str, Any]:
-        return {name: self._hint(p.annotation) for name, p in self._named.items()}
-
     @property
     def parameters(self) -> list[Parameter]:
         return [
             Parameter(
                 name,
-                inspect.formatannotation(self._hints[name]),
+                inspect.formatannotation(self.hints[name]),
                 p.default is p.empty,
                 None if p.default is p.empty else p.default,
             )
             for name, p in self._named.items()
         ]
+
+    def takes(self, name: str) -> bool:
+        return self._takes_any or name in self._named
 
     def typed(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """`args`, checked against the parameters and in their annotated types."""
@@ -97,7 +98,7 @@ class Workflow(Wrapper[P, R]):
             raise InvalidInput(f"The arguments of {self.name} go in a dict, by name.")
         takes = f"It takes {', '.join(self._named) or 'none'}."
         for name in args:
-            if name not in self._named and not self._takes_any:
+            if not self.takes(name):
                 close = difflib.get_close_matches(name, self._named, 1)
                 hint = f"Did you mean {close[0]}?" if close else takes
                 raise InvalidInput(f"{self.name} has no argument {name!r:.80}. {hint}")
@@ -105,7 +106,7 @@ class Workflow(Wrapper[P, R]):
             if parameter.default is parameter.empty and name not in args:
                 raise InvalidInput(f"{self.name} needs the argument {name}. {takes}")
         return {
-            name: values.convert(args[name], self._hints.get(name, Any), what=f"argument {name}")
+            name: values.convert(args[name], self.hints.get(name, Any), what=f"argument {name}")
             for name in sorted(args)
         }
 
@@ -121,6 +122,19 @@ class Workflow(Wrapper[P, R]):
                     "it is. Annotate the parameter with its exact class, or pass plain data."
                 )
         return blob, restored
+
+    def same(self, one: bytes, other: bytes) -> bool:
+        """Whether stored arguments differ only in the order of keys, or in defaults spelled out."""
+        defaults = {}
+        for parameter in self.parameters:
+            with contextlib.suppress(InvalidInput):
+                if not parameter.required:
+                    defaults[parameter.name] = values.to_json(parameter.default)
+        try:
+            both = [defaults | msgspec.json.decode(data, type=dict) for data in (one, other)]
+        except msgspec.DecodeError:  # The key was taken by a recorded run.
+            return False
+        return len({msgspec.json.encode(args, order="sorted") for args in both}) == 1
 
 
 @overload

@@ -28,6 +28,7 @@ EVERY_FIELD = [
         limits=LIMITS,
         needs_connections=True,
         had_deps=True,
+        on_trio=True,
         app="app.py",
         origin="otlp",
         origin_id="id",

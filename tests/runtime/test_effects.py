@@ -6,7 +6,7 @@ import pytest
 import kortecx
 from kortecx import RunNotFinished, StepFailed, current, step, workflow
 from kortecx.errors import Conflict, WorkflowError
-from tests.runtime.reading import kinds, named, pause_detail, said
+from tests.runtime.reading import approve_all, kinds, named, pause_detail, said
 
 STATUS = "print(store.run(flow, key='k').status)"
 RESULT = "print(store.run(flow, key='k').result())"
@@ -222,3 +222,22 @@ def test_a_proposed_write_fires_nothing_and_names_the_sub_agent(memory):
     (write,) = said(memory, run, "write_proposed")
     assert (write.via, memory.load(write.arguments)["title"]) == ("clerk", "a")
     assert memory.replay(run.id).result() == "proposed"
+
+
+def test_a_def_effect_in_async_code_asks_when_it_cannot_wait_for_a_recorded_one(deployment, store):
+    deployment.deploy("""
+        @step(effect=True)
+        def send(text): log(text)
+        async def branch(text, first):
+            await asyncio.sleep(0 if first else 0.2)
+            send(text)
+            die()
+        @workflow
+        async def flow():
+            resumed = os.path.exists("died")
+            await asyncio.gather(branch("a", not resumed), branch("b", resumed))
+    """)
+    deployment.do(STATUS, killed=True)
+    assert (deployment.do(STATUS), deployment.log) == ("paused", ["a"])
+    approve_all(store)
+    assert (deployment.do(STATUS), deployment.log) == ("finished", ["a", "b"])

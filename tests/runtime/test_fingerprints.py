@@ -9,7 +9,10 @@ import pytest
 import kortecx
 from kortecx.errors import NotFound
 
-HEAD = "import dataclasses, enum, functools, re, string\nfrom kortecx import step, workflow\n"
+HEAD = """
+import dataclasses, enum, functools, logging, re, string, types
+from kortecx import step, workflow
+"""
 TAIL = "\n@workflow\ndef flow(): work()\n"
 
 CHANGES = {
@@ -46,6 +49,28 @@ CHANGES = {
     "template": "T = string.Template(str(X))\n@step\ndef work(): return T.substitute()",
     "bound method of text": "F = str(X).format\n@step\ndef work(): return F()",
     "another step's function": "@step\ndef a(): return X\n@step\ndef work(): return a.fn()",
+    "key beside a tally": "s = {'n': 0, 'p': X}\n@step\ndef work(): s['n'] += 1; return s['p']",
+    "namespace": "s = types.SimpleNamespace(k=X)\n@step\ndef work(): return str(s)",
+    "attribute that shares a name with one it sets": """
+        settings = types.SimpleNamespace(model=X)
+        @step
+        def work():
+            request = types.SimpleNamespace()
+            request.model = settings.model
+    """,
+    "method of an argument": """
+        class Doc:
+            def render(self): return X
+        @step(ignore="doc")
+        def work(doc: Doc = None): return doc and doc.render()
+    """,
+    "constant of a subclass": """
+        class Base:
+            @step(ignore="self")
+            def work(self): return self.n
+        class Writer(Base): n = X
+        work = Writer().work
+    """,
     "version": "@step(version=str(X))\ndef work(): pass",
 }
 NO_CHANGES = {
@@ -56,8 +81,21 @@ NO_CHANGES = {
     "retries": "@step(retries=int(X) + isinstance(X, bool))\ndef work(): pass",
     "log": "calls = [X]\n@step\ndef work(): calls.append(1)",
     "tally": "calls = {'n': X}\n@step\ndef work(): calls['n'] += 1",
+    "tally by get": "c = {'n': X, 'm': X}\n@step\ndef work(): c['n'] = c.get('n', 0) + 1",
+    "log as a default": "c = [X]\n@step\ndef work(c=c): c.append(1)",
+    "bound append": "note = [X].append\n@step\ndef work(): note(1)",
+    "logger": "log = logging.getLogger(str(X))\n@step\ndef work(): log.debug(__name__)",
+    "another method's counter": """
+        class Fake:
+            def __init__(self, n): self.drafts = self.reviews = n
+            def draft(self): self.drafts += 1
+            def review(self): self.reviews += 1
+        fake = Fake(X)
+        @step
+        def work(): fake.draft()
+    """,
     "global counter": "n = X\n@step\ndef work():\n global n\n n += 1",
-    "cache in a helper": "c = {0: X}\ndef a(): c[1] = 2\n@step\ndef work(): return a(), len(c)",
+    "cache in a helper": "c = {0: X}\ndef a(k): c[k] = 2\n@step\ndef work(): return a(1), len(c)",
     "counter on an object": """
         class Model:
             def __init__(self, n): self.calls, self.seen = n, [n]

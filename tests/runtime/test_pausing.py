@@ -2,9 +2,11 @@ import asyncio
 import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import anyio
 import pytest
+import trio
 
 import kortecx
 from kortecx import Limits, Rejected, current, step, workflow
@@ -271,3 +273,60 @@ def test_too_many_kickbacks_pause_and_a_resume_can_allow_more(memory, inside_a_s
     run = memory.resume(run.id, limits=Limits(kickbacks=4))
     assert run.status == "finished"
     assert [k.count for k in said(memory, run, "kicked_back") if k.accepted] == [1, 2, 3, 4]
+
+
+def test_a_pause_ends_a_workflow_that_waits_on_its_unwound_workers(memory):
+    async def queued():
+        queue = asyncio.Queue()
+        queue.put_nowait("a")
+
+        async def work():
+            await agate(await queue.get())
+            queue.task_done()
+
+        worker = asyncio.create_task(work())
+        worker.add_done_callback(lambda task: task.exception())
+        await queue.join()
+
+    def pooled():
+        with ThreadPool(2) as pool:
+            pool.map(kortecx.bind(gate), "ab")
+
+    assert [memory.run(workflow(flow)).status for flow in (queued, pooled)] == ["paused"] * 2
+
+
+def test_a_run_that_began_under_trio_goes_on_under_trio(memory):
+    @workflow
+    async def flow():
+        await agate()
+        await trio.sleep(0)
+
+    run = trio.run(memory.arun, flow)
+    approve_all(memory)
+    memory.worker().run_until_idle()
+    assert memory.replay(run.id).status == "finished"
+
+
+def test_arguments_that_change_after_the_call_are_not_fired(memory):
+    paid = []
+
+    @step(effect=True, approval=True)
+    async def pay(order):
+        paid.append(order)
+
+    @workflow
+    async def flow():
+        call = pay(order := {"amount": 10})
+        order["amount"] = 1000
+        await call
+
+    run = memory.run(flow)
+    approve_all(memory)
+    assert (memory.resume(run.id).status, paid) == ("failed", [])
+
+
+def test_a_child_workflow_reports_its_usage_once_across_a_pause(memory):
+    child = workflow(lambda: [current().usage(input_tokens=100), gate()], name="child")
+    run = memory.run(workflow(lambda: child()))
+    approve_all(memory)
+    assert memory.resume(run.id).state.usage.input_tokens == 100

@@ -176,3 +176,10 @@ def test_a_trace_that_cannot_be_written_never_fails_the_run(tmp_path, caplog):
         work = kortecx.step(lambda n: n, name="work")
         assert store.run(kortecx.workflow(lambda: work(1) + work(2))).result() == 3
     assert len(caplog.records) == 1
+
+
+def test_best_effort_makes_do_with_any_label(memory):
+    with memory.record("two\nlines", key=7, tags="one", best_effort=True) as run:
+        pass
+    registered = memory.state(run.id).registered
+    assert (registered.name, registered.key, registered.tags) == ("two lines", "7", ("one",))

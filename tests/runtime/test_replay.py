@@ -123,3 +123,28 @@ def test_only_an_ended_durable_run_replays(memory):
     for run, message in ((paused, "is paused"), (recorded, "recorded by a host")):
         with pytest.raises(InvalidInput, match=message):
             memory.replay(run.id)
+
+
+def test_a_recorded_failure_does_not_overtake_what_settled_before_it(memory):
+    @step
+    async def breaks(name, delay_s):
+        await asyncio.sleep(delay_s)
+        raise OSError(name)
+
+    @step
+    async def echo(n):
+        return n
+
+    async def chain():
+        for n in range(4):
+            await asyncio.sleep(0.01)
+            await echo(n)
+
+    async def flow():
+        try:
+            await asyncio.gather(breaks("slow", 2), breaks("fast", 1), chain())
+        except kortecx.StepFailed as error:
+            await asyncio.sleep(0.1)
+            return error.message
+
+    assert replay_as(memory, flow, flow).result() == "fast"

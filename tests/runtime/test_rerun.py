@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import kortecx
@@ -203,3 +206,35 @@ def test_without_the_code_the_error_says_which_app_to_pass(deployment, store):
     run_id = deployment.do("print(store.run(flow).id)")
     with pytest.raises(NotFound, match=r"--app app\.py"):
         store.rerun(run_id)
+
+
+@pytest.mark.parametrize("attempt", range(3))
+def test_relatives_that_race_fire_an_effect_once(store, attempt):
+    together, sent = threading.Barrier(2), []
+    meet = step(lambda n: None, name="meet")
+    send = step(lambda n: sent.append(n), name="send", effect=True)
+
+    def flow(n):
+        meet(n)
+        if n:
+            together.wait(60)
+        send(n)
+
+    source = store.run(workflow(flow), {"n": 0})
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(lambda _: store.rerun(source.id, {"n": 1}, effects="fire"), "ab"))
+    assert sent.count(1) == [run.status for run in runs].count("finished") <= 1
+
+
+def test_an_approval_that_gates_no_effect_is_asked_for_again(memory):
+    review = step(lambda: True, name="review", approval=True)
+    source = memory.run(workflow(lambda amount: review() and amount), {"amount": 10})
+    approve_all(memory)
+    memory.resume(source.id)
+    assert memory.rerun(source.id, {"amount": 1000}).status == "paused"
+
+
+def test_a_fix_may_drop_a_parameter(memory):
+    source = memory.run(workflow(lambda a, b: a / b, name="flow"), {"a": 1, "b": 0})
+    memory.start(workflow(lambda a: a, name="flow"), {"a": 0})
+    assert memory.rerun(source.id).result() == 1

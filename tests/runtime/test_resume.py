@@ -232,8 +232,8 @@ gate = step(lambda: None, name="gate", approval=True)
 def test_missing_deps_stop_a_resume_without_failing_the_run(store):
     run = store.run(workflow(lambda: gate() or current().deps["n"], name="flow"), deps={"n": 1})
     approve_all(store)
-    with pytest.raises(InvalidInput, match="started with deps"):
-        store.resume(run.id)
+    store.worker().run_until_idle()
+    assert store.resume(run.id).state.paused.reason == "deps"
     assert store.resume(run.id, deps={"n": 2}).result() == 2
 
 
@@ -276,3 +276,28 @@ def test_secrets_reach_no_file_even_when_an_exception_quotes_them(tmp_path):
         stored = b"".join(p.read_bytes() for p in Path(tmp_path).rglob("*") if p.is_file())
     assert b"refused" in stored
     assert b"sk-" not in stored
+
+
+def test_missing_deps_leave_no_effect_in_doubt(memory):
+    send = step(lambda: current().deps["n"], name="send", effect=True, approval=True)
+    run = memory.run(workflow(lambda: send()), deps={"n": 1})
+    approve_all(memory)
+    assert memory.resume(run.id).state.paused.reason == "deps"
+    assert memory.resume(run.id, deps={"n": 2}).result() == 2
+
+
+def test_a_stored_argument_is_no_secret_but_an_ignored_default_is(memory):
+    @step(ignore=("seen", "key"))
+    def call(topic, seen, key="sk-default"):
+        seen.append(topic)
+        raise ValueError(f"{key} cannot handle {topic}")
+
+    def flow():
+        try:
+            call("the tides", [])
+        except kortecx.StepFailed as error:
+            raise RuntimeError(str(error.__cause__)) from None
+
+    assert memory.load(memory.run(workflow(flow)).state.ended.error) == (
+        "[redacted] cannot handle the tides"
+    )

@@ -75,7 +75,7 @@ def test_sync_and_async_callers_can_each_run_the_other_kind(memory):
         return (await memory.arun(greet, {"name": "a"})).result(), memory.run(later).result()
 
     assert memory.run(later).result() == "X"
-    assert asyncio.run(main()) == ("HELLO A", "X")
+    assert asyncio.run(main()) == anyio.run(main) == ("HELLO A", "X")
 
 
 def test_the_event_loop_turns_while_storage_is_locked(tmp_path):
@@ -205,6 +205,7 @@ def test_bad_arguments_are_refused_before_a_run_starts(memory, args, message):
         ({"ignore": ("nobody",)}, "nobody"),
         ({"timeout_s": 0}, "timeout_s"),
         ({"raises": (int,)}, "exception classes"),
+        ({"raises": StopIteration}, "cannot be made again"),
     ],
 )
 def test_options_that_make_no_sense_are_refused(options, message):
@@ -373,6 +374,8 @@ def test_a_key_returns_its_run_and_refuses_other_arguments(store):
     again = store.run(greet, {"times": 2, "name": "a"}, key="k")
     assert (again.id, again.result(), again.executed) == (first.id, first.result(), 0)
     assert store.start(greet, {"name": "a", "times": 2}, key="k").id == first.id
+    spelled_out = store.run(greet, {"name": "a", "times": 1}, key="other")
+    assert store.run(greet, {"name": "a"}, key="other").id == spelled_out.id
     assert store.run(workflow(lambda: 1, name="other"), key="k").id != first.id
     for call in (store.run, store.start):
         with pytest.raises(Conflict, match="other arguments"):

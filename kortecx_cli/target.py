@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -32,6 +33,11 @@ class Target(NamedTuple):
     def names_gateway(self) -> bool:
         return bool(self.endpoint or (not self.store and os.environ.get("KX_ENDPOINT")))
 
+    @property
+    def location(self) -> str:
+        """Of the store that is opened when no gateway is used."""
+        return self.store or os.environ.get("KX_STORE") or DEFAULT_FOLDER
+
     def where(self, *, create: bool = False) -> str:
         return locate(endpoint=self.endpoint, store=self.store, create=create)
 
@@ -39,12 +45,18 @@ class Target(NamedTuple):
         client = KxClient(self.where(create=create), token=self.token)
         return click.get_current_context().with_resource(client)
 
-    def client_with_code(self, *, create: bool = False, apps: list[str] | None = None) -> KxClient:
+    def client_with_code(
+        self,
+        *,
+        create: bool = False,
+        apps: list[str] | None = None,
+        rehearse: Callable[[KxClient], object] | None = None,
+    ) -> KxClient:
         """A client that can execute workflows: by default the demo's and the user's."""
         apps = apps or self.code()
         if self.runs_on_gateway(apps, create=create):
             return self.client(create=create)
-        return KxClient(self.open_with_code(apps, create=create))
+        return KxClient(self.open_with_code(apps, create=create, rehearse=rehearse))
 
     def runs_on_gateway(self, apps: list[str], *, create: bool) -> bool:
         if self.names_gateway and (self.apps or self.trace_dir):
@@ -56,24 +68,38 @@ class Target(NamedTuple):
         only_here = not self.names_gateway and (apps != [DEMO_APP] or self.trace_dir)
         return is_url(self.where(create=create)) and not only_here
 
-    def store_at_hand(self, *, create: bool = False) -> Store | None:
+    def store_at_hand(self) -> Store | None:
         """The store itself, unless only a gateway can reach it. Files then skip the network."""
         if self.names_gateway:
             return None
-        if is_url(self.where(create=create)) and not os.path.exists(DEFAULT_FOLDER):
+        if is_url(self.where()) and not os.path.exists(DEFAULT_FOLDER):
             return None
-        return self.open_store(create=create)
+        return self.open_store(create=False)
 
     def open_store(self, *, create: bool, **options: Any) -> Store:
         from kortecx.store import open as open_store
 
-        store = open_store(self.store, create=create, **options)
+        store = open_store(self.location, create=create, **options)
         return click.get_current_context().with_resource(store)
 
-    def open_with_code(self, apps: list[str], *, create: bool) -> Store:
+    def open_with_code(
+        self, apps: list[str], *, create: bool, rehearse: Callable[[KxClient], object] | None = None
+    ) -> Store:
+        """Before a store is made, the code is loaded and `rehearse` is tried on one in memory.
+
+        So a mistyped command leaves no empty store, which later commands would take as theirs.
+        Removing the store afterwards would not be safe: another process may have opened it.
+        """
+        from kortecx.store import open as open_store
         from kortecx_cli.log import show_warnings
 
         show_warnings()
+        if create and not os.path.exists(self.location):
+            with open_store(":memory:", app=apps, prices=_prices()) as scratch:
+                client = KxClient(scratch)
+                client.workflows.list()
+                if rehearse:
+                    rehearse(client)
         return self.open_store(
             create=create,
             app=apps,

@@ -73,6 +73,8 @@ class Gateway:
     """An ASGI application for asyncio servers. `create_app` makes one."""
 
     def __init__(self, shared: Shared, concurrency: int) -> None:
+        if concurrency < 0:
+            raise InvalidInput(f"A gateway's concurrency is 0 or more, not {concurrency}.")
         self._shared = shared
         self._concurrency = concurrency
         self._tails = Tails(shared)
@@ -209,8 +211,6 @@ def create_app(
     `concurrency` is how many queued, approved and interrupted runs it works at once; with 0 it
     leaves them to other workers.
     """
-    if concurrency < 0:
-        raise InvalidInput(f"A gateway's concurrency is 0 or more, not {concurrency}.")
     access = Access(
         dev_allow_local=dev_allow_local,
         tokens=tokens,

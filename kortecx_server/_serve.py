@@ -18,10 +18,10 @@ from kortecx.client._locate import DEFAULT_PORT, announce
 from kortecx.client._wire import is_loopback
 from kortecx.errors import Conflict, InvalidInput
 from kortecx.store import Store
-from kortecx_server._access import Token
-from kortecx_server._app import Gateway, create_app
+from kortecx_server._access import Access, Token
+from kortecx_server._app import Gateway
 from kortecx_server._limits import GatewayLimits
-from kortecx_server._shared import DRAIN_S
+from kortecx_server._shared import DRAIN_S, Shared
 
 _Path = str | os.PathLike[str]
 
@@ -62,7 +62,7 @@ class Server(uvicorn.Server):
 
 
 def serve(
-    store: Store,
+    store: Store | Callable[[], Store],
     *,
     listen: str = f"127.0.0.1:{DEFAULT_PORT}",
     dev_allow_local: bool = False,
@@ -78,16 +78,15 @@ def serve(
     """Serve `store` until SIGINT or SIGTERM. `on_ready` gets the URL once requests are answered.
 
     `listen` and `metrics_listen` are `host:port`, where port 0 takes any that is free. Bad
-    options raise `InvalidInput`, and an address that cannot be had raises `Conflict`.
+    options raise `InvalidInput`, and an address that cannot be had raises `Conflict`. Both come
+    before `store` is called, if it is a function, so a gateway that cannot start makes no store.
     """
     limits = limits or GatewayLimits()
-    gateway = create_app(
-        store,
+    access = Access(
         dev_allow_local=dev_allow_local,
         tokens=tokens,
+        authenticate=None,
         allow_origins=allow_origins,
-        concurrency=concurrency,
-        limits=limits,
     )
     host, port = _address(listen)
     if dev_allow_local and not is_loopback(host):
@@ -97,8 +96,15 @@ def serve(
         )
     _check_tls(tls_cert, tls_key)
     with contextlib.ExitStack() as stack:
-        stack.callback(gateway.close)
-        listener = stack.enter_context(bind(host, port))
+        listener = bind(host, port)
+        try:
+            if metrics_listen is not None:
+                bind(*_address(metrics_listen)).close()
+            store = store() if callable(store) else store
+            gateway = Gateway(Shared(store, access, limits), concurrency)
+            stack.callback(gateway.close)
+        finally:
+            stack.enter_context(listener)  # closed first: nobody queues while the runs drain
         if sys.platform == "linux":
             # Closing waits for what is unsent, so a peer that never reads would be kept for ever.
             stall_ms = min(math.ceil(limits.stall_s * 1000), 2**31 - 1)

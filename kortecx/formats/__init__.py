@@ -1,6 +1,6 @@
 """Runs in and out: other tools' trace files, OpenTelemetry, and the portable export."""
 
-from kortecx.formats._import import import_runs, trace_files
+from kortecx.formats._import import import_runs
 from kortecx.formats._otlp.export import export_otlp
 from kortecx.formats._otlp.receiver import OtlpReceiver, Received
 from kortecx.formats._otlp.send import send_otlp
@@ -17,5 +17,4 @@ __all__ = [
     "export_run",
     "import_runs",
     "send_otlp",
-    "trace_files",
 ]

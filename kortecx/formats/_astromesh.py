@@ -27,7 +27,8 @@ _CALLS_MAX = 1000
 class Astromesh(Format):
     name = "astromesh"
 
-    def recognises(self, record: dict[str, Any]) -> bool:
+    @staticmethod
+    def recognises(record: dict[str, Any]) -> bool:
         if "spans" in record:
             return "trace_id" in record
         if "traces" in record:

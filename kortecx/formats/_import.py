@@ -2,8 +2,9 @@
 
 import os
 import sqlite3
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -27,7 +28,7 @@ from kortecx.formats._reports import ImportedRun, ImportReport, Progress
 from kortecx.formats._scan import Record, Scanner
 from kortecx.formats._source import Source
 from kortecx.formats._spool import Spool, SpooledBlobs
-from kortecx.storage.protocols import Backend
+from kortecx.storage.protocols import Backend, Journal
 
 _FORMATS: tuple[type[Format], ...] = (Portable, Otlp, Konkyo, Obversa, Astromesh)
 _FORMAT_NAMES = "Konkyo, Obversa, Astromesh, OTLP/JSON or a kortecx export"
@@ -35,11 +36,11 @@ _SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
 class _NoRecords(InvalidInput):
-    """A file that is not a trace at all, which in a folder is no reason to stop."""
+    """A file that is not a trace at all, which in a folder is only worth a warning."""
 
 
 def import_runs(
-    backend: Backend,
+    backend: Backend | Callable[[], Backend],
     source: str | os.PathLike[str] | BinaryIO,
     *,
     name: str | None = None,
@@ -47,53 +48,80 @@ def import_runs(
 ) -> ImportReport:
     """Add the runs in a file, a folder or a binary stream. Messages call a stream `name`.
 
-    What the store already has is not added again. A refused file adds nothing.
+    What the store already has is not added again. A refused file adds nothing: alone it raises,
+    and in a folder it is one of the report's `errors`. If `backend` is a function, it is called
+    only once a file has been read to its end, so that a wrong file need not make a store.
     """
+    journal = cache(lambda: (backend() if callable(backend) else backend).journal)
     if not isinstance(source, str | os.PathLike):
-        return _import_stream(backend, source, name or "the input", None, progress)
+        return _import_stream(journal, source, name or "the input", None, progress)
     path = Path(source)
-    try:
+    with _reading(path):
         if path.is_dir():
-            return _import_folder(backend, path, progress)
-        return _import_file(backend, path, name or str(path), progress)
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise NotFound(f"There is no file or folder {error.filename!r}.") from None
+            return import_folder(path, lambda it: _import_file(journal, it, str(it), progress))
+        return _import_file(journal, path, name or str(path), progress)
+
+
+def import_folder(folder: Path, import_file: Callable[[Path], ImportReport]) -> ImportReport:
+    """Give each trace file to `import_file`, and add up the reports."""
+    runs: dict[str, ImportedRun] = {}
+    warnings: list[str] = []
+    errors: list[str] = []
+    files = 0
+    for path in _trace_files(folder):
+        try:
+            with _reading(path):
+                report = import_file(path)
+        except _NoRecords:
+            warnings.append(f"{Source(str(path)).name}: skipped, as it holds no run records.")
+        except (InvalidInput, Conflict, NotFound) as error:
+            errors.append(str(error))
+        else:
+            files += 1
+            warnings += report.warnings
+            for run in report.runs:
+                runs[run.instance_id] = _together(runs.get(run.instance_id), run)
+    if not (files or errors):
+        raise InvalidInput(
+            f"The folder {str(folder)!r} has no {', '.join(_SUFFIXES)} file of {_FORMAT_NAMES}."
+        )
+    return ImportReport(list(runs.values()), warnings, files, errors)
+
+
+def require_records(path: Path) -> None:
+    """Read as far as the first run record, so that other JSON need not be sent to a gateway."""
+    source = Source(str(path))
+    with path.open("rb") as stream:
+        for record in Scanner(stream, source, lambda _: None):
+            if _format_of(record):
+                return
+    raise _NoRecords(f"{source.name} holds no whole record of {_FORMAT_NAMES}.")
+
+
+def _format_of(record: Record) -> type[Format] | None:
+    if not isinstance(record.value, dict):
+        return None
+    return next((format for format in _FORMATS if format.recognises(record.value)), None)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        raise NotFound(f"There is no file or folder {str(path)!r}.") from None
     except OSError as error:
-        raise InvalidInput(f"{error.filename!r} cannot be read: {error.strerror}.") from error
+        raise InvalidInput(f"{str(path)!r} cannot be read: {error.strerror}.") from error
 
 
-def trace_files(folder: str | os.PathLike[str]) -> list[Path]:
-    """The files that an import of the folder reads, in order. Hidden ones are passed over."""
+def _trace_files(folder: Path) -> list[Path]:
     return [
         path
-        for path in sorted(Path(folder).rglob("*"))
+        for path in sorted(folder.rglob("*"))
         if path.suffix.lower() in _SUFFIXES
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
         and path.is_file()
     ]
-
-
-def _import_folder(
-    backend: Backend, folder: Path, progress: Callable[[Progress], None] | None
-) -> ImportReport:
-    runs: dict[str, ImportedRun] = {}
-    warnings: list[str] = []
-    files = 0
-    for path in trace_files(folder):
-        try:
-            report = _import_file(backend, path, str(path), progress)
-        except _NoRecords:
-            warnings.append(f"{Source(str(path)).name}: skipped, as it holds no run records.")
-            continue
-        files += 1
-        warnings += report.warnings
-        for run in report.runs:
-            runs[run.instance_id] = _together(runs.get(run.instance_id), run)
-    if not files:
-        raise InvalidInput(
-            f"The folder {str(folder)!r} has no {', '.join(_SUFFIXES)} file of {_FORMAT_NAMES}."
-        )
-    return ImportReport(list(runs.values()), warnings, files)
 
 
 def _together(first: ImportedRun | None, then: ImportedRun) -> ImportedRun:
@@ -104,15 +132,18 @@ def _together(first: ImportedRun | None, then: ImportedRun) -> ImportedRun:
 
 
 def _import_file(
-    backend: Backend, path: Path, name: str, progress: Callable[[Progress], None] | None
+    journal: Callable[[], Journal],
+    path: Path,
+    name: str,
+    progress: Callable[[Progress], None] | None,
 ) -> ImportReport:
     with path.open("rb") as stream:
         size = os.fstat(stream.fileno()).st_size or None
-        return _import_stream(backend, stream, name, size, progress)
+        return _import_stream(journal, stream, name, size, progress)
 
 
 def _import_stream(
-    backend: Backend,
+    journal: Callable[[], Journal],
     stream: BinaryIO,
     name: str,
     size: int | None,
@@ -121,7 +152,7 @@ def _import_stream(
     source = Source(name)
     try:
         with closing(Spool(source)) as spool:
-            file = _FileImport(Context(backend.journal, source, spool), spool, progress)
+            file = _FileImport(Context(journal, source, spool), spool, progress)
             file.read(stream, size)
             runs = file.store(file.check())
     except sqlite3.Error as error:
@@ -179,13 +210,11 @@ class _FileImport:
         return runs
 
     def _split(self, record: Record) -> bool:
-        if isinstance(record.value, dict):
-            for format in self._formats.values():
-                if format.recognises(record.value):
-                    with self._source.at(record.line):
-                        self._keep(format, record.line, format.split(record.value, record.text))
-                    return True
-        return False
+        if kind := _format_of(record):
+            format = self._formats[kind.name]
+            with self._source.at(record.line):
+                self._keep(format, record.line, format.split(record.value, record.text))
+        return kind is not None
 
     def _keep(self, format: Format, line: int, shares: Shares) -> None:
         self._last_line = line

@@ -21,7 +21,8 @@ _REVISING_STEP = "revise"
 class Konkyo(Format):
     name = "konkyo"
 
-    def recognises(self, record: dict[str, Any]) -> bool:
+    @staticmethod
+    def recognises(record: dict[str, Any]) -> bool:
         return all(key in record for key in _REQUIRED)
 
     def split(self, record: dict[str, Any], text: str) -> Shares:

@@ -19,7 +19,8 @@ class Obversa(Format):
         self._start: dict[str, Any] | None = None
         self._monitors: list[dict[str, Any]] = []
 
-    def recognises(self, record: dict[str, Any]) -> bool:
+    @staticmethod
+    def recognises(record: dict[str, Any]) -> bool:
         return isinstance(record.get("kind"), str) and "ts" in record
 
     def split(self, record: dict[str, Any], text: str) -> Shares:

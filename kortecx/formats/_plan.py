@@ -1,7 +1,8 @@
 """What an import will add to one run, worked out before anything is written."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct
@@ -46,10 +47,15 @@ class Blobs(Protocol):
 class Context:
     """What a translation from records to facts needs around it."""
 
-    def __init__(self, journal: Journal, source: Source, blobs: Blobs) -> None:
-        self.journal = journal
+    def __init__(self, journal: Callable[[], Journal], source: Source, blobs: Blobs) -> None:
+        self._journal = journal
         self.source = source
         self.blobs = blobs
+
+    @cached_property
+    def journal(self) -> Journal:
+        """Planning needs it, and reading does not."""
+        return self._journal()
 
     def fields(self, data: dict[str, Any]) -> Fields:
         return Fields(data, self.source.warn)
@@ -77,8 +83,9 @@ class Format(ABC):
     def __init__(self, context: Context) -> None:
         self.context = context
 
+    @staticmethod
     @abstractmethod
-    def recognises(self, record: dict[str, Any]) -> bool: ...
+    def recognises(record: dict[str, Any]) -> bool: ...
 
     @abstractmethod
     def split(self, record: dict[str, Any], text: str) -> Shares:

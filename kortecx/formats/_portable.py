@@ -114,7 +114,8 @@ class Portable(Format):
     name = "kortecx"
     _run_id: str | None = None
 
-    def recognises(self, record: dict[str, Any]) -> bool:
+    @staticmethod
+    def recognises(record: dict[str, Any]) -> bool:
         keys = record.keys()
         if "kortecx_export" in keys or keys in ({"fact"}, {"fact_base64"}):
             return True

@@ -19,6 +19,8 @@ class ImportReport(Struct, frozen=True):
     """Every run in the source, also those that the store already had."""
     warnings: list[str]
     files: int
+    errors: list[str] = []
+    """Why each refused file of a folder was refused. It added nothing."""
 
 
 class Progress(Struct, frozen=True):

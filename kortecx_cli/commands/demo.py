@@ -42,8 +42,14 @@ def demo(
     """
     if open_console and not target.runs_on_gateway([DEMO_APP], create=True):
         import kortecx_server  # noqa: F401  (a missing extra is named before anything runs)
-    client = target.client_with_code(create=True, apps=[DEMO_APP])
-    args = watching.with_query(client, _WORKFLOW, topic, values)
+
+    def arguments(client: KxClient) -> dict[str, Any]:
+        return watching.with_query(client, _WORKFLOW, topic, values)
+
+    client = target.client_with_code(
+        create=True, apps=[DEMO_APP], rehearse=lambda it: it.runs.start(_WORKFLOW, arguments(it))
+    )
+    args = arguments(client)
     outcome = watching.watch(
         target, client, lambda listener: client.runs.run(_WORKFLOW, args, on_event=listener)
     )

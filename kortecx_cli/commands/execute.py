@@ -1,17 +1,23 @@
 """Commands that execute workflow code."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from kortecx.facts import EffectsPolicy, Limits
 from kortecx.views import words
 from kortecx_cli import options, watching
+from kortecx_cli.files import check_writable
 from kortecx_cli.finding import full_id
 from kortecx_cli.options import examples
 from kortecx_cli.render import common
 from kortecx_cli.target import Target
 from kortecx_cli.terminal import hint, out, short
+
+if TYPE_CHECKING:
+    from kortecx.client import KxClient, Outcome
 
 _DOLLARS = options.Pattern("usd", r"[0-9]{1,9}(\.[0-9]+)?", "an amount of dollars such as 0.50")
 
@@ -76,17 +82,23 @@ def run(
     """
     if not wait and (out_path or timeout_s is not None):
         raise click.UsageError("--out and --timeout need the run to be waited for. Drop --no-wait.")
-    client = target.client_with_code(create=True)
-    args = watching.with_query(client, name, query, values)
+    if out_path:
+        check_writable(out_path)
     how: dict[str, Any] = {
         "key": key,
         "session": session,
         "tags": tags,
         "limits": _limits(**limits),
     }
+
+    def start(client: KxClient) -> Outcome:
+        return client.runs.start(name, watching.with_query(client, name, query, values), **how)
+
+    client = target.client_with_code(create=True, rehearse=start)
     if not wait:
-        watching.queued(target, client, client.runs.start(name, args, **how))
+        watching.queued(target, client, start(client))
         return
+    args = watching.with_query(client, name, query, values)
     outcome = watching.watch(
         target,
         client,

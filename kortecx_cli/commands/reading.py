@@ -29,10 +29,13 @@ def _each_run(target: Target, named: str, *, spaced: bool) -> Iterator[tuple[KxC
     from kortecx_cli.importing import import_into
 
     with open_store(":memory:") as store:
-        for number, run in enumerate(import_into(store, named)):
+        report = import_into(store.backend, named)
+        for number, run in enumerate(report.runs):
             if number and spaced:
                 out.line()
             yield KxClient(store), run.instance_id
+    if report.errors:
+        raise click.exceptions.Exit(options.FAILED)
 
 
 @click.command(epilog=examples("kx receipt latest"))

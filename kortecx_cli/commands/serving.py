@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import signal
 import threading
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kortecx.client._locate import DEFAULT_PORT
-from kortecx.errors import InvalidInput
+from kortecx.errors import InvalidInput, KortecxError
 from kortecx_cli import options
 from kortecx_cli.options import examples
 from kortecx_cli.target import Target
@@ -94,10 +95,18 @@ def serve(
             "The gateway needs an access mode: --dev-allow-local to trust this machine, "
             "or a --token-file with at least one token."
         )
-    store = target.open_with_code(target.code(), create=True)
-    workflows = _deployed(store)
+
+    @functools.cache
+    def deploy() -> Store:
+        try:
+            store = target.open_with_code(target.code(), create=True)
+            _deployed(store)
+        except InvalidInput as error:  # bad code is a failure, where a bad option is usage
+            raise KortecxError(str(error)) from error
+        return store
 
     def ready(url: str) -> None:
+        store = deploy()
         if target.json:
             out.json({"url": url, "location": store.location})
             return
@@ -107,7 +116,7 @@ def serve(
         err.fields(
             [
                 ("store", store.location),
-                ("workflows", workflows),
+                ("workflows", _deployed(store)),
                 ("access", " and ".join(access)),
                 ("metrics", metrics and f"http://{metrics}/metrics"),
             ],
@@ -116,7 +125,7 @@ def serve(
         hint("The console is at that address. Ctrl-C stops the gateway.")
 
     try:
-        kortecx_server.serve(store, tokens=tokens, on_ready=ready, **settings)
+        kortecx_server.serve(deploy, tokens=tokens, on_ready=ready, **settings)
     except InvalidInput as error:
         raise click.UsageError(str(error)) from None
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal
 
 import click
 
 from kortecx.client import KxClient
-from kortecx.errors import Conflict, InvalidInput, NotFound
+from kortecx.errors import Conflict, InvalidInput, NotFound, StorageError
 from kortecx.views import words
 from kortecx_cli import options, terminal
 from kortecx_cli.files import write_file
@@ -20,7 +21,8 @@ from kortecx_cli.target import Target
 from kortecx_cli.terminal import clip, hint, out, short, status
 
 if TYPE_CHECKING:
-    from kortecx.formats import ImportedRun
+    from kortecx.formats import ImportedRun, ImportReport
+    from kortecx.storage.protocols import Backend
 
 
 @click.command(
@@ -37,21 +39,21 @@ def import_(target: Target, sources: tuple[str, ...]) -> None:
     standard input. Importing twice adds nothing. A refused file adds nothing either, and the
     other files are still imported.
     """
-    from kortecx_cli.importing import import_into, upload
-
     for source in sources:
         if source != "-" and not os.path.exists(source):
             raise NotFound(f"There is no file or folder {source!r}.")
-    store = target.store_at_hand(create=True)
+    add = _importer(target)
     runs: list[ImportedRun] = []
     refused = False
-    client = KxClient(store) if store else target.client()
-    for source in sources if store else _files(sources):
+    for source in sources:
         try:
-            runs += import_into(store, source) if store else upload(client, source)
+            report = add(source)
         except (InvalidInput, Conflict, NotFound) as error:
             terminal.error(str(error))
             refused = True
+        else:
+            runs += report.runs
+            refused |= bool(report.errors)
     if target.json:
         out.json({"runs": runs})
     elif runs:
@@ -67,11 +69,20 @@ def import_(target: Target, sources: tuple[str, ...]) -> None:
         raise click.exceptions.Exit(options.FAILED)
 
 
-def _files(sources: Iterable[str]) -> Iterator[str]:
-    from kortecx.formats import trace_files
+def _importer(target: Target) -> Callable[[str], ImportReport]:
+    from kortecx_cli.importing import import_into, upload
 
-    for source in sources:
-        yield from map(str, trace_files(source)) if os.path.isdir(source) else [source]
+    if target.names_gateway:
+        return functools.partial(upload, target.client())
+
+    @functools.cache
+    def backend() -> Backend:
+        try:
+            return target.open_store(create=True).backend
+        except InvalidInput as error:  # the store's fault, not one file's
+            raise StorageError(str(error)) from error
+
+    return functools.partial(import_into, backend)
 
 
 def _row(run: ImportedRun) -> list[terminal.Cell]:

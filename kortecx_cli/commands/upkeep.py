@@ -18,7 +18,7 @@ from kortecx_cli.target import Target
 from kortecx_cli.terminal import Writer, err, hint, out, short, warn
 
 if TYPE_CHECKING:
-    from kortecx.storage.upkeep import EraseReport, PruneReport
+    from kortecx.storage.upkeep import EraseReport, PruneReport, VerifyReport
 
 _SHOWN_MAX = 10
 _HEAD = options.Pattern("head", "[0-9a-fA-F]{64}", "a head of 64 hex digits")
@@ -52,7 +52,7 @@ def verify(target: Target, run: str | None, expect_head: str | None) -> None:
 
     Exits with status 1, naming the first bad fact, if anything is damaged.
     """
-    it = target.client().store.verify(instance_id=run, expect_head=expect_head)
+    it = _verified(target, run, expect_head)
     checked = f"{plural(it.runs, 'run')}, {plural(it.facts, 'fact')}, {plural(it.values, 'value')}"
     if target.json:
         out.json(it)
@@ -69,6 +69,23 @@ def verify(target: Target, run: str | None, expect_head: str | None) -> None:
         out.line(f"Damaged: {found} in {checked}.")
     if not it.ok:
         raise click.exceptions.Exit(options.FAILED)
+
+
+def _verified(target: Target, run: str | None, expect_head: str | None) -> VerifyReport:
+    """Only a store at hand can tell how far the check has got."""
+    from kortecx.client._site import Site
+    from kortecx.storage import upkeep
+
+    store = target.store_at_hand()
+    if store is None:
+        return target.client().store.verify(instance_id=run, expect_head=expect_head)
+    with Progress() as progress:
+        return upkeep.verify(
+            store.backend,
+            run_id=Site(store).optional_run_id(run),
+            expect_head=expect_head and expect_head.lower(),
+            progress=lambda what, count: progress.show(f"Checking {what}:", count, None),
+        )
 
 
 @click.command(epilog=examples("kx erase --instance 3f9a", "kx erase --session user-42 --yes"))

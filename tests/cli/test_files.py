@@ -177,3 +177,24 @@ def test_output_that_does_not_fit_is_one_sentence(shop, options, named):
     assert re.fullmatch(f"Error: {named}.*: File too large.\n", process.communicate()[1])
     assert process.returncode == 1
     assert sorted(os.listdir()) == ["redirected", "store"]
+
+
+def test_a_folder_is_imported_past_other_json_and_a_damaged_file(either):
+    Path("logs").mkdir()
+    Path("logs/a.jsonl").write_text(konkyo("r1") + "not json\n" + konkyo("r2"))
+    Path("logs/package.json").write_text('{"name": "shop"}')
+    Path("logs/z.jsonl").write_text(konkyo("r3"))
+    ran = either("import logs --json", code=1)
+    skipped, damaged = ran.err.splitlines()
+    assert skipped == "Warning: logs/package.json: skipped, as it holds no run records."
+    assert damaged.startswith("Error: logs/a.jsonl, line 3")
+    assert len(ran.json["runs"]) == len(either.json("runs list")["runs"]) == 1
+    assert len(either("record logs --json", code=1).json_lines) == 1
+    Path("logs/a.jsonl").unlink()
+    assert either("import logs --json").err.splitlines() == [skipped]
+
+
+def test_a_folder_without_traces_is_refused(either):
+    Path("logs").mkdir()
+    Path("logs/package.json").write_text("{}")
+    assert "has no .json" in either.refuses("import logs")

@@ -208,3 +208,29 @@ def test_demo_open_serves_the_console_and_opens_the_run(kx, folder, monkeypatch)
         assert answer.headers.get_content_type() == "text/html"
     demo.terminate()
     assert demo.wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("run no-such-workflow", 1),
+        ("run demo-research --set colour=red", 1),
+        ("run demo-research --out absent/result.txt", 1),
+        ("run demo-research --app broken.py", 1),
+        ("demo --set colour=red", 1),
+        ("worker --until-idle --app broken.py", 1),
+        ("import broken.py", 1),
+        ("import damaged.jsonl", 1),
+        ("serve --dev-allow-local --listen nonsense", 2),
+        ("serve --dev-allow-local --listen 127.0.0.1:0 --tls-cert broken.py", 2),
+        ("serve --dev-allow-local --listen 127.0.0.1:0 --app broken.py", 1),
+        ("serve --dev-allow-local --listen {taken}", 1),
+        ("serve --dev-allow-local --listen 127.0.0.1:0 --metrics-listen {taken}", 1),
+    ],
+)
+def test_a_refused_command_leaves_no_store(kx, folder, line, code):
+    (folder / "broken.py").write_text("def broken(:\n")
+    (folder / "damaged.jsonl").write_text('{"kind": "note", "ts": 1}\nnot json\n{}\n')
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        kx.refuses(line.format(taken=f"127.0.0.1:{taken.getsockname()[1]}"), code=code)
+    assert not (folder / "store").exists()

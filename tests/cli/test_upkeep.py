@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from kortecx.storage.sqlite._backends import JOURNAL_FILE
+from kortecx_cli import progress
 
 
 def test_verify_names_the_first_bad_fact(shop):
@@ -22,6 +23,19 @@ def test_verify_names_the_first_bad_fact(shop):
     lines = shop("verify --instance latest", code=1).out.splitlines()
     assert "seq 2" in lines[0]
     assert lines[-1].startswith("Damaged")
+
+
+def test_a_long_check_shows_its_progress(kx, store, monkeypatch):
+    with store.record("long") as run:
+        for number in range(500):
+            with run.step("count", input=number) as step:
+                step.commit(number)
+    monkeypatch.setattr(progress, "_QUIET_S", 0)
+    monkeypatch.setattr(progress, "_EVERY_S_IN_LOG", 0)
+    checked = kx("verify --json")
+    assert checked.err.startswith("Checking values: ")
+    assert checked.err.endswith("Checking facts: 1,000\n")
+    assert checked.json["ok"]
 
 
 @pytest.mark.parametrize(

@@ -190,6 +190,15 @@ def test_a_folder_gives_its_trace_files_and_says_what_it_skipped(backend, tmp_pa
     ]
 
 
+def test_a_damaged_file_does_not_stop_its_folder(backend, tmp_path):
+    (tmp_path / "a.jsonl").write_bytes(jsonl(konkyo("a", "b", run="r2")) + b"oops\n{}\n")
+    (tmp_path / "b.jsonl").write_bytes(jsonl(*LINES))
+    report = import_runs(backend, tmp_path)
+    [error], [run] = report.errors, report.runs
+    assert "a.jsonl, line 2" in error
+    assert (report.files, run.facts_added) == (1, backend.journal.head())
+
+
 def test_a_missing_path_and_a_folder_without_traces_are_named(backend, tmp_path):
     with pytest.raises(NotFound, match=r"nope\.jsonl"):
         import_runs(backend, tmp_path / "nope.jsonl")

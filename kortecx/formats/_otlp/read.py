@@ -213,7 +213,8 @@ def _is_document(value: object) -> bool:
 class Otlp(Format):
     name = "otlp"
 
-    def recognises(self, record: dict[str, Any]) -> bool:
+    @staticmethod
+    def recognises(record: dict[str, Any]) -> bool:
         return _is_document(record) or any(_is_document(record.get(key)) for key in _WRAPPERS)
 
     def split(self, record: dict[str, Any], text: str) -> Shares:

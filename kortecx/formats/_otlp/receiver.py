@@ -65,7 +65,7 @@ class OtlpReceiver:
         """Store one export request. Sending it again, after an error or not, adds nothing twice."""
         document = wire.from_protobuf(body) if protobuf else _from_json(body)
         blobs = _Blobs()
-        context = Context(self._journal, Source("The request"), blobs)
+        context = Context(lambda: self._journal, Source("The request"), blobs)
         traces: dict[str, list[OtlpSpan]] = {}
         rejected = 0
         with context.source.at(None):

@@ -1,6 +1,6 @@
 """The checks that belong to no one run: every content byte, the totals and the file itself."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 import msgspec
@@ -43,13 +43,14 @@ def damaged_values(tx: Reader, refs: Collection[bytes]) -> set[bytes]:
     return damaged
 
 
-def check_values(db: Database) -> tuple[int, set[bytes]]:
+def check_values(db: Database, progress: Callable[[str, int], None]) -> tuple[int, set[bytes]]:
     """How many values there are, and those that do not match their hash."""
     count, damaged = 0, set()
     for rows in pages(db, "contents", ("ref",)):
         refs = [ref for (ref,) in rows]
         count += len(refs)
         damaged |= db.read(partial(damaged_values, refs=refs))
+        progress("values", count)
     return count, damaged
 
 

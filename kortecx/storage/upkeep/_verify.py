@@ -17,22 +17,28 @@ from kortecx.storage.sqlite._database import SqliteDatabase
 from kortecx.storage.upkeep import _check_store
 from kortecx.storage.upkeep._check_runs import RunsCheck
 from kortecx.storage.upkeep._findings import PROBLEMS_MAX, Problems, StoreHead, parse_head
-from kortecx.storage.upkeep._pages import pages
+from kortecx.storage.upkeep._pages import PAGE_ROWS, pages
 from kortecx.storage.upkeep._reports import Problem, VerifyReport
 
 _RUNS_PER_SNAPSHOT = 200
 
 
 def verify(
-    backend: Backend, *, run_id: str | None = None, expect_head: str | None = None
+    backend: Backend,
+    *,
+    run_id: str | None = None,
+    expect_head: str | None = None,
+    progress: Callable[[str, int], None] | None = None,
 ) -> VerifyReport:
     """Check the chains, the content and the indexes, of one run or of the whole store.
 
     `expect_head` is the `head` of an earlier report. Facts appended since then do not fail it.
+    Now and then `progress` gets what is being checked, "values" or "facts", and how many so far.
     """
     store = built_in(backend, "Verifying")
     expected = None if expect_head is None else parse_head(expect_head)
     check = _WholeStore(store, expected) if run_id is None else _OneRun(store, run_id, expected)
+    check.progress = progress or check.progress
     try:
         check.run()
     except StorageError as error:
@@ -59,6 +65,7 @@ class _Check(ABC):
         self.problems = Problems()
         self.runs = self.facts = self.values = 0
         self.facts_after_head: int | None = None
+        self.progress: Callable[[str, int], None] = lambda what, count: None
         self._db = store.db
         self._expected = expected
 
@@ -67,6 +74,11 @@ class _Check(ABC):
 
     @abstractmethod
     def _damaged_among(self, tx: Reader, refs: set[bytes]) -> set[bytes]: ...
+
+    def _count_fact(self) -> None:
+        self.facts += 1
+        if not self.facts % PAGE_ROWS:
+            self.progress("facts", self.facts)
 
     def _with_scratch(self, work: Callable[[Transaction], None]) -> None:
         with closing(SqliteDatabase(self._db.location)) as scratch:
@@ -110,7 +122,7 @@ class _OneRun(_Check):
         return self._head.hex()
 
     def _on_fact(self, seq: int, run_head: bytes) -> None:
-        self.facts += 1
+        self._count_fact()
         self._head = run_head
         if self.facts_after_head is not None:
             self.facts_after_head += 1
@@ -135,7 +147,7 @@ class _WholeStore(_Check):
         self._now = StoreHead(self._journal.head())
         if self._db.dialect == "sqlite":
             self._with_scratch(partial(_check_store.check_file, self._db, self.problems))
-        self.values, self._damaged = _check_store.check_values(self._db)
+        self.values, self._damaged = _check_store.check_values(self._db, self.progress)
         self._with_scratch(self._all_runs)
         for ref in self._damaged - self._traced:
             message = f"Content {_check_store.show(ref)} does not match its hash."
@@ -175,7 +187,7 @@ class _WholeStore(_Check):
         return bytes(self._now).hex()
 
     def _on_fact(self, seq: int, run_head: bytes) -> None:
-        self.facts += 1
+        self._count_fact()
         self._now.add(seq, run_head)
         if self._then is not None:
             self._then.add(seq, run_head)

@@ -239,6 +239,7 @@ def test_a_plain_value_under_a_loose_or_wrong_annotation_is_not_coerced(value, h
 
 def test_identity_tells_classes_apart_and_decoding_ignores_it():
     other_cat = make_dataclass("Cat", ["name"])
+    other_cat.__module__ = "elsewhere"
     alike = [Cat("a"), Dog("a"), other_cat("a"), {"name": "a"}]
     stored = [encode({"pet": value}, identity=True) for value in alike]
     assert len({blob.pointer for blob in stored}) == len(alike)

@@ -1,5 +1,7 @@
 """The journal as a feed."""
 
+from __future__ import annotations
+
 from collections.abc import Generator, Sequence
 
 from msgspec import Struct

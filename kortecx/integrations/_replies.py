@@ -18,6 +18,7 @@ class Reading:
     def __init__(self, reporter: Reporter, provider: str, model: object) -> None:
         self.problem: str | None = "The stream stopped before its last event."
         """Why a stream of events is not a whole answer."""
+        self.texts: list[str] = []
         self._reporter, self._provider, self._model = reporter, provider, model
         self._usage: dict[str, Any] = {}
         self._line: list[bytes] = []
@@ -25,7 +26,13 @@ class Reading:
         self._failed = False
 
     def whole(self, body: bytes) -> None:
-        self._take(_object(body))
+        self._take(reply := _object(body))
+        paths = (
+            ("choices", 0, "message", "content"),
+            ("content", -1, "text"),
+            ("output", -1, "content", 0, "text"),
+        )
+        self.texts += [text for path in paths if isinstance(text := _at(reply, *path), str)]
 
     def streamed(self, chunk: bytes) -> None:
         *ended, rest = chunk.replace(b"\r", b"\n").split(b"\n")
@@ -46,6 +53,7 @@ class Reading:
         if kind == "response.output_text.delta":
             text = event.get("delta")
         if text and isinstance(text, str):
+            self.texts.append(text)
             self._reporter.emit(text)
         if kind in _ERROR_EVENTS or event.get("error"):
             self.problem, self._failed = "The stream reported an error.", True

@@ -11,6 +11,7 @@ from attrs import frozen
 import kortecx
 from kortecx.facts import clean_name
 from kortecx.runtime import Context, RunRecorder, Step, StepRecorder, current
+from kortecx.runtime._failures import can_rebuild
 
 Location: TypeAlias = "kortecx.Store | str | os.PathLike[str]"
 Reporter: TypeAlias = Context | StepRecorder
@@ -76,7 +77,7 @@ class Operation:
             kind=self.kind,
             agent=self.agent and clean_name(self.agent),
             ignore=("work", "secrets"),
-            raises=(Unsuccessful, *self.raises),
+            raises=(Unsuccessful, *filter(can_rebuild, self.raises)),
             version=self.code,
         )
         # An effect calls no steps. It is durable as a whole, and takes the usage.

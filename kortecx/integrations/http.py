@@ -175,7 +175,8 @@ class _Exchange:
 
     def reply(self) -> dict[str, Any]:
         body, is_text = b"".join(self._chunks), "json" in self._type or "text/" in self._type
-        reply = self._head.copy()
+        text = "".join(self._reading.texts)  # first, and only for people who read the record
+        reply: dict[str, Any] = ({"text": text} if text else {}) | self._head
         reply["body"] = body.decode(errors="surrogateescape") if is_text else body
         if error := self._error:
             name = next(cls.__name__ for cls in type(error).__mro__ if cls.__name__ in _ERRORS)

@@ -31,6 +31,12 @@ _VOLATILE = frozenset(
 _GENERATED = re.compile(r"pyd_ai_[0-9a-f]{32}|<\w+:[0-9a-f]{6}>")
 """The random ids that it gives to tool calls and capabilities that came without one."""
 _TOOL_FAILURES = ("model_retry", "tool_failed", "validation_error")
+_RAISES = tuple(
+    sorted(
+        _steps.with_subclasses(exceptions.AgentRunError, exceptions.UserError),
+        key=lambda cls: issubclass(cls, exceptions.ModelHTTPError),  # see _restore_http_class
+    )
+)
 
 
 class KortecxDurability(durable_exec.BaseDurabilityCapability[AgentDepsT]):
@@ -119,7 +125,11 @@ class _Backend(durable_exec.JournalCallableOperationBackend[Any]):
                 _report_usage(reporter, payload)
             return payload
 
-        return await operation.arun(work)
+        try:
+            return await operation.arun(work)
+        except exceptions.ModelAPIError as error:
+            _restore_http_class(error)
+            raise
 
     def _operation(
         self, its_id: durable_exec.DurableOperationId, name: str, key: tuple[Any, ...]
@@ -150,8 +160,15 @@ class _Backend(durable_exec.JournalCallableOperationBackend[Any]):
                 input = {"arguments": _plain(key[:-1])}  # The last is the agent run's fresh id.
             case _:
                 input = {"arguments": _plain([part for part in key if part is not ctx])}
-        raises = _steps.with_subclasses(exceptions.AgentRunError, exceptions.UserError)
-        return Operation(f"{self._agent}.{label}", kind, input, self._agent, code, secrets, raises)
+        return Operation(f"{self._agent}.{label}", kind, input, self._agent, code, secrets, _RAISES)
+
+
+def _restore_http_class(error: exceptions.ModelAPIError) -> None:
+    """A 429 has a class named like its base, `ModelRateLimitError`, and comes back as that."""
+    if "status_code" in vars(error):
+        for cls in type(error).__subclasses__():
+            if cls.__qualname__ == type(error).__qualname__:
+                error.__class__ = cls
 
 
 def _plain(value: Any) -> Any:

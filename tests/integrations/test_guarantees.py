@@ -1,6 +1,7 @@
 """What holds for one agent whether Pydantic AI, the Agents SDK or a bare client drives it."""
 
 import importlib
+import io
 
 import httpx2
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import kortecx
 from kortecx.errors import ReplayDiverged
 from kortecx.facts import ToolUsed
+from kortecx.formats import export_otlp, export_run, import_runs
 from kortecx.integrations.http import AsyncKortecxTransport
 from tests.integrations.apps import provider
 from tests.support.written import files_with
@@ -65,6 +67,11 @@ def test_three_kills_repeat_only_the_calls_in_flight(app, disk, world):
     assert sorted(world.happened()) == sorted([*ONCE, "model 0", "model 1", "model 2"])
     assert totals(run.state) == THREE_CALLS
     assert disk.replay(run.id).result() == run.result()
+    for export in (export_run, export_otlp):
+        with kortecx.open(":memory:") as other:
+            for _ in range(2):
+                import_runs(other.backend, io.BytesIO(b"".join(export(disk.backend, run.id))))
+            assert totals(other.state(run.id)) == THREE_CALLS
 
 
 def test_tool_killed_in_its_effect_is_held_in_doubt(app, disk, world):

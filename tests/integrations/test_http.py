@@ -86,7 +86,9 @@ class Pieces(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
 
 def events(pieces):
-    return httpx2.Response(200, headers={"content-type": "text/event-stream"}, stream=Pieces(pieces))
+    return httpx2.Response(
+        200, headers={"content-type": "text/event-stream"}, stream=Pieces(pieces)
+    )
 
 
 def whole(body, status=200, **headers):
@@ -121,6 +123,7 @@ def test_anthropics_cached_tokens_are_added_to_its_input(disk):
     client = Api(whole(MESSAGE)).client(anthropic.Anthropic)
     run = recorded_and_replayed(disk, lambda: client.messages.create(**ASK).content[0].text)
     assert (run.result(), totals(run)) == ("héllo", ONE_CALL)
+    assert [disk.load(step.result)["text"] for step in run.state.steps.values()] == ["héllo"]
 
 
 def test_stream_cut_into_single_bytes_is_counted_once(disk):
@@ -193,6 +196,7 @@ def test_stream_that_is_closed_early_is_still_kept_whole(disk):
 
     run = recorded_and_replayed(disk, ask)
     assert (run.result(), totals(run)) == ("h", ONE_CALL)
+    assert [disk.load(step.result)["text"] for step in run.state.steps.values()] == ["héllo"]
 
 
 @pytest.mark.parametrize(
@@ -274,7 +278,9 @@ def test_replay_miss_latches_whatever_retries_or_catches_it(disk, stream):
 
 
 def test_no_credential_is_stored_or_needed_to_replay(disk, tmp_path):
-    refusal = whole({"error": {"message": f"Bad key {KEY}"}}, 401, **{"set-cookie": "session=cookie-secret"})
+    refusal = whole(
+        {"error": {"message": f"Bad key {KEY}"}}, 401, **{"set-cookie": "session=cookie-secret"}
+    )
     api = Api(refusal, whole(RESPONSE, **{"set-cookie": "session=cookie-secret"}))
     client, token = api.client(openai.OpenAI), ["token-secret"]
 
@@ -298,7 +304,9 @@ def test_no_credential_is_stored_or_needed_to_replay(disk, tmp_path):
 
 def test_upload_and_compressed_binary_reply_replay(disk):
     sound = bytes(range(256))
-    zipped = httpx2.Response(200, content=gzip.compress(sound), headers={"content-encoding": "gzip"})
+    zipped = httpx2.Response(
+        200, content=gzip.compress(sound), headers={"content-encoding": "gzip"}
+    )
     client = Api(whole({"id": "f1"}), zipped).client(openai.OpenAI)
 
     def ask():
@@ -321,7 +329,11 @@ def test_outside_a_workflow_only_a_given_store_records(disk):
     assert disk.journal.head() == 0
     assert "".join(streamed_text(api.client(openai.OpenAI, store=disk))) == "héllo"
     run = disk.get(disk.journal.read()[0].run_id)
-    assert (run.status, run.state.name, totals(run)) == ("finished", "POST /chat/completions", ONE_CALL)
+    assert (run.status, run.state.name, totals(run)) == (
+        "finished",
+        "POST /chat/completions",
+        ONE_CALL,
+    )
 
 
 @pytest.mark.parametrize("usage", [None, "many", {"prompt_tokens": -1, "completion_tokens": "7"}])

@@ -1,10 +1,11 @@
+import io
 import operator
 import random
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 import pytest
-from langchain_core.messages import HumanMessage, RemoveMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.conformance import checkpointer_test, validate
@@ -16,6 +17,7 @@ from langgraph.types import Command, Send, interrupt
 
 import kortecx
 from kortecx import views
+from kortecx.formats import export_run, import_runs
 from kortecx.integrations.langgraph import KortecxSaver
 from kortecx.storage import upkeep
 from kortecx.storage.protocols import RunQuery
@@ -149,9 +151,11 @@ def test_delta_channel_and_functional_api_come_back(disk):
     def extend(items, batches):
         return [*items, *(item for batch in batches for item in batch)]
 
-    state = TypedDict("Delta", {"items": Annotated[list, DeltaChannel(extend)]})
+    class Growing(TypedDict):
+        items: Annotated[list, DeltaChannel(extend)]
+
     for turn in range(3):
-        graph = one_node(lambda _: {"items": ["r"]}, KortecxSaver(disk), state)
+        graph = one_node(lambda _: {"items": ["r"]}, KortecxSaver(disk), Growing)
         ended = graph.invoke({"items": [turn]}, {"configurable": {"thread_id": 7}})
     assert ended == {"items": [0, "r", 1, "r", 2, "r"]}
 
@@ -181,6 +185,15 @@ def test_deleted_thread_is_erased_and_its_id_starts_afresh(disk, tmp_path):
     assert run_of(disk).run_id != first
 
 
+def test_exported_thread_goes_on_in_another_store(disk, tmp_path):
+    one_node(lambda _: {}, KortecxSaver(disk)).invoke({"messages": [prose(1)]}, THREAD)
+    exported = io.BytesIO(b"".join(export_run(disk.backend, run_of(disk).run_id)))
+    with kortecx.open(tmp_path / "other") as other:
+        import_runs(other.backend, exported)
+        ended = one_node(lambda _: {}, KortecxSaver(other)).invoke({"messages": ["more"]}, THREAD)
+    assert texts(ended) == [prose(1), "more"]
+
+
 def test_encrypted_thread_leaves_no_plain_text(disk):
     class Reversing:
         def encrypt(self, plaintext):
@@ -199,12 +212,16 @@ def test_encrypted_thread_leaves_no_plain_text(disk):
 def test_savers_that_race_on_one_thread_lose_no_write(store):
     config = KortecxSaver(store).put(THREAD, empty_checkpoint(), {}, {})
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda n: KortecxSaver(store).put_writes(config, [("c", n)], f"{n}"), range(20)))
+        list(
+            pool.map(
+                lambda n: KortecxSaver(store).put_writes(config, [("c", n)], f"{n}"), range(20)
+            )
+        )
     writes = KortecxSaver(store).get_tuple(config).pending_writes
     assert sorted(value for _, _, value in writes) == list(range(20))
 
 
-@pytest.mark.parametrize("words", [3, 40])
+@pytest.mark.parametrize("words", [1, 40])
 def test_long_chat_takes_under_a_twentieth_of_sqlite_savers_space(tmp_path, words):
     def chat(saver):
         pick = random.Random(1)
@@ -212,8 +229,10 @@ def test_long_chat_takes_under_a_twentieth_of_sqlite_savers_space(tmp_path, word
         def sentence():
             return " ".join("".join(pick.choices("etaoinshrdlucmfw", k=5)) for _ in range(words))
 
-        graph = one_node(lambda _: {"messages": [said(sentence())]}, saver)
-        return [graph.invoke({"messages": [HumanMessage(sentence())]}, THREAD) for _ in range(200)][-1]
+        graph = one_node(lambda _: {"messages": [AIMessage(sentence())]}, saver)
+        return [graph.invoke({"messages": [HumanMessage(sentence())]}, THREAD) for _ in range(200)][
+            -1
+        ]
 
     with SqliteSaver.from_conn_string(str(tmp_path / "theirs.db")) as theirs:
         expected = texts(chat(theirs))

@@ -36,7 +36,9 @@ def instrumented():
 def scripted(*turns):
     """Text is an answer, and a tuple a tool's name and arguments. No turn is there twice."""
     return ScriptedModel(
-        [assistant_message(turn)] if isinstance(turn, str) else [function_call(*turn, call_id=f"{turn[0]}{n}")]
+        [assistant_message(turn)]
+        if isinstance(turn, str)
+        else [function_call(*turn, call_id=f"{turn[0]}{n}")]
         for n, turn in enumerate(turns)
     )
 
@@ -71,7 +73,10 @@ def test_models_from_a_provider_or_the_run_config_are_recorded(disk):
         def get_model(self, name):
             return self.model
 
-    configs = {"by name": RunConfig(model_provider=Provider()), "given": {"model": scripted("given")}}
+    configs = {
+        "by name": RunConfig(model_provider=Provider()),
+        "given": {"model": scripted("given")},
+    }
     for answer, config in configs.items():
         run = recorded_and_replayed(disk, Agent("a", model="named"), run_config=config)
         assert (run.result(), steps(run)) == (answer, ["a.model"])

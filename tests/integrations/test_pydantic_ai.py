@@ -3,15 +3,19 @@ import itertools
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import Agent, ModelHTTPError, ModelResponse, ModelRetry, RunContext, TextPart
+from pydantic_ai.capabilities import NativeTool
+from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
+from pydantic_ai.exceptions import ModelRateLimitError
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel
+from pydantic_ai.native_tools import MCPServerTool
 from pydantic_ai.usage import RequestUsage
-from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 
 import kortecx
 from kortecx.facts import Committed, RunEnded, ToolUsed
 from kortecx.integrations.pydantic_ai import KortecxDurability
+from tests.support.written import files_with
 
 
 class Engine:
@@ -50,7 +54,9 @@ class Engine:
     def ended(self, run):
         assert run.status == "finished"
         steps = run.state.steps.values()
-        units, failed = ([s.name for s in steps if s.state == is_] for is_ in ("committed", "failed"))
+        units, failed = (
+            [s.name for s in steps if s.state == is_] for is_ in ("committed", "failed")
+        )
         return EngineRun(run.id, self.output, units=units, failed=failed)
 
 
@@ -124,14 +130,17 @@ def test_delegate_and_rejected_fallback_each_count_once(disk):
 
 def test_models_error_keeps_its_class_in_a_replay(disk):
     def overloaded(messages, info):
-        raise ModelHTTPError(529, "m", {"reason": "busy"})
+        raise ModelHTTPError.for_category(
+            ModelRateLimitError, status_code=429, model_name="m", body={"reason": "busy"}
+        )
 
     def ask():
         with pytest.raises(ModelHTTPError) as raised:
             durable(FunctionModel(overloaded)).run_sync("go")
+        assert isinstance(raised.value, ModelRateLimitError)
         return [raised.value.status_code, raised.value.body]
 
-    assert recorded_and_replayed(disk, ask).result() == [529, {"reason": "busy"}]
+    assert recorded_and_replayed(disk, ask).result() == [429, {"reason": "busy"}]
 
 
 def test_rerun_with_other_deps_executes_the_tool_again(disk):
@@ -146,6 +155,15 @@ def test_rerun_with_other_deps_executes_the_tool_again(disk):
         return (await agent.run("go", deps=user)).output
 
     assert "two" in disk.rerun(disk.run(ask, {"user": "one"}).id, {"user": "two"}).result()
+
+
+def test_native_tools_token_is_not_stored(disk, tmp_path):
+    tool = MCPServerTool(id="docs", url="http://tools.test", authorization_token="token-secret")
+    model = FunctionModel(lambda *_: ModelResponse([TextPart("ok")]))
+    agent = Agent(model, capabilities=[NativeTool(tool), KortecxDurability()])
+    assert recorded_and_replayed(disk, lambda: agent.run_sync("go").output).result() == "ok"
+    assert files_with("tools.test", tmp_path / "store")
+    assert not files_with("token-secret", tmp_path / "store")
 
 
 def test_async_effect_is_a_tool_that_waits_for_approval(disk):

@@ -20,6 +20,17 @@ HEADER_BYTES = 5
 """The most that MessagePack puts before a list's items. It changes as the list grows."""
 _SHARED_BYTES_MIN = 16
 _INLINE_BYTES_MAX = 2048
+_COMMON = b"".join(
+    msgspec.msgpack.encode(word)
+    for word in """
+        langchain_core.messages.ai AIMessage tool_calls invalid_tool_calls usage_metadata
+        langchain_core.messages.human HumanMessage content additional_kwargs response_metadata type
+        human name id model_validate_json ~__pregel_pull, ts channel_values channel_versions
+        __start__ messages branch:to: versions_seen __input__ updated_channels msgpack source input
+        loop step parents null
+    """.split()  # noqa: SIM905
+)
+"""A record is too short to compress by itself. Stored records need these bytes: never edit them."""
 
 Typed: TypeAlias = tuple[str, bytes]
 
@@ -63,12 +74,13 @@ _decoder = msgspec.msgpack.Decoder(Record)
 
 
 def packed(record: Record) -> facts.Blob:
-    return facts.blob(zlib.compress(msgspec.msgpack.encode(record)))
+    packer = zlib.compressobj(zdict=_COMMON)
+    return facts.blob(packer.compress(msgspec.msgpack.encode(record)) + packer.flush())
 
 
 def unpacked(data: bytes) -> Record:
     try:
-        record: Record = _decoder.decode(zlib.decompress(data))
+        record: Record = _decoder.decode(zlib.decompressobj(zdict=_COMMON).decompress(data))
     except (zlib.error, msgspec.MsgspecError) as error:
         raise Corrupt(f"A stored LangGraph checkpoint cannot be read: {error}.") from error
     return record

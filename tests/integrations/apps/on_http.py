@@ -24,7 +24,9 @@ def support(message: str, stream: bool = False) -> str:
             reply = chat.completions.create(model="gpt-4o", messages=messages).choices[0].message
         if not reply.tool_calls:
             return reply.content
-        messages.append({"role": "assistant", "tool_calls": [c.to_dict() for c in reply.tool_calls]})
+        messages.append(
+            {"role": "assistant", "tool_calls": [c.to_dict() for c in reply.tool_calls]}
+        )
         for call in reply.tool_calls:
             result = tools[call.function.name](**json.loads(call.function.arguments))
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})

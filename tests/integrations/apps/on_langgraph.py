@@ -22,5 +22,7 @@ def speaker(name):
 
 
 def graph(store):
-    builder = StateGraph(MessagesState).add_sequence([speaker(n) for n in ("plan", "write", "check")])
+    builder = StateGraph(MessagesState).add_sequence(
+        [speaker(n) for n in ("plan", "write", "check")]
+    )
     return builder.add_edge(START, "plan").compile(checkpointer=KortecxSaver(store))

@@ -42,7 +42,9 @@ def completion(message):
 
 def chunks(message):
     deltas = [{"content": letter} for letter in message.get("content", "")]
-    deltas += [{"tool_calls": [{"index": n, **c}]} for n, c in enumerate(message.get("tool_calls", ()))]
+    deltas += [
+        {"tool_calls": [{"index": n, **c}]} for n, c in enumerate(message.get("tool_calls", ()))
+    ]
     reason = completion(message)["choices"][0]["finish_reason"]
     choices = [*({"delta": delta} for delta in deltas), {"delta": {}, "finish_reason": reason}]
     about = {**ABOUT, "object": "chat.completion.chunk"}
@@ -73,4 +75,6 @@ def clerk(request):
 
 def client(transport=None):
     http = httpx2.AsyncClient(transport=transport or httpx2.MockTransport(clerk))
-    return AsyncOpenAI(api_key=KEY, base_url="http://model.test/v1", http_client=http, max_retries=0)
+    return AsyncOpenAI(
+        api_key=KEY, base_url="http://model.test/v1", http_client=http, max_retries=0
+    )

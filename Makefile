@@ -1,5 +1,7 @@
 # Each target sets up what it needs, in a virtual environment of its own.
 PYTHON ?= python3
+# As an installed wheel is, even where PYTHONDONTWRITEBYTECODE is set.
+COMPILE = -m compileall -q kortecx kortecx_cli kortecx_server
 
 .PHONY: demo test check bench
 
@@ -7,6 +9,7 @@ demo: .venv/.installed
 	.venv/bin/kx demo
 
 test: .venv/.dev-installed
+	.venv/bin/python $(COMPILE)
 	PATH="$(CURDIR)/.venv/bin:$$PATH" pytest -n auto --dist worksteal $(ARGS)
 
 check: .venv/.dev-installed
@@ -16,6 +19,7 @@ check: .venv/.dev-installed
 	.venv/bin/lint-imports
 
 bench: .venv-bench/.installed
+	.venv-bench/bin/python $(COMPILE)
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 .venv/bin/pip .venv-bench/bin/pip:

@@ -11,6 +11,7 @@ from kortecx import values
 from kortecx.agents._steps import Invocation, unbind
 from kortecx.errors import InvalidInput
 from kortecx.runtime import Step, Workflow
+from kortecx.values._annotations import signature_of
 
 
 class Tool:
@@ -32,7 +33,7 @@ class Tool:
         self._doc = inspect.getdoc(described.fn) or ""
         self._hints: dict[str, Any] = {}
         self._required: list[str] = []
-        for name, it in inspect.signature(given).parameters.items():
+        for name, it in signature_of(given).parameters.items():
             if name in inner.kwargs or it.kind in (it.VAR_POSITIONAL, it.VAR_KEYWORD):
                 continue
             if name not in self._step.ignore and it.kind is not it.POSITIONAL_ONLY:

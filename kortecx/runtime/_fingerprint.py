@@ -8,7 +8,6 @@ import contextlib
 import functools
 import importlib
 import importlib.util
-import inspect
 import os
 import re
 import secrets
@@ -31,8 +30,10 @@ from blake3 import blake3
 from kortecx.errors import NotFound
 from kortecx.runtime._bytecode import MUTATORS, Read, scan
 from kortecx.runtime._step import Step, Wrapper
+from kortecx.values._annotations import annotations_of
 
 _SHOWN = (float, complex, range, date, time, timedelta, Decimal, Fraction, UUID, PurePath)
+_ANNOTATORS = ("__annotate__", "__annotate_func__")  # They close over a cache that fills on use.
 _LIBRARIES = ("site-packages", "dist-packages")
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen", _OWN_FOLDER)
@@ -179,7 +180,7 @@ class _Walk:
                 for name, member in members.items()
                 if (
                     name in self.names
-                    or name.startswith("__")
+                    or (name.startswith("__") and name not in _ANNOTATORS)
                     or any(name in vars(b) for b in foreign)
                     if _is_code(member)
                     else not name.startswith("__") and (name in self.names or issubclass(cls, Enum))
@@ -323,6 +324,4 @@ def _changed_by_methods(cls: type) -> set[str]:
 def _fields(cls: type) -> str:
     """A record's fields, with the defaults and descriptions that a model may be shown."""
     tables = [vars(cls).get(name) for name in ("__dataclass_fields__", "__pydantic_fields__")]
-    with contextlib.suppress(NameError):  # Since Python 3.14, asking for them evaluates them.
-        tables.append(inspect.get_annotations(cls))
-    return repr(tables)
+    return repr([*tables, annotations_of(cls)])

@@ -1,6 +1,5 @@
 """What a step must pass before it executes: doubt, divergence, a person's approval and limits."""
 
-import inspect
 from typing import Any
 
 from kortecx import facts, values
@@ -11,6 +10,7 @@ from kortecx.runtime._call import Call, Deliver
 from kortecx.runtime._latch import pause
 from kortecx.runtime._script import Script
 from kortecx.runtime._writer import Batch, now_ms
+from kortecx.values._annotations import signature_of
 
 QUESTION = "question"
 
@@ -85,7 +85,7 @@ def wants_approval(call: Call) -> bool:
         return bool(rule)
     bound = call.step._signature.bind(*call.args, **call.kwargs)
     bound.apply_defaults()
-    names = inspect.signature(rule).parameters
+    names = signature_of(rule).parameters
     try:
         if names.keys() <= bound.arguments.keys() and not any(
             p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in names.values()

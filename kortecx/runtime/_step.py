@@ -18,6 +18,7 @@ from kortecx.runtime._call import Call
 from kortecx.runtime._context import place
 from kortecx.runtime._failures import can_rebuild
 from kortecx.runtime._script import adrive, drive
+from kortecx.values._annotations import annotations_of, signature_of
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -50,7 +51,8 @@ class Wrapper(Generic[P, R]):
         """The plain function."""
         self.name = check_name(name or getattr(fn, "__qualname__", None), "A step's name")
         self.is_async = any(map(inspect.iscoroutinefunction, (fn, inner, type(fn).__call__)))
-        self._signature = inspect.signature(fn)
+        self.__annotations__ = annotations_of(fn)  # From 3.14 on, update_wrapper leaves them.
+        self._signature = signature_of(fn)
         # A class defined beside a nested function can be named only in the scope around it.
         self._local_names = (
             _caller_classes() if "<locals>" in getattr(fn, "__qualname__", "") else {}

@@ -5,7 +5,6 @@ attrs and pydantic are looked up among the loaded modules: no instance of theirs
 
 import dataclasses
 import enum
-import inspect
 import sys
 import typing
 from functools import cached_property, lru_cache
@@ -14,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from kortecx.values._annotations import annotations_of
 from kortecx.values._form import Unset
 
 _MISSING: Any = object()
@@ -165,7 +165,7 @@ def shape_of(cls: type[Any]) -> Shape | None:
         return FilePath(cls)
     if _loaded(cls, "pydantic.networks", "AnyUrl"):
         return Textual(cls)
-    if _loaded(cls, "pydantic.main", "BaseModel"):
+    if _loaded(cls, "pydantic.main", "BaseModel") and cls.__module__ != "pydantic.main":
         return Model(cls)
     fields = _fields_of(cls)
     return None if fields is None else Record(cls, fields)
@@ -209,7 +209,7 @@ def type_hints(cls: type) -> dict[str, Any]:
         local = {p.__name__: p for p in getattr(owner, "__type_params__", ())}
         local |= {k: v for k, v in vars(owner).items() if isinstance(v, type) and k not in scope}
         local[owner.__name__] = owner
-        for name, hint in inspect.get_annotations(owner).items():
+        for name, hint in annotations_of(owner).items():
             holder = type("Holder", (), {"__annotations__": {name: hint}})
             try:
                 hints[name] = typing.get_type_hints(holder, scope, local)[name]

@@ -21,6 +21,7 @@ from cattrs.cols import list_structure_factory, mapping_structure_factory
 from cattrs.gen.typeddicts import make_dict_structure_fn
 
 from kortecx.errors import InvalidInput
+from kortecx.values._annotations import annotations_of
 from kortecx.values._classes import Member, Model, Record, Shape, shape_of
 from kortecx.values._form import place
 from kortecx.values._hints import alternatives, field_hints, is_typed_dict
@@ -75,7 +76,7 @@ def _reason(error: BaseException, _: Any) -> str:
     if isinstance(error, _Mismatch):
         reason = f"{error.below} {error.reason}"
     elif isinstance(error, cattrs.ForbiddenExtraKeysError):
-        known = ", ".join(error.cl.__annotations__) or "none"
+        known = ", ".join(annotations_of(error.cl)) or "none"
         reason = f"{place(min(error.extra_fields, key=str))} is not a field. The fields are {known}"
     elif isinstance(error, KeyError):
         reason = " is missing"

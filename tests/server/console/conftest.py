@@ -16,11 +16,15 @@ expect.set_options(timeout=PATIENCE_MS)
 
 # Playwright keeps an event loop running in this thread, which other modules' tests cannot have.
 @pytest.fixture(scope="module")
-def browser():
+def window():
+    """Shared, since a window is slow to open. Each gateway is an origin with its own storage."""
     if not find_chromium():
         unavailable("Chromium is not on PATH.")
-    with chromium() as launched:
-        yield launched
+    with chromium() as browser:
+        context = browser.new_context(viewport=LAPTOP)
+        context.set_default_timeout(PATIENCE_MS)
+        context.new_page()  # keeps it open between tests
+        yield context
 
 
 @pytest.fixture
@@ -44,17 +48,15 @@ def expected_errors():
 
 
 @pytest.fixture
-def tab(browser, expected_errors):
+def tab(window, expected_errors):
     """A blank page."""
     errors = []
-    context = browser.new_context(viewport=LAPTOP)
-    context.set_default_timeout(PATIENCE_MS)
-    page = context.new_page()
+    page = window.new_page()
     page.on("console", lambda message: message.type == "error" and errors.append(message.text))
     page.on("pageerror", lambda error: errors.append(error.stack))
     page.on("dialog", lambda dialog: errors.append(f"A script ran: {dialog.message}"))
     yield page
-    context.close()
+    page.close()
     assert [text for text in errors if not any(part in text for part in expected_errors)] == []
 
 

@@ -39,5 +39,9 @@ export function amend(changes, path = route.value.path) {
   const hash = href(path, { ...route.value.query, ...changes });
   route.value = parse(hash);
   clearTimeout(pendingWrite);
-  pendingWrite = setTimeout(() => history.replaceState(null, "", hash), SETTLE_MS);
+  const before = location.hash;
+  pendingWrite = setTimeout(() => {
+    // A link may have been followed, with its event still to come.
+    if (location.hash === before) history.replaceState(null, "", hash);
+  }, SETTLE_MS);
 }

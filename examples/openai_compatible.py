@@ -49,6 +49,13 @@ def deps() -> OpenAI:
     return OpenAI(api_key=os.environ.get("OPENAI_API_KEY", "none"), http_client=http)
 
 
+def unspent_key(store: kortecx.Store, key: str) -> str:
+    """A failed run is final, so the command that follows one starts another."""
+    taken = store.journal.key("explain", key)
+    failed = taken and store.get(taken.run_id).status == "failed"
+    return unspent_key(store, f"{key}'") if failed else key
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Explain a topic in three model calls.")
     parser.add_argument("model")
@@ -58,13 +65,11 @@ def main() -> None:
     if not (options.replay or os.environ.get("OPENAI_BASE_URL")):
         parser.error("Set OPENAI_BASE_URL to the endpoint, such as http://127.0.0.1:8080/v1.")
     args = {"model": options.model, "topic": options.topic}
-    key = f"{options.model}: {options.topic}"
 
     with kortecx.open(app=[explain], deps=deps) as store:
+        key = unspent_key(store, f"{options.model}: {options.topic}")
         if not options.replay:
             run = store.run(explain, args, key=key)
-            if run.status == "failed" and not run.executed:  # an earlier command's failure
-                run = store.rerun(run.id)
         elif recorded := store.journal.key("explain", key):
             run = store.replay(recorded.run_id)
         else:

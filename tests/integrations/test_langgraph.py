@@ -73,6 +73,7 @@ def test_thread_is_a_run_with_named_steps_and_priced_usage(location, world):
         assert store.load(plan.result) == {"messages": [{"role": "ai", "content": "plan"}]}
         record = views.summarize_record(store.journal.read(run_id=run.run_id), store.load)
         assert record.usage.output_tokens == 42
+        assert "\\x" not in views.render_record(record)
         assert upkeep.verify(store.backend).ok
 
 

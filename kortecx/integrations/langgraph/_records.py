@@ -1,4 +1,4 @@
-"""How checkpoints and writes are stored: as notes of the thread's run, in MessagePack.
+"""How checkpoints and writes are stored: as raw notes of the thread's run, which views leave out.
 
 What LangGraph's serializer made is kept as bytes, and only the serializer reads those.
 """
@@ -11,10 +11,7 @@ from msgspec import Struct
 
 from kortecx import facts
 from kortecx.errors import Corrupt
-
-RECORD = "langgraph.record"
-VALUE = "langgraph.value"
-"""Points to the bytes of a large value, so that an export takes them along."""
+from kortecx.facts import notes
 
 HEADER_BYTES = 5
 """The most that MessagePack puts before a list's items. It changes as the list grows."""
@@ -71,6 +68,18 @@ class Written(Struct, frozen=True, array_like=True, tag=1):
 Record: TypeAlias = Saved | Written
 
 _decoder = msgspec.msgpack.Decoder(Record)
+
+
+def notes_for(record: facts.Blob, large: list[facts.Blob], at_ms: int) -> list[facts.Noted]:
+    """A large value has a note only so that an export takes it along. Its note has no time."""
+    values = [facts.Noted(notes.RAW, None, blob.pointer) for blob in large]
+    return [*values, facts.Noted(notes.RAW, None, record.pointer, at_ms=at_ms)]
+
+
+def record_ref(fact: facts.Fact) -> str | None:
+    if isinstance(fact, facts.Noted) and fact.kind == notes.RAW and fact.at_ms and fact.ref:
+        return fact.ref.ref
+    return None
 
 
 def packed(record: Record) -> facts.Blob:

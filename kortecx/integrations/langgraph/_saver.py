@@ -264,8 +264,7 @@ class KortecxSaver(BaseCheckpointSaver[int]):
         self, thread: Thread, record: Saved | Written, large: builtins.list[facts.Blob]
     ) -> Batch:
         batch = Batch(blobs=[*large, packed := _records.packed(record)])
-        batch.add(*(facts.Noted(_records.VALUE, None, blob.pointer) for blob in large))
-        batch.add(facts.Noted(_records.RECORD, None, packed.pointer, at_ms=now_ms()))
+        batch.add(*_records.notes_for(packed, large, now_ms()))
         unstored = {blob.pointer.ref: blob.data for blob in large}
 
         def load(written: Written) -> builtins.list[tuple[str, Any]]:

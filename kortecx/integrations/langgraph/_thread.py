@@ -31,13 +31,7 @@ class Thread:
         self._channels: dict[Key, dict[str, _Chain]] = {}
 
     def catch_up(self, entries: list[facts.Entry]) -> None:
-        refs = [
-            fact.ref.ref
-            for entry in entries
-            if isinstance(fact := entry.fact, facts.Noted)
-            and fact.kind == _records.RECORD
-            and fact.ref
-        ]
+        refs = [ref for entry in entries if (ref := _records.record_ref(entry.fact))]
         found = self._read(refs)
         records = [_records.unpacked(found[ref]) for ref in refs]
         self.state = fold(entries, onto=self.state)

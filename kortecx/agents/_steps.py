@@ -67,7 +67,7 @@ def model_step(
     fn = acall if is_async or inspect.iscoroutinefunction(plain) else call
     fn.__module__ = plain.__module__  # so that an installed app still counts as one project
     step = Step(fn, kind="model", **options)
-    step.returns = returns
+    step._returns = returns
     return step
 
 

@@ -28,7 +28,7 @@ class Tool:
                 Step(given, name=inner.name, kind="tool"),
                 Step(inner.fn, name="_"),
             )
-            self._step.returns, self._args, self._kwargs = described.returns, (), {}
+            self._step._returns, self._args, self._kwargs = described._returns, (), {}
         self.name = self._step.name.rpartition(".")[2]
         self._doc = inspect.getdoc(described.fn) or ""
         self._hints: dict[str, Any] = {}

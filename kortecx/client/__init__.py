@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from kortecx.client._client import AsyncKxClient, KxClient
-from kortecx.client._locate import find_gateway, locate
 
 if TYPE_CHECKING:
     from kortecx.client._events import Delta, Event, Listener
@@ -24,8 +23,6 @@ __all__ = [
     "RunDetail",
     "RunList",
     "RunSummary",
-    "find_gateway",
-    "locate",
 ]
 
 _LAZY = {

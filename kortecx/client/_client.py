@@ -27,7 +27,7 @@ class _Client(Generic[Mode]):
         timeout_s: float = 60.0,
         verify: bool | str = True,
     ) -> None:
-        """`target` is a gateway's URL, a store's location or an open store; see `locate`.
+        """`target` is a gateway's URL, a store's location or an open store. The default is `kx`'s.
 
         For a gateway: `token` (by default `$KX_TOKEN`); `timeout_s`, for calls that neither run
         nor wait for a workflow; and `verify`, which may name a file of trusted certificates.

@@ -113,7 +113,7 @@ def _attempt(call: Call, body: Body, start: facts.Proposed | None) -> Script[Any
         raise _mutation(call)
     try:
         blob, value = _results.keep(
-            value, step.returns, step.name, proposals=bool(execution.proposals)
+            value, step._returns, step.name, proposals=bool(execution.proposals)
         )
     except Exception as error:
         raise _Failure(error, "unencodable") from None

@@ -37,7 +37,7 @@ class Call:
     ) -> None:
         self.step, self.frame, self.scope, self.args, self.kwargs = step, frame, scope, args, kwargs
         self.execution = execution = frame._execution
-        self.arguments, self.ignored = step.split(args, kwargs)
+        self.arguments, self.ignored = step._split(args, kwargs)
         self.input = self._encode()
         self.pointer = self.input.pointer if self.input else None
         self.identity = facts.call_id(step.name, self.pointer, scope)

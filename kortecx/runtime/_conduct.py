@@ -52,7 +52,7 @@ def play(execution: Execution) -> Script[Ending]:
     else:
         try:
             ending.result, _ = _results.keep(
-                value, workflow.returns, workflow.name, proposals=bool(execution.proposals)
+                value, workflow._returns, workflow.name, proposals=bool(execution.proposals)
             )
         except InvalidInput as error:
             ending.error, ending.reason_class = error, "unencodable"
@@ -103,7 +103,7 @@ def _close(execution: Execution, ending: Ending) -> Run[Any]:
     added = backend.journal.read(run_id=execution.run_id, since=before.seq, until=until)
     state = fold(added, onto=before)
     return run_of(
-        backend.content, state, execution.workflow.returns, execution.counts, ending.error
+        backend.content, state, execution.workflow._returns, execution.counts, ending.error
     )
 
 

@@ -53,7 +53,7 @@ def fingerprint(step: Step[Any, Any], owner: type | None) -> str:
         ) from None
     try:
         return _Walk(step.fn).digest(
-            [step.fn, owner, step.version, step.returns, step.hints, files]
+            [step.fn, owner, step.version, step._returns, step._hints, files]
         )
     except RecursionError:
         return secrets.token_hex(16)  # Nothing matches it, so the step is never reused.

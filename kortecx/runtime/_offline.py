@@ -58,7 +58,7 @@ def offline(
         _Unwritten(host.backend, past.state.run_id or "", 0),
         past,
         perform,
-        arguments=workflow.typed(args),
+        arguments=workflow._typed(args),
         deps=_NoDeps() if deps is None and past.state.registered.had_deps else deps,
         connections=connections,
     )

@@ -123,7 +123,7 @@ def serve(call: Call, step: StepState, past: Past) -> Script[Any]:
     if step.nd_class == "effect" and (past.is_proposal(step) or call.id in execution.proposals):
         result = _proposal(call)
     else:
-        result = yield from past.value(step.result, call.step.returns)
+        result = yield from past.value(step.result, call.step._returns)
     execution.asked.add(step.id)
     return result
 

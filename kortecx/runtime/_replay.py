@@ -164,7 +164,7 @@ class _Replay:
                 f"(step {unused.id[:8]})."
             )
         self._compare(workflow.name, state.ended.result, failure, ending.result, ending.error)
-        return run_of(self._content, state, workflow.returns, self.execution.counts, ending.error)
+        return run_of(self._content, state, workflow._returns, self.execution.counts, ending.error)
 
     def _compare(
         self,

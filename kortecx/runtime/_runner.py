@@ -146,7 +146,7 @@ def _plan(
     **labels: Any,
 ) -> _Plan:
     workflow = host.app.use(code)
-    blob, arguments = workflow.stored({} if args is None else args)
+    blob, arguments = workflow._stored({} if args is None else args)
     registered = replace(
         registration(workflow.name, **labels),
         args=blob.pointer,
@@ -172,7 +172,7 @@ def _plan_rerun(
         raise RunHeld(f"Run {run_id[:8]} is executing. Re-run it once it has paused or ended.")
     workflow = host.app.find(was.name, was.app)
     before = load(host.backend.content, was.args) or {}
-    args = {name: value for name, value in before.items() if workflow.takes(name)}
+    args = {name: value for name, value in before.items() if workflow._takes(name)}
     plan = _plan(
         host, workflow, {**args, **(changes or {})}, was.on_trio, session=was.session, tags=was.tags
     )
@@ -201,7 +201,7 @@ def _taken(host: Host, plan: _Plan) -> str | None:
     owner = f"The key {registered.key!r} belongs to run {row.run_id[:8]} of {registered.name}"
     if row.args_ref not in (None, plan.args.pointer.ref):
         theirs = host.backend.content.get_many([row.args_ref]).get(row.args_ref)
-        if theirs is None or not plan.workflow.same(theirs, plan.args.data):
+        if theirs is None or not plan.workflow._same(theirs, plan.args.data):
             raise Conflict(f"{owner}, which has other arguments. Use another key, or re-run it.")
     if row.pruned:
         raise Gone(f"{owner}, which has been pruned. Use another key.")
@@ -295,7 +295,7 @@ def carry_on(
         writer,
         past,
         perform,
-        arguments=workflow.typed(load(backend.content, registered.args) or {}),
+        arguments=workflow._typed(load(backend.content, registered.args) or {}),
         deps=_deps(host, workflow, given),
         connections=given.connections,
         source=source,
@@ -313,7 +313,7 @@ def carry_on(
 
 def as_it_stands(host: Host, state: RunState) -> Run[Any]:
     workflow = host.app.workflows.get(state.name)
-    return run_of(host.backend.content, state, workflow.returns if workflow else Any)
+    return run_of(host.backend.content, state, workflow._returns if workflow else Any)
 
 
 def _require_connections(state: RunState, given: Given) -> None:

@@ -71,11 +71,11 @@ class Wrapper(Generic[P, R]):
             return Any  # A value that needed it is refused when it is stored.
 
     @functools.cached_property
-    def returns(self) -> Any:
+    def _returns(self) -> Any:
         return self._hint(self._signature.return_annotation)
 
     @functools.cached_property
-    def hints(self) -> dict[str, Any]:
+    def _hints(self) -> dict[str, Any]:
         return {name: self._hint(p.annotation) for name, p in self._signature.parameters.items()}
 
     def __reduce__(self) -> str:
@@ -163,7 +163,7 @@ class Step(Wrapper[P, R]):
             return f"ignore names {min(unknown)!r}, which is not one of its parameters."
         return None
 
-    def split(
+    def _split(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[dict[str, Any], list[Any]]:
         """The arguments that identify a call, by name, and the ignored ones."""

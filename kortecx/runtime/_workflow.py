@@ -82,23 +82,23 @@ class Workflow(Wrapper[P, R]):
         return [
             Parameter(
                 name,
-                inspect.formatannotation(self.hints[name]),
+                inspect.formatannotation(self._hints[name]),
                 p.default is p.empty,
                 None if p.default is p.empty else p.default,
             )
             for name, p in self._named.items()
         ]
 
-    def takes(self, name: str) -> bool:
+    def _takes(self, name: str) -> bool:
         return self._takes_any or name in self._named
 
-    def typed(self, args: Mapping[str, Any]) -> dict[str, Any]:
+    def _typed(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """`args`, checked against the parameters and in their annotated types."""
         if not isinstance(args, Mapping) or not all(isinstance(name, str) for name in args):
             raise InvalidInput(f"The arguments of {self.name} go in a dict, by name.")
         takes = f"It takes {', '.join(self._named) or 'none'}."
         for name in args:
-            if not self.takes(name):
+            if not self._takes(name):
                 close = difflib.get_close_matches(name, self._named, 1)
                 hint = f"Did you mean {close[0]}?" if close else takes
                 raise InvalidInput(f"{self.name} has no argument {name!r:.80}. {hint}")
@@ -106,15 +106,15 @@ class Workflow(Wrapper[P, R]):
             if parameter.default is parameter.empty and name not in args:
                 raise InvalidInput(f"{self.name} needs the argument {name}. {takes}")
         return {
-            name: values.convert(args[name], self.hints.get(name, Any), what=f"argument {name}")
+            name: values.convert(args[name], self._hints.get(name, Any), what=f"argument {name}")
             for name in sorted(args)
         }
 
-    def stored(self, args: Mapping[str, Any]) -> tuple[Blob, dict[str, Any]]:
+    def _stored(self, args: Mapping[str, Any]) -> tuple[Blob, dict[str, Any]]:
         """The bytes to store for `args`, and the arguments that a resume would make of them."""
-        given = self.typed(args)
+        given = self._typed(args)
         blob = values.encode(given, what="arguments")
-        restored = self.typed(values.decode(blob.data, blob.pointer.encoding))
+        restored = self._typed(values.decode(blob.data, blob.pointer.encoding))
         for name, value in given.items():
             if values.encode(value, identity=True) != values.encode(restored[name], identity=True):
                 raise Unencodable(
@@ -123,7 +123,7 @@ class Workflow(Wrapper[P, R]):
                 )
         return blob, restored
 
-    def same(self, one: bytes, other: bytes) -> bool:
+    def _same(self, one: bytes, other: bytes) -> bool:
         """Whether stored arguments differ only in the order of keys, or in defaults spelled out."""
         defaults = {}
         for parameter in self.parameters:

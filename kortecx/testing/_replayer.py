@@ -183,7 +183,7 @@ def _require_same_call(store: Store, run_id: str, workflow: Workflow[..., Any], 
     assert registered is not None
     if registered.name != workflow.name:
         raise ReplayDiverged(f"The recording is of {registered.name}, not {workflow.name}.")
-    if args is not None and (given := workflow.stored(args)[0]).pointer != registered.args:
+    if args is not None and (given := workflow._stored(args)[0]).pointer != registered.args:
         now = values.decode(given.data, given.pointer.encoding)
         change = value_diff(store.load(registered.args), now)
         raise ReplayDiverged(f"{workflow.name} was recorded with other arguments.\n{change}")

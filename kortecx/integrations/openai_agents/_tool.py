@@ -44,7 +44,7 @@ class _Invoker(_FailureHandlingFunctionToolInvoker):
         return prepare(input, tool_name) if prepare else None
 
     async def __call__(self, ctx: ToolContext[Any], input: str) -> Any:
-        returns = Step(self._function, name="tool").returns if self._function else Any
+        returns = Step(self._function, name="tool")._returns if self._function else Any
 
         async def work(reporter: Reporter) -> dict[str, Any]:
             began, failed = time.monotonic(), True

@@ -19,7 +19,7 @@ def seconds_until(page, selector, act):
     began = time.perf_counter()
     act()
     # A locator polls ever more slowly, which would be counted too.
-    page.wait_for_function("selector => document.querySelector(selector)", arg=selector)
+    page.wait_for_function("css => document.querySelector(css)", arg=selector, polling=20)
     return time.perf_counter() - began
 
 

@@ -24,6 +24,7 @@ bench: .venv-bench/.installed
 
 .venv/bin/pip .venv-bench/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)
+	$@ install --quiet --upgrade "pip>=24"
 
 .venv/.installed: pyproject.toml | .venv/bin/pip
 	.venv/bin/pip install --quiet --editable ".[server]"

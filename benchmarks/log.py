@@ -3,8 +3,6 @@
 Both keep the same thing: steps that start and commit, folded into a dict by step id.
 """
 
-from uuid import UUID
-
 import msgspec
 from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate, event
@@ -75,7 +73,7 @@ class MsgspecMapper(Mapper):
         domain_event = object.__new__(resolve_topic(stored_event.topic))
         vars(domain_event).update(
             msgspec.msgpack.decode(stored_event.state),
-            originator_id=UUID(stored_event.originator_id),
+            originator_id=stored_event.originator_id,
             originator_version=stored_event.originator_version,
         )
         return domain_event

@@ -15,19 +15,26 @@ def blob(data: bytes, encoding: Encoding = "bytes") -> Blob:
 
 def derive_id(*parts: str | int | None) -> str:
     """64 hex digits that depend on exactly these parts. The first 32 serve as a run id."""
-    framed = "".join(["-" if part is None else f"{len(str(part))}:{part}" for part in parts])
+    return _hash("".join(["-" if part is None else f"{len(str(part))}:{part}" for part in parts]))
+
+
+def _hash(framed: str) -> str:
     return blake3(framed.encode("utf-8", "surrogatepass")).hexdigest()
 
 
 def call_id(name: str, input: Pointer | None = None, scope: str = "") -> str:
     """What identical calls share, in any run and under any parent."""
-    ref, encoding = (input.ref, input.encoding) if input else (None, None)
-    return derive_id("call", name, encoding, ref, scope)[:32]
+    if input is None:
+        return derive_id("call", name, None, None, scope)[:32]
+    # This and the next are `derive_id` written out, because every step call pays for them.
+    value = f"{len(input.encoding)}:{input.encoding}{len(input.ref)}:{input.ref}"
+    return _hash(f"4:call{len(name)}:{name}{value}{len(scope)}:{scope}")[:32]
 
 
 def step_id(call: str, parent: str | None = None, count: int = 0) -> str:
     """The id of the `count`th identical call under one parent. Position plays no part."""
-    return derive_id("step", call, parent, count)
+    above, number = "-" if parent is None else f"{len(parent)}:{parent}", str(count)
+    return _hash(f"4:step{len(call)}:{call}{above}{len(number)}:{number}")
 
 
 def chain(previous: bytes, run_id: str, index: int, data: bytes) -> bytes:

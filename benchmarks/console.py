@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 
 import kortecx
-from tests.support.browser import LAPTOP, ROWS, chromium
+from tests.support.browser import LAPTOP, ROWS, chromium, find_chromium
 from tests.support.gateway import GatewayProcess
 from tests.support.long_run import write_long_run
 
@@ -59,6 +59,9 @@ def main():
     parser.add_argument("--output-mb", type=int, default=20)
     parser.add_argument("--repeats", type=int, default=5)
     given = parser.parse_args()
+    if not find_chromium():
+        print("\nInstall Chromium to measure the console.")
+        return
     seconds, rows = defaultdict(list), defaultdict(int)
     with tempfile.TemporaryDirectory() as folder, kortecx.open(folder) as store:
         run_id = write_long_run(store, given.steps, given.output_mb * 1_000_000)

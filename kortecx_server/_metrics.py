@@ -3,12 +3,12 @@
 import platform
 from collections.abc import Iterator
 
-from kortecx.store import Store
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 import kortecx
 from kortecx.storage import sidecars
+from kortecx.store import Store
 
 _COUNTERS = {
     "runs_registered": ("Runs registered.", ("run_registered",)),

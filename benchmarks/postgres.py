@@ -5,6 +5,7 @@
 
 import contextlib
 import itertools
+import multiprocessing
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,6 +23,40 @@ def rate(run, at_once):
     with ThreadPoolExecutor(at_once) as pool:
         work = [(STEPS // at_once, next(starts)) for _ in range(at_once)]
         return STEPS / seconds(lambda: list(pool.map(lambda job: run(*job), work)))
+
+
+def in_a_process(url, at_once, steps, start, ready):
+    with kortecx.open(url) as store, ThreadPoolExecutor(at_once) as pool:
+        jobs = [{"steps": steps, "start": start + n * steps} for n in range(at_once)]
+        ready.wait()
+        list(pool.map(lambda args: store.run(flow, args).result(), jobs))
+        ready.wait()
+
+
+def ceiling(url, processes, at_once):
+    """The rate of several processes that write to one journal."""
+    forking = multiprocessing.get_context("fork")
+    ready, steps = forking.Barrier(processes + 1, timeout=300), STEPS // (processes * at_once)
+    writers = [
+        forking.Process(target=in_a_process, args=(url, at_once, steps, next(starts), ready))
+        for _ in range(processes)
+    ]
+    for writer in writers:
+        writer.start()
+    ready.wait()
+    took = seconds(ready.wait)
+    for writer in writers:
+        writer.join()
+    return STEPS / took
+
+
+def compare_shapes(url):
+    shapes = {
+        f"{processes} x {at_once}": lambda p=processes, n=at_once: ceiling(url, p, n)
+        for processes, at_once in ((1, 16), (2, 8), (4, 4), (16, 1))
+    }
+    title = "One PostgreSQL journal, by processes x runs in each"
+    report(title, interleaved(shapes, 3), "steps/s", against="1 x 16")
 
 
 def compare(url):
@@ -47,6 +82,7 @@ if __name__ == "__main__":
             stack.callback(cluster.remove)
             url = cluster.url
         if url:
+            compare_shapes(url)
             compare(url)
         else:
             print("\nInstall PostgreSQL, or set KX_BENCH_POSTGRES, to measure it.")

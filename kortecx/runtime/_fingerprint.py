@@ -5,7 +5,6 @@ result. What the reached code itself changes (a cache, a counter) is state, and 
 """
 
 import contextlib
-import functools
 import importlib
 import importlib.util
 import os
@@ -13,7 +12,6 @@ import re
 import secrets
 import sys
 import sysconfig
-import typing
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from datetime import date, time, timedelta
@@ -21,16 +19,16 @@ from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from pathlib import Path, PurePath
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 from uuid import UUID
 
 from blake3 import blake3
 
 from kortecx.errors import NotFound
-from kortecx.runtime._bytecode import MUTATORS, Read, scan
+from kortecx.runtime._bytecode import Read, scan
+from kortecx.runtime._objects import attributes_of, changed_by_methods, fields_of, is_code, parts_of
 from kortecx.runtime._step import Step, Wrapper
-from kortecx.values._annotations import annotations_of
 
 _SHOWN = (float, complex, range, date, time, timedelta, Decimal, Fraction, UUID, PurePath)
 _ANNOTATORS = ("__annotate__", "__annotate_func__")  # They close over a cache that fills on use.
@@ -116,7 +114,7 @@ class _Walk:
             members = self._inside(value, "attribute")
             named = {name: members[name] for name in self.names & members.keys()}
             return self._members(value, named) if members else self._say("module", value.__name__)
-        if (parts := _parts_of(value)) is not None:
+        if (parts := parts_of(value)) is not None:
             return self._each(parts)
         self._contents(value)
         return self._instance(value)
@@ -142,11 +140,11 @@ class _Walk:
                 self._say("buffer", blake3(memoryview(value).tobytes()).digest())
 
     def _instance(self, value: Any) -> None:
-        cls, attributes = type(value), _attributes(value)
+        cls, attributes = type(value), attributes_of(value)
         if self._is_our_class(cls):
             self._visit(cls)
             # What only its other methods touch, such as their counters, is not this step's affair.
-            others = _changed_by_methods(cls) - self.names
+            others = changed_by_methods(cls) - self.names
             attributes = {name: attributes[name] for name in attributes.keys() - others}
         elif cls.__name__ not in _PLAIN_HOLDERS:
             attributes = {
@@ -173,21 +171,16 @@ class _Walk:
         self._say("class", cls.__qualname__)
         foreign = [base for base in cls.__mro__[1:-1] if not self._is_our_class(base)]
         for base in filter(self._is_our_class, cls.__mro__):
-            self._selected, members = True, vars(base)
-            # Python calls special methods, and a library calls overrides, without our naming them.
-            used = {
-                name: member
-                for name, member in members.items()
-                if (
-                    name in self.names
-                    or (name.startswith("__") and name not in _ANNOTATORS)
-                    or any(name in vars(b) for b in foreign)
-                    if _is_code(member)
-                    else not name.startswith("__") and (name in self.names or issubclass(cls, Enum))
-                )
-            }
-            self._members(cls, used)
-            self._say("fields", re.sub(r"[\w.<>]+\.| at 0x\w+", "", _fields(base)))
+            self._selected = True
+            members = vars(base).items()
+            self._members(cls, {k: v for k, v in members if self._counts(cls, foreign, k, v)})
+            self._say("fields", re.sub(r"[\w.<>]+\.| at 0x\w+", "", fields_of(base)))
+
+    def _counts(self, cls: type, foreign: list[type], name: str, member: object) -> bool:
+        if name.startswith("__"):  # Python calls special methods without our naming them.
+            return is_code(member) and name not in _ANNOTATORS
+        overrides = is_code(member) and any(name in vars(base) for base in foreign)
+        return name in self.names or overrides or (issubclass(cls, Enum) and not is_code(member))
 
     def _function(self, fn: FunctionType) -> None:
         self._visit(vars(fn).get("registry"))  # of functools.singledispatch
@@ -243,8 +236,8 @@ class _Walk:
             return {"fn": value.fn}
         if issubclass(cls, type):
             ours = vars(value) if self._is_our_class(value) else {}
-            return {name: member for name, member in ours.items() if not _is_code(member)}
-        return _attributes(value)
+            return {name: member for name, member in ours.items() if not is_code(member)}
+        return attributes_of(value)
 
     def _imported(self, name: str, members: Iterable[str], package: str | None) -> list[ModuleType]:
         """The project's modules that an `import` inside a function names."""
@@ -271,57 +264,3 @@ class _Walk:
         if file is None:
             return False
         return not file.startswith(_STANDARD) and not any(part in file for part in _LIBRARIES)
-
-
-def _parts_of(value: Any) -> Iterable[object] | None:
-    """What stands for one of Python's own wrappers."""
-    cls = type(value)
-    if cls is MethodType:
-        return value.__func__, value.__self__
-    if issubclass(cls, functools.partial):
-        return value.func, value.args, value.keywords
-    if cls in (staticmethod, classmethod):
-        return (value.__func__,)
-    if cls is property:
-        return value.fget, value.fset
-    if cls is functools.cached_property:
-        return (value.func,)
-    if cls is re.Pattern:
-        return value.pattern, value.flags
-    if issubclass(cls, Enum):
-        return value.name, value.value
-    if cls.__module__ in ("typing", "types") and (origin := typing.get_origin(value)):
-        return origin, typing.get_args(value)
-    if cls.__name__ == "builtin_function_or_method":
-        owner = value.__self__
-        is_state = isinstance(owner, ModuleType) or value.__name__ in MUTATORS
-        return value.__qualname__, None if is_state else owner
-    return value.items() if cls.__name__ == "mappingproxy" else None
-
-
-def _is_code(member: object) -> bool:
-    wrappers = (staticmethod, classmethod, property, functools.cached_property)
-    return callable(member) or isinstance(member, wrappers)
-
-
-def _attributes(value: object) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for cls in type(value).__mro__[:-1]:
-        for name, slot in vars(cls).items():
-            if type(slot).__name__ == "member_descriptor" and not name.startswith("__"):
-                with contextlib.suppress(AttributeError):
-                    found[name] = slot.__get__(value)
-    with contextlib.suppress(AttributeError, TypeError):
-        found |= object.__getattribute__(value, "__dict__")
-    return found
-
-
-def _changed_by_methods(cls: type) -> set[str]:
-    members = (member for base in cls.__mro__[:-1] for member in vars(base).values())
-    return {name for m in members if type(m) is FunctionType for name in scan(m.__code__).own_state}
-
-
-def _fields(cls: type) -> str:
-    """A record's fields, with the defaults and descriptions that a model may be shown."""
-    tables = [vars(cls).get(name) for name in ("__dataclass_fields__", "__pydantic_fields__")]
-    return repr([*tables, annotations_of(cls)])

@@ -1,6 +1,11 @@
-"""Short ways to look at a run."""
+"""Short ways to make a run and look at it."""
 
+from kortecx import workflow
 from kortecx.facts import kind_of
+
+
+def run_of(store, fn, **options):
+    return store.run(workflow(fn), **options)
 
 
 def kinds(store, run):

@@ -3,6 +3,9 @@
 Both keep the same thing: steps that start and commit, folded into a dict by step id.
 """
 
+import itertools
+import uuid
+
 import msgspec
 from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate, event
@@ -17,7 +20,7 @@ from kortecx.fold import fold
 FACTS, BATCH = 100_000, 1000
 STEP_IDS = [facts.derive_id(n) for n in range(FACTS // 2)]
 RESULT = facts.blob(b"result")
-RUN = "0" * 32
+RUN, NOW_MS = "0" * 32, 1_800_000_000_000
 
 
 def batches():
@@ -34,8 +37,8 @@ class Ours:
     def facts(self, step_ids):
         found = []
         for step_id in step_ids:
-            found.append(facts.Proposed(step_id, "work", at_ms=1_800_000_000_000))
-            found.append(facts.Committed(step_id, RESULT.pointer, at_ms=1_800_000_000_000))
+            found.append(facts.Proposed(step_id, "work", at_ms=NOW_MS))
+            found.append(facts.Committed(step_id, RESULT.pointer, at_ms=NOW_MS))
         return found
 
     def read(self, count):
@@ -61,27 +64,10 @@ class Run(Aggregate):
         self.steps[step] = (self.steps[step][0], result)
 
 
-class MsgspecMapper(Mapper):
-    """The default mapper, with msgspec in place of its transcoder and with no upcasting."""
-
-    def to_stored_event(self, domain_event):
-        state = dict(vars(domain_event))
-        place = state.pop("originator_id"), state.pop("originator_version")
-        return StoredEvent(*place, get_topic(type(domain_event)), msgspec.msgpack.encode(state))
-
-    def to_domain_event(self, stored_event):
-        domain_event = object.__new__(resolve_topic(stored_event.topic))
-        vars(domain_event).update(
-            msgspec.msgpack.decode(stored_event.state),
-            originator_id=stored_event.originator_id,
-            originator_version=stored_event.originator_version,
-        )
-        return domain_event
-
-
 class Theirs:
-    def __init__(self, mapper):
-        self.mapper = mapper
+    """eventsourcing as it comes: an aggregate whose methods are its events."""
+
+    mapper = Mapper
 
     def open(self):
         return Application(
@@ -93,31 +79,89 @@ class Theirs:
         )
 
     def append(self):
-        def work():
-            for step_ids in batches():
-                for step_id in step_ids:
-                    run.propose(step_id, "work")
-                    run.commit(step_id, RESULT.pointer.ref)
-                application.save(run)
-
-        self.folder, run = new_folder(), Run()
-        application, self.id = self.open(), run.id
-        application.save(run)
-        return seconds(work)
+        self.folder = new_folder()
+        application = self.open()
+        return seconds(lambda: self.save(application))
 
     def read(self, count):
         def work():
-            assert len(application.repository.get(self.id, version=count + 1).steps) == count // 2
+            assert len(self.steps(application, count)) == count // 2
 
         application = self.open()
         return seconds(work)
+
+    def save(self, application):
+        run = Run()
+        self.id = run.id
+        for step_ids in batches():
+            for step_id in step_ids:
+                run.propose(step_id, "work")
+                run.commit(step_id, RESULT.pointer.ref)
+            application.save(run)
+
+    def steps(self, application, count):
+        return application.repository.get(self.id, version=count + 1).steps
+
+
+class StepEvent(msgspec.Struct, frozen=True):
+    originator_id: uuid.UUID
+    originator_version: int
+    at_ms: int
+    step: str
+
+
+class StepProposed(StepEvent, frozen=True):
+    name: str
+
+
+class StepCommitted(StepEvent, frozen=True):
+    result: str
+
+
+class MsgspecMapper(Mapper):
+    def to_stored_event(self, domain_event):
+        place = domain_event.originator_id, domain_event.originator_version
+        state = msgspec.msgpack.encode(domain_event)
+        return StoredEvent(*place, get_topic(type(domain_event)), state)
+
+    def to_domain_event(self, stored_event):
+        return msgspec.msgpack.decode(stored_event.state, type=resolve_topic(stored_event.topic))
+
+
+def project(_, events):
+    steps = {}
+    for found in events:
+        if type(found) is StepProposed:
+            steps[found.step] = (found.name, None)
+        else:
+            steps[found.step] = (steps[found.step][0], found.result)
+    return steps
+
+
+class TheirsTuned(Theirs):
+    """eventsourcing without its aggregate class: msgspec events, and a function that folds them."""
+
+    mapper, id = MsgspecMapper, uuid.uuid4()
+
+    def save(self, application):
+        versions = itertools.count(1)
+        for step_ids in batches():
+            events = []
+            for step in step_ids:
+                events.append(StepProposed(self.id, next(versions), NOW_MS, step, "work"))
+                result = RESULT.pointer.ref
+                events.append(StepCommitted(self.id, next(versions), NOW_MS, step, result))
+            application.events.put(events)
+
+    def steps(self, application, count):
+        return application.repository.get(self.id, version=count, projector_func=project)
 
 
 if __name__ == "__main__":
     logs = {
         "kortecx": Ours(),
-        "eventsourcing": Theirs(Mapper),
-        "eventsourcing, msgspec mapper": Theirs(MsgspecMapper),
+        "eventsourcing": Theirs(),
+        "eventsourcing, msgspec mapper": TheirsTuned(),
     }
     figures = interleaved({name: log.append for name, log in logs.items()}, 3)
     title = f"Append {FACTS:,} facts in batches of {BATCH:,}"

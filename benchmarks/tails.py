@@ -1,6 +1,6 @@
 """How fast a fact reaches many open tails, and what those tails cost other readers.
 
-    python benchmarks/tails.py [--tails 200] [--facts 200] [--store URL]
+    python -m benchmarks.tails [--tails 200] [--facts 200] [--store URL]
 
 Four processes: the gateway, the tails, a writer that appends straight to the store, and this one,
 which reads. Delivery is timed from just before the append until a tail has the event, for every

@@ -20,7 +20,7 @@ from hypothesis.stateful import (
 import kortecx
 from kortecx import facts
 from kortecx.errors import Gone
-from kortecx.runtime import _call, _family, _gates, _perform
+from kortecx.runtime import _attempts, _call, _family, _gates, _perform
 from kortecx.storage import open_backend, upkeep
 from kortecx.storage.protocols import RunQuery
 from kortecx.storage.upkeep import _erase, _prune
@@ -207,7 +207,8 @@ def fire_again_when_in_doubt(patch):
 
 
 def forget_what_relatives_fired(patch):
-    patch.setattr(_perform, "firings", lambda *_: _family.Firings(0, 0, None))
+    for module in (_perform, _attempts):  # It is checked before an effect is staged, and after.
+        patch.setattr(module, "firings", lambda *_: _family.Firings(0, 0, None))
 
 
 def new_key_in_each_process(patch):

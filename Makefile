@@ -7,6 +7,7 @@ COMPILE = -m compileall -q kortecx kortecx_cli kortecx_server
 
 demo: .venv/.installed
 	.venv/bin/kx demo
+	@printf '\nTo have kx on your PATH, first run: . .venv/bin/activate\n'
 
 test: .venv/.dev-installed
 	.venv/bin/python $(COMPILE)

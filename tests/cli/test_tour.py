@@ -11,6 +11,7 @@ import pytest
 from blake3 import blake3
 
 from tests.cli.driver import read_until
+from tests.support.cluster import free_port
 from tests.support.services import unavailable
 
 
@@ -261,20 +262,20 @@ def test_rerun_overlays_the_arguments(kx_demo):
 
 
 def test_with_nothing_named_commands_reach_the_default_gateway(kx, folder, monkeypatch):
-    for port in (50151, 9090):
-        try:
-            socket.create_server(("127.0.0.1", port)).close()
-        except OSError:
-            unavailable(f"something else is listening on port {port}")
+    try:
+        socket.create_server(("127.0.0.1", 50151)).close()
+    except OSError:
+        unavailable("something else is listening on port 50151")
+    metrics = f"127.0.0.1:{free_port()}"  # Installing Prometheus may start it on the usual 9090.
     monkeypatch.delenv("KX_STORE")
-    gateway = kx.spawn("serve --dev-allow-local --metrics-listen 127.0.0.1:9090")
+    gateway = kx.spawn(f"serve --dev-allow-local --metrics-listen {metrics}")
     assert gateway.stdout.readline() == "Serving at http://127.0.0.1:50151\n"
     run = kx.new_run("demo")
     (folder / "elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     assert run in kx("runs list").out
     assert not list(Path().iterdir())
-    with urllib.request.urlopen("http://127.0.0.1:9090/metrics") as page:
+    with urllib.request.urlopen(f"http://{metrics}/metrics") as page:
         assert re.search(rb"^kortecx_runs_registered_total 1\b", page.read(), re.MULTILINE)
     gateway.terminate()
     assert gateway.wait() == 0

@@ -10,10 +10,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 from click.testing import CliRunner
 
 from kortecx_cli.root import kx
-from tests.support.services import unavailable
 
 SHOP = str(Path(__file__).with_name("shop.py"))
 COMMAND = [sys.executable, "-m", "kortecx_cli"]
@@ -21,8 +21,9 @@ _SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 
 
 def sample(name):
-    path = _SAMPLES / name
-    return shlex.quote(str(path)) if path.exists() else unavailable(f"{path} is not here")
+    if not _SAMPLES.is_dir():
+        pytest.skip("the sample files are not beside the repository")
+    return shlex.quote(str(_SAMPLES / name))
 
 
 def _not_json(constant):

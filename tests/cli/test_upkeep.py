@@ -8,6 +8,7 @@ import pytest
 
 from kortecx.storage.sqlite._backends import JOURNAL_FILE
 from kortecx_cli import progress
+from tests.cli.driver import SHOP
 
 
 def test_verify_names_the_first_bad_fact(shop):
@@ -62,7 +63,8 @@ def test_erase_says_what_other_runs_still_hold(either):
     assert erased.err == ""
     assert f"run {kept[:8]}" in erased.out
     assert "[erased]" in either("receipt latest").out
-    assert "tea" not in either("record latest").out + either("runs show latest").out
+    shown = either("record latest").out + either("runs show latest").out
+    assert "tea" not in shown.replace(SHOP, "")  # The checkout's path may hold any word.
     assert "a fine tea" in either(f"receipt {kept}").out
 
 

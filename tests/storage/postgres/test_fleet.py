@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+import uuid
 from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
 
@@ -29,13 +30,18 @@ KX = (sys.executable, "-m", "kortecx_cli")
 
 
 class Workers:
-    def __init__(self, url, count, *options):
+    """Made once all have opened the store, because one that starts during an outage exits."""
+
+    def __init__(self, url, folder, count, *options):
+        self._log = folder / f"workers-{uuid.uuid4()}.log"
         self._command = [*KX, "worker", *options]
         self._command += ["--app", shop.__name__, "--store", url]
         self.processes = [self._start() for _ in range(count)]
+        eventually(lambda: self._log.read_text().count("Working on") == count, PATIENCE_S)
 
     def _start(self):
-        return subprocess.Popen(self._command, cwd=ROOT, stdout=subprocess.DEVNULL)
+        with self._log.open("a") as log:
+            return subprocess.Popen(self._command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=log)
 
     def replace(self, number):
         self.processes[number].kill()
@@ -49,7 +55,7 @@ class Workers:
 
     def work_until(self, condition):
         def met():
-            assert all(each.poll() is None for each in self.processes), "A worker exited."
+            assert all(each.poll() is None for each in self.processes), self._log.read_text()
             time.sleep(0.05)
             return condition()
 
@@ -97,11 +103,12 @@ def test_every_run_ends_no_effect_fires_twice_and_each_tail_equals_the_log(clust
             for n in range(RUNS)
         }
 
-        workers = stack.enter_context(closing(Workers(cluster.url, 4)))
+        workers = stack.enter_context(closing(Workers(cluster.url, tmp_path, 4)))
         for tenth in range(1, 9):
             enough = RUNS * tenth // 10
             workers.work_until(lambda n=enough: RUNS - count(store, "running") >= n)
-            if tenth == 4:
+            if tenth == 1:
+                assert count(store, "running"), "The runs ended before the restart."
                 cluster.restart()
             else:
                 workers.replace(workers.busiest(store))
@@ -139,11 +146,11 @@ def test_recovery_survives_a_crash_of_the_database(cluster, tmp_path):
             started = store.journal.read(kinds=["proposed"])
             return sum(entry.fact.name == "wait_for" for entry in started)
 
-        with closing(Workers(cluster.url, 1)) as workers:
+        with closing(Workers(cluster.url, tmp_path, 1)) as workers:
             workers.work_until(lambda: times_at_the_gate() == 4)
         with KxClient(store) as client:
             eventually(lambda: {run.status for run in client.runs.list().runs} == {"interrupted"})
-        with closing(Workers(cluster.url, 2, "--concurrency=2")) as workers:
+        with closing(Workers(cluster.url, tmp_path, 2, "--concurrency=2")) as workers:
             workers.work_until(lambda: times_at_the_gate() > 4)
             cluster.stop("immediate")
             gate.touch()
@@ -153,10 +160,13 @@ def test_recovery_survives_a_crash_of_the_database(cluster, tmp_path):
         assert store.journal.totals().by_kind["committed"] == 8
 
 
-def test_run_that_kills_every_worker_reaches_the_alerts(location, store):
+def test_run_that_kills_every_worker_reaches_the_alerts(location, store, tmp_path):
     with kortecx.open(location, app=shop) as starter:
         run = starter.start("poison")
-    with closing(Workers(location, 1, "--max-crashes=2")) as workers, KxClient(store) as client:
+    with (
+        closing(Workers(location, tmp_path, 1, "--max-crashes=2")) as workers,
+        KxClient(store) as client,
+    ):
 
         def alerts():
             if workers.processes[0].poll() is not None:

@@ -10,20 +10,17 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-import pytest
 from click.testing import CliRunner
 
 from kortecx_cli.root import kx
+from tests.support.samples import samples_folder
 
 SHOP = str(Path(__file__).with_name("shop.py"))
 COMMAND = [sys.executable, "-m", "kortecx_cli"]
-_SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 
 
 def sample(name):
-    if not _SAMPLES.is_dir():
-        pytest.skip("the sample files are not beside the repository")
-    return shlex.quote(str(_SAMPLES / name))
+    return shlex.quote(str(samples_folder() / name))
 
 
 def _not_json(constant):

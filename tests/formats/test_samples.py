@@ -2,18 +2,16 @@
 
 import json
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from kortecx import facts
 from kortecx.facts import notes
 from kortecx.formats import export_otlp, export_run, import_runs
+from tests.support.samples import samples_folder
 from tests.support.traces import Read, import_bytes
 
-SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
-if not SAMPLES.is_dir():
-    pytest.skip("the sample files are not beside the repository", allow_module_level=True)
+SAMPLES = samples_folder()
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
 every_sample = pytest.mark.parametrize("name", EXPECTED)
 

@@ -37,7 +37,11 @@ class Workers:
         self._command = [*KX, "worker", *options]
         self._command += ["--app", shop.__name__, "--store", url]
         self.processes = [self._start() for _ in range(count)]
-        eventually(lambda: self._log.read_text().count("Working on") == count, PATIENCE_S)
+        try:
+            eventually(lambda: self._log.read_text().count("Working on") == count, PATIENCE_S)
+        except BaseException:
+            self.close()
+            raise
 
     def _start(self):
         with self._log.open("a") as log:

@@ -1,8 +1,8 @@
-"""Approvals, questions, effects in doubt and alerts."""
+"""Approvals, questions, effects in doubt, limits and alerts."""
 
 from playwright.sync_api import expect
 
-from kortecx import facts
+from kortecx import Limits, facts
 from tests.server.console import app
 from tests.support.gateway import eventually
 
@@ -81,6 +81,25 @@ def test_an_effect_that_did_not_happen_fires_again(visit, store):
     page.get_by_role("button", name="It did not happen").click()
     expect(page.get_by_role("region", name="Output")).to_contain_text("wired")
     assert app.fired == [40, 40]
+
+
+def test_a_run_paused_at_its_limits_goes_on_once_each_is_raised(visit, store):
+    run = store.run("essay", {"topic": "tides"}, limits=Limits(tokens=100, cost_usd=0.005))
+    page = visit(f"runs/{run.id}")
+    dialog = page.get_by_role("dialog")
+
+    def raise_limit(reached, label, before, after):
+        expect(page.get_by_text(reached)).to_be_visible()
+        page.get_by_role("button", name="Raise limits").click()
+        expect(dialog.get_by_label(label)).to_have_value(before)
+        dialog.get_by_label(label).fill(after)
+        dialog.get_by_role("button", name="Resume").click()
+        expect(dialog).to_have_count(0)
+
+    raise_limit("used 120 tokens", "Tokens", "100", "5000")
+    raise_limit("cost $0.01", "Cost in USD", "0.005", "0.25")
+    expect(page.get_by_role("region", name="Output")).to_contain_text("in 2 parts")
+    assert store.state(run.id).limits == Limits(tokens=5000, cost_usd=0.25)
 
 
 def test_an_alert_leads_to_the_moment_its_run_broke(visit, store):

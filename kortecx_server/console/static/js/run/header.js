@@ -17,6 +17,7 @@ import { Badge, Button, CopyId, Pairs, Status } from "../ui/basics.js";
 import { FormDialog } from "../ui/dialog.js";
 import { Notice, Problem } from "../ui/states.js";
 import { save } from "../ui/value.js";
+import { LimitsDialog } from "./limits.js";
 import { RerunDialog } from "./rerun.js";
 
 const ENDED = ["finished", "failed", "cancelled"];
@@ -62,7 +63,9 @@ export function RunHeader({ run, refresh }) {
       </div>
       <${Pairs} kind="stats" of=${stats} />
       <${Problem} error=${download.error} />
-      <${Standing} run=${run} />
+      <${Standing} run=${run} onRaise=${() => setDialog("limits")} />
+      ${dialog === "limits" && html`
+        <${LimitsDialog} run=${run} onClose=${() => setDialog(null)} />`}
       ${dialog === "rerun" && html`<${RerunDialog} run=${run} onClose=${() => setDialog(null)} />`}
       ${dialog === "cancel" && html`
         <${CancelDialog} run=${run} onClose=${() => setDialog(null)} />`}
@@ -82,11 +85,14 @@ export function PauseNotice({ pause, actions }) {
 }
 
 /** Why the run is not simply running or finished. */
-function Standing({ run: { instanceId, status, mode, error, pause } }) {
+function Standing({ run: { instanceId, status, mode, error, pause }, onRaise }) {
   const resume = useAction(() => kx.runs.resume(instanceId, { timeoutS: 1 }));
   const canGoOn = !pause || isDecided(pause) || pause.reason === "diverged";
-  const button = mode === "durable" && canGoOn && html`
-    <${Button} icon="Play" writes disabled=${resume.busy} onClick=${resume.run}>Resume<//>`;
+  const button = mode === "durable" && html`
+    ${canGoOn && html`
+      <${Button} icon="Play" writes disabled=${resume.busy} onClick=${resume.run}>Resume<//>`}
+    ${pause?.reason === "limit" && html`
+      <${Button} icon="Play" writes onClick=${onRaise}>Raise limits<//>`}`;
   return html`
     ${error && html`
       <${Notice} tone="bad">

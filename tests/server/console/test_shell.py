@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
@@ -122,6 +123,22 @@ def test_the_palette_reaches_the_console_pages_and_runs_by_keyboard(visit, store
     command("anything", "Escape")
     command("toggle console", "Enter")
     expect(page.get_by_label("Message")).to_be_focused()
+
+
+@pytest.mark.parametrize("leave", ["dialog.requestClose()", "dialog.querySelector('li').click()"])
+def test_the_palette_opens_again_in_the_frame_that_closed_it(visit, leave):
+    page = visit()
+    page.get_by_role("button", name="Commands").click()
+    page.get_by_role("dialog").evaluate(
+        f"""async (dialog) => {{
+          const closed = new Promise((done) => dialog.addEventListener("close", done));
+          {leave};
+          await null; // The page renders, but no frame passes.
+          dispatchEvent(new KeyboardEvent("keydown", {{ key: "k", ctrlKey: true }}));
+          await closed;
+        }}"""
+    )
+    expect(page.get_by_role("combobox", name="Command")).to_be_visible()
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(visit):

@@ -9,8 +9,9 @@ export function Dialog({ label, onClose, children, ...rest }) {
     dialog.showModal();
     return () => dialog.close(); // which hands the focus back
   }, []);
+  // Not the `close` event: it comes a frame late, and would undo an opening in between.
   return html`
-    <dialog ref=${element} aria-label=${label} onClose=${onClose} ...${rest}>${children}</dialog>`;
+    <dialog ref=${element} aria-label=${label} onCancel=${onClose} ...${rest}>${children}</dialog>`;
 }
 
 /** `action` comes from `useAction`. */

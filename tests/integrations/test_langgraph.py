@@ -77,16 +77,25 @@ def test_thread_is_a_run_with_named_steps_and_priced_usage(location, world):
         assert upkeep.verify(store.backend).ok
 
 
-def test_killed_graph_goes_on_from_its_last_node(disk, world):
+@pytest.mark.parametrize(
+    ("config", "delay", "shown"),
+    [
+        pytest.param({"max_concurrency": 1}, 0.2, ["plan", "write", "check"], id="writes first"),
+        pytest.param({}, 600, ["write", "check"], id="checkpoint first"),
+    ],
+)
+def test_killed_graph_goes_on_from_its_last_node(disk, world, config, delay, shown):
     world.killed_at(
         "write",
         f"from {app.__name__} import *\n"
-        f"graph({disk.location!r}).invoke({{'messages': ['hi']}}, THREAD, durability='sync')",
+        f"slow = graph_with_late_writes({disk.location!r}, {delay})\n"
+        f"slow.invoke({{'messages': ['hi']}}, THREAD | {config}, durability='sync')",
     )
     assert run_of(disk).status == "running"
     assert texts(app.graph(disk).invoke(None, THREAD)) == ["hi", "plan", "write", "check"]
     assert world.happened() == ["plan", "write", "write", "check"]
-    assert (run_of(disk).status, run_of(disk).usage.calls) == ("finished", 3)
+    assert sorted(name for name in names(run_of(disk)) if name != "input") == sorted(shown)
+    assert (run_of(disk).status, run_of(disk).usage.calls) == ("finished", len(shown))
 
 
 def test_history_can_be_listed_edited_and_forked(disk, world):

@@ -1,3 +1,5 @@
+import time
+
 from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
 
@@ -26,3 +28,16 @@ def graph(store):
         [speaker(n) for n in ("plan", "write", "check")]
     )
     return builder.add_edge(START, "plan").compile(checkpointer=KortecxSaver(store))
+
+
+def graph_with_late_writes(store, seconds):
+    """LangGraph hands over a node's writes on a thread, which the next checkpoint can overtake."""
+    late = graph(store)
+    put_writes = late.checkpointer.put_writes
+
+    def delayed(config, writes, task_id, task_path=""):
+        time.sleep(seconds)
+        put_writes(config, writes, task_id, task_path)
+
+    late.checkpointer.put_writes = delayed
+    return late

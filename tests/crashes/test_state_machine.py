@@ -234,7 +234,7 @@ def prune_runs_that_wait(patch):
 @pytest.mark.parametrize(
     ("plant", "broken"),
     [
-        (fire_again_when_in_doubt, "executions"),
+        (fire_again_when_in_doubt, "executions|runs"),  # It fires, or runs on where it must pause.
         (forget_what_relatives_fired, "executions|runs"),
         (new_key_in_each_process, "keys"),
         (reuse_by_name_alone, "executions|runs"),

@@ -10,6 +10,7 @@ import os
 import random
 import signal
 import sys
+import threading
 import time
 import traceback
 from contextlib import suppress
@@ -139,6 +140,9 @@ class Writer:
 
 
 def fork(work):
+    # A joined thread takes a lock of OpenSSL's as it exits. A child would inherit that lock, held.
+    while len(list(Path("/proc/self/task").glob("*"))) > threading.active_count():
+        time.sleep(0.001)
     if pid := os.fork():
         return pid
     try:

@@ -10,13 +10,12 @@ import pytest
 
 import kortecx
 from kortecx.storage import open_backend, sidecars, upkeep
-from kortecx.storage.engine.schema import MIGRATIONS
 from tests.golden import app
 
 
-@pytest.fixture(params=range(1, len(MIGRATIONS) + 1), ids="format-{}".format)
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("format-*")), ids=lambda path: path.name)
 def golden(request):
-    return Path(__file__).parent / f"format-{request.param}"
+    return request.param
 
 
 @pytest.fixture

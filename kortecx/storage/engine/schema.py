@@ -59,7 +59,10 @@ _FORMAT_1 = (
     "CREATE TABLE reservations (owner {int} PRIMARY KEY, seq {int} NOT NULL)",
 )
 
-MIGRATIONS: Migrations = (_FORMAT_1,)
+# A new store is made as format 1 and then migrated, so every store has the same tables.
+_FORMAT_2: tuple[str, ...] = ()
+
+MIGRATIONS: Migrations = (_FORMAT_1, _FORMAT_2)
 
 HEAD = """(SELECT max(seq) FROM (
     SELECT max(seq) AS seq FROM facts

@@ -17,10 +17,10 @@ from kortecx.storage.protocols import Backend, Durability
 
 if TYPE_CHECKING:
     from kortecx.runtime import Run, RunRecorder, Worker, Workflow
-    from kortecx.runtime._app import Code
-    from kortecx.runtime._host import Host
-    from kortecx.runtime._prices import Prices
-    from kortecx.runtime._writer import Listener
+    from kortecx.runtime._define.app import Code
+    from kortecx.runtime._services import StoreServices
+    from kortecx.runtime._write.prices import Prices
+    from kortecx.runtime._write.writer import Listener
 
 __all__ = ["Store", "open"]
 
@@ -107,16 +107,16 @@ class Store:
         self.content = backend.content
         self.location = backend.location
         self._settings = settings
-        self._made: Host | None = None
+        self._made: StoreServices | None = None
         self._making = threading.Lock()
         self._workers: list[Worker] = []
 
     @property
-    def _host(self) -> Host:
-        from kortecx.runtime._host import Host
+    def _services(self) -> StoreServices:
+        from kortecx.runtime._services import StoreServices
 
         with self._making:
-            self._made = self._made or Host(self.backend, **self._settings)
+            self._made = self._made or StoreServices(self.backend, **self._settings)
         return self._made
 
     def close(self) -> None:
@@ -146,14 +146,14 @@ class Store:
 
     def get(self, run_id: str) -> Run[Any]:
         """A run as it stands. Nothing executes."""
-        from kortecx.runtime import _runner
+        from kortecx.runtime.runs import _start as _runner
 
-        return _runner.as_it_stands(self._host, self.state(run_id))
+        return _runner.as_it_stands(self._services, self.state(run_id))
 
     @property
     def workflows(self) -> Mapping[str, Workflow[..., Any]]:
         """The code that this store knows, by name."""
-        return MappingProxyType(self._host.app.workflows)
+        return MappingProxyType(self._services.app.workflows)
 
     def record(
         self,
@@ -171,11 +171,11 @@ class Store:
         With `best_effort`, no fault in storing reaches your code: it leaves a gap in the record.
         """
         from kortecx.runtime import RunRecorder
-        from kortecx.runtime._host import loose_registration, registration
+        from kortecx.runtime._services import loose_registration, registration
 
         label = loose_registration if best_effort else registration
         registered = label(name, key=key, session=session, tags=tags, origin=origin)
-        return RunRecorder(self._host, registered, args, best_effort)
+        return RunRecorder(self._services, registered, args, best_effort)
 
     @overload
     def run(
@@ -199,9 +199,10 @@ class Store:
         deps, connections: reach the run's code through `current()`, and are never stored.
         listener: is called with the run's id and each fact or `Delta`.
         """
-        from kortecx.runtime import _runner, _script
+        from kortecx.runtime._drive import script as _script
+        from kortecx.runtime.runs import _start as _runner
 
-        return _script.drive(_runner.run(self._host, workflow, args, **options))
+        return _script.drive(_runner.run(self._services, workflow, args, **options))
 
     @overload
     async def arun(
@@ -222,38 +223,43 @@ class Store:
         self, workflow: Any, args: Args = None, **options: Unpack[_RunOptions]
     ) -> Run[Any]:
         """`run`, for async code. Cancelling it interrupts the run, which can be resumed."""
-        from kortecx.runtime import _runner, _script
+        from kortecx.runtime._drive import script as _script
+        from kortecx.runtime.runs import _start as _runner
 
-        return await _script.adrive(_runner.run(self._host, workflow, args, **options))
+        return await _script.adrive(_runner.run(self._services, workflow, args, **options))
 
     def start(
         self, workflow: Workflow[..., Any] | str, args: Args = None, **options: Unpack[_Labels]
     ) -> Run[Any]:
         """Queue a run for a worker, and return at once."""
-        from kortecx.runtime import _runner, _script
+        from kortecx.runtime._drive import script as _script
+        from kortecx.runtime.runs import _start as _runner
 
-        return _script.drive(_runner.start(self._host, workflow, args, **options))
+        return _script.drive(_runner.start(self._services, workflow, args, **options))
 
     async def astart(
         self, workflow: Workflow[..., Any] | str, args: Args = None, **options: Unpack[_Labels]
     ) -> Run[Any]:
-        from kortecx.runtime import _runner, _script
+        from kortecx.runtime._drive import script as _script
+        from kortecx.runtime.runs import _start as _runner
 
-        return await _script.adrive(_runner.start(self._host, workflow, args, **options))
+        return await _script.adrive(_runner.start(self._services, workflow, args, **options))
 
     def resume(self, run_id: str, **options: Unpack[_ResumeOptions]) -> Run[Any]:
         """Carry on with a run, serving what it committed. Each of `limits` replaces the run's own.
 
         Raises `RunHeld` while another process has it. A run that has ended comes back as it is.
         """
-        from kortecx.runtime import _runner, _script
+        from kortecx.runtime._drive import script as _script
+        from kortecx.runtime.runs import _start as _runner
 
-        return _script.drive(_runner.resume(self._host, run_id, **options))
+        return _script.drive(_runner.resume(self._services, run_id, **options))
 
     async def aresume(self, run_id: str, **options: Unpack[_ResumeOptions]) -> Run[Any]:
-        from kortecx.runtime import _runner, _script
+        from kortecx.runtime._drive import script as _script
+        from kortecx.runtime.runs import _start as _runner
 
-        return await _script.adrive(_runner.resume(self._host, run_id, **options))
+        return await _script.adrive(_runner.resume(self._services, run_id, **options))
 
     def rerun(
         self, run_id: str, changes: Args = None, **options: Unpack[_RerunOptions]
@@ -266,30 +272,34 @@ class Store:
         wait: False queues the new run for a worker.
         If nothing differs, the source run itself is returned.
         """
-        from kortecx.runtime import _runner, _script
+        from kortecx.runtime._drive import script as _script
+        from kortecx.runtime.runs import _start as _runner
 
-        return _script.drive(_runner.rerun(self._host, run_id, changes, **options))
+        return _script.drive(_runner.rerun(self._services, run_id, changes, **options))
 
     async def arerun(
         self, run_id: str, changes: Args = None, **options: Unpack[_RerunOptions]
     ) -> Run[Any]:
-        from kortecx.runtime import _runner, _script
+        from kortecx.runtime._drive import script as _script
+        from kortecx.runtime.runs import _start as _runner
 
-        return await _script.adrive(_runner.rerun(self._host, run_id, changes, **options))
+        return await _script.adrive(_runner.rerun(self._services, run_id, changes, **options))
 
     def replay(self, run_id: str, *, live: Iterable[str] = (), deps: Any = None) -> Run[Any]:
         """Run today's code against the record, writing nothing. Raises `ReplayDiverged`.
 
         The steps named in `live` really execute.
         """
-        from kortecx.runtime import _replay, _script
+        from kortecx.runtime._drive import script as _script
+        from kortecx.runtime.runs import _replay as _replay
 
-        return _script.drive(_replay.replay(self._host, run_id, live, deps))
+        return _script.drive(_replay.replay(self._services, run_id, live, deps))
 
     async def areplay(self, run_id: str, *, live: Iterable[str] = (), deps: Any = None) -> Run[Any]:
-        from kortecx.runtime import _replay, _script
+        from kortecx.runtime._drive import script as _script
+        from kortecx.runtime.runs import _replay as _replay
 
-        return await _script.adrive(_replay.replay(self._host, run_id, live, deps))
+        return await _script.adrive(_replay.replay(self._services, run_id, live, deps))
 
     def worker(
         self, *, concurrency: int = 4, max_crashes: int = 5, listener: Listener | None = None
@@ -300,20 +310,20 @@ class Store:
         """
         from kortecx.runtime import Worker
 
-        self._workers.append(worker := Worker(self._host, concurrency, max_crashes, listener))
+        self._workers.append(worker := Worker(self._services, concurrency, max_crashes, listener))
         return worker
 
     def approve(
         self, approval_id: str, *, by: str | None = None, comment: str = "", answer: object = None
     ) -> str:
         """Let a waiting step go ahead, or answer its question. Returns the id of its run."""
-        from kortecx.runtime import _decisions
+        from kortecx.runtime.runs import _decisions as _decisions
 
         return _decisions.decide(self.backend, approval_id, True, by, comment, answer)
 
     def reject(self, approval_id: str, *, by: str | None = None, comment: str = "") -> str:
         """Refuse a waiting step, whose caller gets `Rejected`. Returns the id of its run."""
-        from kortecx.runtime import _decisions
+        from kortecx.runtime.runs import _decisions as _decisions
 
         return _decisions.decide(self.backend, approval_id, False, by, comment, None)
 
@@ -327,14 +337,14 @@ class Store:
         by: str | None = None,
     ) -> None:
         """An effect in doubt happened, with this result; or it did not, and may fire again."""
-        from kortecx.runtime import _decisions
+        from kortecx.runtime.runs import _decisions as _decisions
 
         _decisions.settle(self.backend, run_id, step_id, happened, result, by)
 
     def cancel(self, run_id: str, *, by: str | None = None) -> Run[Any]:
         """End a run. One that is executing stops at its next step or `await`."""
-        from kortecx.runtime import _decisions
-        from kortecx.runtime._run import run_of
+        from kortecx.runtime.runs import _decisions as _decisions
+        from kortecx.runtime.runs._run import run_of
 
-        _decisions.cancel(self._host, run_id, by)
+        _decisions.cancel(self._services, run_id, by)
         return run_of(self.content, self.state(run_id))

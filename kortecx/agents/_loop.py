@@ -12,8 +12,7 @@ from kortecx.agents._steps import Invocation, model_step
 from kortecx.agents._tools import Tool, toolbox
 from kortecx.errors import InvalidInput, KortecxError, Rejected, StepFailed, WorkflowError
 from kortecx.runtime import current
-from kortecx.runtime._context import place
-from kortecx.runtime._script import Script, adrive, drive
+from kortecx.runtime.extending import Script, adrive, drive, place
 
 Model: TypeAlias = Callable[
     [list[Message], list[dict[str, Any]]], Reply | str | Awaitable[Reply | str]

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from kortecx.agents._steps import Invocation, model_step, unbind
 from kortecx.runtime import current
-from kortecx.runtime._script import Script, adrive, drive
+from kortecx.runtime.extending import Script, adrive, drive
 
 T = TypeVar("T")
 

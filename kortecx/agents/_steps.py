@@ -10,9 +10,7 @@ from attrs import define
 
 from kortecx.errors import InvalidInput
 from kortecx.runtime import Step
-from kortecx.runtime._call import Call
-from kortecx.runtime._context import place, previous
-from kortecx.runtime._script import Play, Script
+from kortecx.runtime.extending import Call, Play, Script, place, previous
 
 _OPTIONS = (
     "name retries backoff_s timeout_s nd_class idempotent approval raises version depends agent"

@@ -26,7 +26,7 @@ from kortecx.evals._trial import Trajectory, attempt
 from kortecx.store import open as open_store
 
 if TYPE_CHECKING:
-    from kortecx.runtime._app import Code
+    from kortecx.runtime.extending import Code
 
 
 class Gate(Struct, frozen=True):

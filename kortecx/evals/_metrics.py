@@ -53,7 +53,7 @@ def failure(expect: Expect, seen: Trajectory) -> str | None:
     if not seen.answered:
         return seen.trouble
     if expect.answer is not UNSET and canonical(expect.answer) != canonical(seen.answer):
-        from kortecx.runtime._gates import value_diff
+        from kortecx.runtime.extending import value_diff
 
         return f"It gives another answer.\n{value_diff(expect.answer, seen.answer)}"
     text = "\n".join(_texts(seen.answer))

@@ -11,18 +11,18 @@ from kortecx.evals._suite import PYTHON, Case, Expect, ToolUse
 from kortecx.evals._trial import has_outcome, is_tool
 from kortecx.facts import Pointer
 from kortecx.formats import import_runs
-from kortecx.runtime._past import Past, executable
+from kortecx.runtime.extending import RunRecord, executable
 from kortecx.storage._reading import read_run
 from kortecx.store import Store
 from kortecx.store import open as open_store
 
 
-def load_recording(store: Store, source: Path | io.BytesIO) -> Past:
+def load_recording(store: Store, source: Path | io.BytesIO) -> RunRecord:
     """Importing the export checks its hash chain and its content."""
     runs = import_runs(store.backend, source).runs
     if len(runs) != 1:
         raise InvalidInput(f"{source} holds {len(runs)} runs, and a recording is of one.")
-    past = Past(store.content, read_run(store.backend, runs[0].instance_id))
+    past = RunRecord(store.content, read_run(store.backend, runs[0].instance_id))
     executable(past.state, "replayed as a case")
     if past.state.status not in ("finished", "failed"):
         raise InvalidInput(

@@ -13,13 +13,16 @@ from kortecx import facts, values
 from kortecx.errors import ReplayDiverged
 from kortecx.evals._suite import PYTHON, Case, ToolUse
 from kortecx.fold import StepState
-from kortecx.runtime import Proposal, _attempts, _failures, _gates
-from kortecx.runtime._call import Call
-from kortecx.runtime._conduct import on_its_driver, play
-from kortecx.runtime._offline import offline
-from kortecx.runtime._past import BUILTIN, WORKFLOW_KINDS, Past, has_failed
-from kortecx.runtime._perform import fingerprint_of, proposed, serve
-from kortecx.runtime._script import Script, drive
+from kortecx.runtime import Proposal
+from kortecx.runtime._drive.script import Script, drive
+from kortecx.runtime._engine import attempts as _attempts
+from kortecx.runtime._engine import gates as _gates
+from kortecx.runtime._engine.call import Call
+from kortecx.runtime._engine.perform import fingerprint_of, proposed, serve
+from kortecx.runtime._recorded.record import BUILTIN, WORKFLOW_KINDS, RunRecord, has_failed
+from kortecx.runtime._write import failures as _failures
+from kortecx.runtime.runs._execute import on_its_driver, play
+from kortecx.runtime.runs._offline import offline
 from kortecx.store import Store
 
 
@@ -54,21 +57,23 @@ def plain(blob: facts.Blob | None) -> Any:
     return values.to_json(values.decode(blob.data, blob.pointer.encoding)) if blob else None
 
 
-def attempt(store: Store, case: Case, recording: Past | None) -> Trajectory:
+def attempt(store: Store, case: Case, recording: RunRecord | None) -> Trajectory:
     blank = facts.Entry(1, "0" * 32, facts.RunRegistered(case.workflow, mode="durable"))
-    trial = _Trial(store, case, recording or Past(store.content, [blank]))
+    trial = _Trial(store, case, recording or RunRecord(store.content, [blank]))
     return drive(on_its_driver(trial.execution, trial.run()))  # type: ignore[no-any-return]
 
 
 class _Trial:
-    def __init__(self, store: Store, case: Case, past: Past) -> None:
+    def __init__(self, store: Store, case: Case, past: RunRecord) -> None:
         self._case, self._past, self._seen = case, past, Trajectory(evidence=[case.args])
         self._parents = {step.name for step in past.state.steps.values() if not past.is_leaf(step)}
         self._unused: dict[str | None, dict[str, StepState]] = defaultdict(dict)
         for step in filter(has_outcome, past.state.steps.values()):
             self._unused[step.proposed.call][step.id] = step
         args = values.from_json(case.args, what="args")
-        self.execution = offline(store._host, past, self._perform, case.workflow, args, case.deps)
+        self.execution = offline(
+            store._services, past, self._perform, case.workflow, args, case.deps
+        )
 
     def run(self) -> Script[Trajectory]:
         ending, seen = (yield from play(self.execution)), self._seen

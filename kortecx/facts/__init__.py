@@ -12,6 +12,7 @@ from kortecx.facts._ids import (
     step_id,
 )
 from kortecx.facts._types import (
+    RULES,
     ApprovalDecided,
     ApprovalRequested,
     Blob,
@@ -56,6 +57,7 @@ from kortecx.facts._types import (
 __all__ = [
     "CHAIN_START",
     "KINDS",
+    "RULES",
     "ApprovalDecided",
     "ApprovalRequested",
     "Blob",

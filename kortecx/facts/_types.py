@@ -10,6 +10,9 @@ from msgspec import Meta, Struct
 
 NAME_CHARS_MAX = 512
 
+RULES = 2
+"""The `RunRegistered.rules` of a run that this release begins."""
+
 Name: TypeAlias = Annotated[str, Meta(max_length=NAME_CHARS_MAX)]
 RunId: TypeAlias = Annotated[str, Meta(min_length=32, max_length=32)]
 Hash: TypeAlias = Annotated[str, Meta(min_length=64, max_length=64)]
@@ -74,6 +77,11 @@ class RunRegistered(_Fact, frozen=True, tag="run_registered"):
     origin: Name | None = None
     """The format or framework that the run came from."""
     origin_id: Name | None = None
+    rules: Count = 1
+    """Which rules give its steps their identities: 1 if release 0.1 began it.
+
+    A run keeps its rules for life, so that a later release finds the steps that it recorded.
+    """
 
 
 class RunResumed(_Fact, frozen=True, tag="run_resumed"):

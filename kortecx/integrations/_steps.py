@@ -11,7 +11,7 @@ from attrs import frozen
 import kortecx
 from kortecx.facts import clean_name
 from kortecx.runtime import Context, RunRecorder, Step, StepRecorder, current
-from kortecx.runtime._failures import can_rebuild
+from kortecx.runtime.extending import can_rebuild
 
 Location: TypeAlias = "kortecx.Store | str | os.PathLike[str]"
 Reporter: TypeAlias = Context | StepRecorder

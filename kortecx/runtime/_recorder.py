@@ -15,16 +15,16 @@ from kortecx import facts
 from kortecx.errors import Conflict, KortecxError, WorkflowError
 from kortecx.facts import clean_name
 from kortecx.fold import fold
-from kortecx.runtime._failures import describe
-from kortecx.runtime._host import Host, new_run_id
-from kortecx.runtime._remarks import Remarks, name_or_none
-from kortecx.runtime._script import Blocking
-from kortecx.runtime._writer import Batch, now_ms
+from kortecx.runtime._drive.script import Blocking
+from kortecx.runtime._services import StoreServices, new_run_id
+from kortecx.runtime._write.failures import describe
+from kortecx.runtime._write.reporter import Reporter, name_or_none
+from kortecx.runtime._write.writer import Batch, now_ms
 
 _open_step: ContextVar["StepRecorder | None"] = ContextVar("kortecx_open_step", default=None)
 
 
-class _Recorder(Remarks):
+class _Recorder(Reporter):
     name: str
     _run: "RunRecorder"
     _last_settled: str | None = None
@@ -218,14 +218,18 @@ class RunRecorder(_Recorder):
     """
 
     def __init__(
-        self, host: Host, registered: facts.RunRegistered, args: object, best_effort: bool
+        self,
+        services: StoreServices,
+        registered: facts.RunRegistered,
+        args: object,
+        best_effort: bool,
     ) -> None:
         self.name, self.step_id = registered.name, None
         self.cancel_requested = False
         """Someone has asked for the run to stop. Only the host can do that."""
-        self._run, self._host, self._pricer = self, host, host.pricer
+        self._run, self._services, self._pricer = self, services, services.pricer
         self._registered, self._args, self._best_effort = registered, args, best_effort
-        self._writer = host.writer(new_run_id(), best_effort=best_effort)
+        self._writer = services.writer(new_run_id(), best_effort=best_effort)
         self._clock = time.monotonic()
         self._step_ids: set[str] = set()
         self._counts: Counter[tuple[str, str | None]] = Counter()
@@ -295,8 +299,8 @@ class RunRecorder(_Recorder):
                     return step_id
 
     def _reopen(self, run_id: str) -> None:
-        journal = self._host.backend.journal
-        writer = self._host.writer(run_id, best_effort=self._best_effort)
+        journal = self._services.backend.journal
+        writer = self._services.writer(run_id, best_effort=self._best_effort)
         row = journal.run(run_id)
         if row is None or row.mode != "recorded" or row.ended_seq or row.erased:
             raise Conflict(
@@ -319,13 +323,13 @@ class RunRecorder(_Recorder):
     def __enter__(self) -> Self:
         key = self._registered.key
         with self._guard():
-            if key and (taken := self._host.backend.journal.key(self.name, key)):
+            if key and (taken := self._services.backend.journal.key(self.name, key)):
                 self._reopen(taken.run_id)
         if self._writer.count:
             batch = Batch(facts.RunResumed(at_ms=now_ms()))
         else:
             args = self._keep(batch := Batch(), self._args, f"the arguments of {self.name}")
-            self._host.register(batch, self.id, replace(self._registered, args=args))
+            self._services.register(batch, self.id, replace(self._registered, args=args))
         self._writer.on_cancel = lambda: setattr(self, "cancel_requested", True)
         self._writer.add(batch)
         try:
@@ -334,7 +338,7 @@ class RunRecorder(_Recorder):
             self._writer.close()
             raise
         self._open = True
-        self._host.heartbeat.add(self._writer)
+        self._services.heartbeat.add(self._writer)
         return self
 
     def __exit__(
@@ -351,7 +355,7 @@ class RunRecorder(_Recorder):
                 self._end(lambda _: facts.RunInterrupted())
             self._writer.drain()
         finally:
-            self._host.let_go(self._writer)
+            self._services.let_go(self._writer)
 
     async def __aenter__(self) -> Self:
         self._queueing = True

@@ -12,9 +12,7 @@ from attrs import frozen
 from kortecx.errors import InvalidInput, KortecxError, MissingExtra, ReplayDiverged, RunNotFinished
 from kortecx.fold import StepState
 from kortecx.runtime import Run, Workflow
-from kortecx.runtime._gates import value_diff
-from kortecx.runtime._past import BUILTIN, Past
-from kortecx.runtime._script import Script, adrive, drive
+from kortecx.runtime.extending import BUILTIN, RunRecord, Script, adrive, drive, value_diff
 from kortecx.storage import open_backend
 from kortecx.testing._driving import Approve, call
 from kortecx.testing._process import When
@@ -137,7 +135,7 @@ class _Check:
             run = yield from trial.play()
             if unfinished := _unfinished(run):
                 return CrashCheckFailed(f"The workflow must finish without a crash. {unfinished}")
-            past = Past(backend.content, backend.journal.read())
+            past = RunRecord(backend.content, backend.journal.read())
             self._varies, expected = past.named(self._varies, "varies"), self._ending(trial, run)
             if fault := (yield from self._unsteady(trial, run)):
                 return _failure(run, trial, fault)

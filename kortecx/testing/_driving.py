@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from kortecx.errors import InvalidInput
 from kortecx.runtime import Run
-from kortecx.runtime._script import Script
+from kortecx.runtime.extending import Script
 from kortecx.store import Store
 
 Approve: TypeAlias = bool | Callable[[str, dict[str, Any]], bool]

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from kortecx import facts
 from kortecx.errors import StorageError
-from kortecx.runtime._writer import Batch, Listener, Writer
+from kortecx.runtime.extending import Batch, Listener, RunWriter
 from kortecx.storage.protocols import Backend
 from kortecx.store import open
 
@@ -25,15 +25,15 @@ class Process:
         self.fate = fate
         self.attempted = Batch()
         """All that it tried to store. An effect's outcome is here even if the record lost it."""
-        self.store._host.writer = self._writer  # type: ignore[method-assign,assignment]
+        self.store._services.writer = self._writer  # type: ignore[method-assign,assignment]
 
-    def _writer(self, run_id: str, listener: Listener | None = None) -> Writer:
+    def _writer(self, run_id: str, listener: Listener | None = None) -> RunWriter:
         return _MortalWriter(self, run_id)
 
 
-class _MortalWriter(Writer):
+class _MortalWriter(RunWriter):
     def __init__(self, process: Process, run_id: str) -> None:
-        super().__init__(process.store.backend, run_id, process.store._host.lease_s)
+        super().__init__(process.store.backend, run_id, process.store._services.lease_s)
         self._process = process
 
     def add(self, batch: Batch, *, flush: bool = False) -> None:

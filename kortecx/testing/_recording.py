@@ -15,7 +15,7 @@ from kortecx import facts, values
 from kortecx.errors import InvalidInput, KortecxError
 from kortecx.facts import Blob, Pointer, Proposed
 from kortecx.formats import import_runs
-from kortecx.runtime._host import new_run_id
+from kortecx.runtime.extending import new_run_id
 from kortecx.storage.protocols import Backend
 
 _MARK, _VERSION = "kortecx_recording", 1

@@ -9,9 +9,7 @@ from kortecx import values
 from kortecx.errors import InvalidInput, KortecxError, NotFound, ReplayDiverged
 from kortecx.fold import RunState
 from kortecx.runtime import Run, Workflow
-from kortecx.runtime._gates import value_diff
-from kortecx.runtime._past import executable
-from kortecx.runtime._script import Script, adrive, drive
+from kortecx.runtime.extending import Script, adrive, drive, executable, value_diff
 from kortecx.store import Store, open
 from kortecx.testing import _recording
 from kortecx.testing._driving import Approve, call, decide
@@ -99,7 +97,7 @@ class Replayer:
             data = _read(path, named=file is not None)
         # A new recording is replayed too, so the test sees what it will see from now on.
         with open(":memory:", **options) as store:
-            workflow = store._host.app.use(workflow)
+            workflow = store._services.app.use(workflow)
             run_id = _recording.load(store.backend, data, path)
             _require_replayable(store.state(run_id), path)
             try:

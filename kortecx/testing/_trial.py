@@ -7,7 +7,7 @@ from attrs import frozen
 
 from kortecx import facts, values
 from kortecx.runtime import Run, Workflow
-from kortecx.runtime._script import Script
+from kortecx.runtime.extending import Script
 from kortecx.storage.protocols import Backend
 from kortecx.testing._driving import BY, Approve, call, decide
 from kortecx.testing._process import Died, Process, When

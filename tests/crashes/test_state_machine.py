@@ -20,7 +20,11 @@ from hypothesis.stateful import (
 import kortecx
 from kortecx import facts
 from kortecx.errors import Gone
-from kortecx.runtime import _attempts, _call, _family, _gates, _perform
+from kortecx.runtime._engine import attempts as _attempts
+from kortecx.runtime._engine import call as _call
+from kortecx.runtime._engine import gates as _gates
+from kortecx.runtime._engine import perform as _perform
+from kortecx.runtime._recorded import source as _family
 from kortecx.storage import open_backend, upkeep
 from kortecx.storage.protocols import RunQuery
 from kortecx.storage.upkeep import _erase, _prune

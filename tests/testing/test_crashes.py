@@ -14,7 +14,7 @@ import pytest
 
 import kortecx
 from kortecx.errors import InvalidInput
-from kortecx.runtime import _gates
+from kortecx.runtime._engine import gates as _gates
 from kortecx.testing import CrashCheckFailed, acheck_crashes, check_crashes
 
 

@@ -9,7 +9,7 @@ import kortecx
 from kortecx import facts
 from kortecx.errors import InvalidInput
 from kortecx.fold import fold
-from kortecx.runtime._script import drive
+from kortecx.runtime.extending import drive
 from kortecx.storage import open_backend
 from kortecx.storage.upkeep import verify
 from kortecx.testing import strategies

@@ -33,7 +33,7 @@ from kortecx.integrations.langgraph import _records
 from kortecx.integrations.langgraph._records import Saved, Written, value_of
 from kortecx.integrations.langgraph._shown import START, Showing
 from kortecx.integrations.langgraph._thread import Thread
-from kortecx.runtime._writer import Batch, now_ms
+from kortecx.runtime.extending import Batch, now_ms
 from kortecx.storage import upkeep
 from kortecx.storage.protocols import RunQuery, RunRow, Unless
 
@@ -274,7 +274,7 @@ class KortecxSaver(BaseCheckpointSaver[int]):
             ]
 
         encrypted = isinstance(self.serde, EncryptedSerializer)
-        Showing(thread, batch, load, self.store._host.pricer, in_the_clear=not encrypted).add(
+        Showing(thread, batch, load, self.store._services.pricer, in_the_clear=not encrypted).add(
             record
         )
         return batch

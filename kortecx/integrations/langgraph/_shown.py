@@ -14,8 +14,7 @@ from kortecx.errors import InvalidInput
 from kortecx.facts import clean_name, derive_id
 from kortecx.integrations.langgraph._records import Saved, Written
 from kortecx.integrations.langgraph._thread import Thread
-from kortecx.runtime._prices import Pricer
-from kortecx.runtime._writer import Batch, now_ms
+from kortecx.runtime.extending import Batch, Pricer, now_ms
 
 START = "__start__"
 

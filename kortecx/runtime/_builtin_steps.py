@@ -1,0 +1,78 @@
+"""The steps that kortecx brings: the clock, fresh ids, a session's history, a person's answer."""
+
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID, uuid4
+
+from kortecx.errors import Gone
+from kortecx.facts import RunEnded, RunRegistered
+from kortecx.runtime._define.current import place
+from kortecx.runtime._define.step import step
+from kortecx.runtime._drive.script import Blocking
+from kortecx.runtime._engine.execution import Execution
+from kortecx.runtime._engine.gates import QUESTION
+from kortecx.runtime._recorded.record import BUILTIN
+from kortecx.storage._reading import load
+from kortecx.storage.protocols import RunQuery
+
+
+@step(name="now", kind=BUILTIN)
+def now() -> datetime:
+    """The time in UTC. A resume, re-run or replay gets the time that was recorded."""
+    return datetime.now(UTC)
+
+
+@step(name="uuid", kind=BUILTIN)
+def uuid() -> UUID:
+    """A random UUID. A resume, re-run or replay gets the one that was recorded."""
+    return uuid4()
+
+
+@step(name="ask", kind=QUESTION, approval=True)
+def ask(question: str) -> Any:
+    """Pause until a person answers, and return the answer. A refusal raises `Rejected`."""
+
+
+@step(name="ask", kind=QUESTION, approval=True)
+async def aask(question: str) -> Any:
+    """`ask`, for async code."""
+
+
+@step(name="history", kind=BUILTIN)
+def history(exchanges: int = 50) -> list[dict[str, Any]]:
+    """The session's latest messages and their answers, oldest first, as `role` and `content`."""
+    here = place.get()
+    return _messages(here[0]._execution, exchanges) if here else []
+
+
+@step(name="history", kind=BUILTIN)
+async def ahistory(exchanges: int = 50) -> list[dict[str, Any]]:
+    """`history`, for async code."""
+    if (here := place.get()) is None:
+        return []
+    return await Blocking(lambda: _messages(here[0]._execution, exchanges)).arun()  # type: ignore[no-any-return]
+
+
+def _messages(execution: Execution, exchanges: int) -> list[dict[str, Any]]:
+    backend, session = execution.services.backend, execution.registered.session
+    first = backend.journal.run(execution.family) if session else None
+    before_seq = first.registered_seq if first else None
+    newest_first: list[dict[str, Any]] = []
+    while before_seq and len(newest_first) < 2 * exchanges:
+        query = RunQuery(session=session, status="finished", before_seq=before_seq)
+        rows = backend.journal.runs(query, exchanges - len(newest_first) // 2)
+        before_seq = rows[-1].registered_seq if rows else None
+        for row in rows:
+            if row.source_run or row.erased:
+                continue
+            ends = backend.journal.read(run_id=row.run_id, kinds=["run_registered", "run_ended"])
+            match [entry.fact for entry in ends]:
+                case [RunRegistered(args=args), *_, RunEnded(result=result)]:
+                    try:
+                        given, answer = load(backend.content, args), load(backend.content, result)
+                    except Gone:
+                        continue
+                    if isinstance(given, dict) and "message" in given:
+                        newest_first.append({"role": "assistant", "content": answer})
+                        newest_first.append({"role": "user", "content": given["message"]})
+    return newest_first[::-1]

@@ -1,0 +1,147 @@
+"""The code that a store has been given. Nothing stored ever adds to it."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from kortecx.errors import InvalidInput, KortecxError, NotFound, WorkflowError
+from kortecx.facts import clean_name
+from kortecx.runtime._define.workflow import Workflow
+
+Code: TypeAlias = "Workflow[..., Any] | ModuleType | str | os.PathLike[str]"
+
+
+class App:
+    def __init__(self, code: Code | Iterable[Code] | None, deps: Any) -> None:
+        single = isinstance(code, str) or not isinstance(code, Iterable)
+        self._unloaded: list[Any] = [] if code is None else [code] if single else list(code)  # type: ignore[arg-type]
+        self._deps = deps
+        self._workflows: dict[str, Workflow[Any, Any]] = {}
+        self._homes: dict[str, ModuleType] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def workflows(self) -> dict[str, Workflow[Any, Any]]:
+        with self._lock:
+            while self._unloaded:
+                self._add(self._unloaded[0])
+                del self._unloaded[0]
+            return self._workflows
+
+    def _add(self, code: Any) -> None:
+        if isinstance(code, str | os.PathLike):
+            code = _import(os.fspath(code))
+        if isinstance(code, ModuleType):
+            found = [value for value in vars(code).values() if isinstance(value, Workflow)]
+            if not found:
+                raise InvalidInput(
+                    f"{_whereabouts(code)} has no workflows. Decorate one with @kortecx.workflow."
+                )
+            self._homes |= dict.fromkeys([flow.name for flow in found], code)
+        elif isinstance(code, Workflow):
+            found = [code]
+        else:
+            raise InvalidInput(
+                f"{code!r:.80} is not a workflow or a module. Decorate it with @kortecx.workflow."
+            )
+        self._workflows = self._workflows | {flow.name: flow for flow in found}
+
+    def use(self, workflow: Workflow[Any, Any] | str) -> Workflow[Any, Any]:
+        """The workflow of that name; or this one, which is then known by its name."""
+        if isinstance(workflow, str):
+            return self.find(workflow)
+        if not isinstance(workflow, Workflow) or self.workflows.get(workflow.name) is not workflow:
+            with self._lock:
+                self._add(workflow)
+        return workflow
+
+    def find(self, name: str, recorded_app: str | None = None) -> Workflow[Any, Any]:
+        if found := self.workflows.get(name):
+            return found
+        if recorded_app:
+            remedy = f"It was run from {recorded_app}, so pass --app {recorded_app}"
+        else:
+            known = f"The workflows are {', '.join(sorted(self.workflows))}. " * bool(
+                self.workflows
+            )
+            remedy = f"{known}Name the file or module that has it with --app"
+        raise NotFound(
+            f"There is no code for the workflow {name!r:.80}. {remedy} "
+            "(from Python, kortecx.open(app=...))."
+        )
+
+    def home_of(self, workflow: Workflow[Any, Any]) -> str | None:
+        """What to pass as `--app` to get this workflow."""
+        module = self._homes.get(workflow.name) or sys.modules.get(workflow.__module__)
+        return clean_name(_whereabouts(module)) if module else None
+
+    def deps_for(self, workflow: Workflow[Any, Any]) -> Any:
+        factory = self._deps
+        if factory is None and (module := self._homes.get(workflow.name)):
+            factory = getattr(module, "deps", None)
+        try:
+            return factory() if callable(factory) else factory
+        except Exception as error:
+            raise WorkflowError(
+                f"The deps of {workflow.name} could not be made: {type(error).__name__}: {error}"
+            ) from error
+
+
+def _whereabouts(module: ModuleType) -> str:
+    file: str | None = getattr(module, "__file__", None)
+    if not file or (module.__package__ and module.__name__ != "__main__"):
+        return module.__name__
+    return file.removeprefix(os.getcwd() + os.sep)
+
+
+def _import(name: str) -> ModuleType:
+    is_file = name.endswith(".py") or os.sep in name
+    if is_file and not os.path.isfile(name):
+        raise NotFound(f"There is no app file {name}.")
+    try:
+        if is_file:
+            return _import_file(Path(name).resolve())
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        return importlib.import_module(name)
+    except KortecxError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = [
+            f for f in traceback.extract_tb(error.__traceback__) if "importlib" not in f.filename
+        ]
+        inside = frames[-1].filename != __file__ and not isinstance(error, SyntaxError)
+        where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if inside else ""
+        raise InvalidInput(
+            f"The app {name} could not be imported: {type(error).__name__}: {error}{where}"
+        ) from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    """As `python FILE` would find its neighbours, but under its own name."""
+    name = path.stem
+    while name in sys.modules or name in sys.stdlib_module_names:
+        if getattr(sys.modules.get(name), "__file__", None) == str(path):
+            return sys.modules[name]
+        name += "_"
+    if str(path.parent) not in sys.path:
+        sys.path.insert(0, str(path.parent))
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise InvalidInput(f"The app {path} is not a .py file.")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,171 @@
+"""The `@workflow` and `@agent` decorators."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ParamSpec, TypeAlias, TypeVar, overload
+
+import msgspec
+from attrs import frozen
+
+from kortecx import values
+from kortecx.errors import InvalidInput, Unencodable
+from kortecx.facts import Blob
+from kortecx.runtime._define.chain import with_follow_ups
+from kortecx.runtime._define.step import Step, Wrapper
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Condition: TypeAlias = Callable[[Any], object]
+FollowUp: TypeAlias = "Workflow[..., Any] | str | tuple[Workflow[..., Any] | str, Condition]"
+
+
+@frozen
+class Parameter:
+    name: str
+    type: str
+    required: bool
+    default: Any
+
+
+class Workflow(Wrapper[P, R]):
+    """Code that calls steps. Called inside another run, it nests there as a child."""
+
+    def __init__(
+        self,
+        fn: Callable[P, R],
+        name: str | None = None,
+        *,
+        then: Iterable[FollowUp] | None = None,
+        max_depth: int = 5,
+    ) -> None:
+        super().__init__(fn, name or getattr(fn, "__name__", None))
+        self.doc = inspect.getdoc(fn) or ""
+        self.is_agent, self.max_depth = then is not None, max_depth
+        self.then = [link if isinstance(link, tuple) else (link, None) for link in then or ()]
+        parameters = self._signature.parameters.values()
+        self._named = {
+            p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+        }
+        self._takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        if any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in parameters):
+            raise InvalidInput(f"Workflow {self.name} must take its arguments by name.")
+        if self.is_agent and "message" not in self._named:
+            raise InvalidInput(f"Agent {self.name} must have a parameter called `message`.")
+        for link in self.then:
+            if len(link) != 2 or not (
+                isinstance(link[0], str) or getattr(link[0], "is_agent", False)
+            ):
+                raise InvalidInput(
+                    f"`then` of {self.name} lists agents or their names, each alone or paired "
+                    f"with a condition. It has {link[0]!r:.60}."
+                )
+        self.body: Callable[..., Any] = with_follow_ups(self) if self.then else fn
+        self._child: Step[P, R] = Step(
+            self.body,
+            name=self.name,
+            kind="agent" if self.is_agent else "workflow",
+            agent=self.name if self.is_agent else None,
+        )
+        self._child._local_names = self._local_names
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._child(*args, **kwargs)
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return [
+            Parameter(
+                name,
+                inspect.formatannotation(self._hints[name]),
+                p.default is p.empty,
+                None if p.default is p.empty else p.default,
+            )
+            for name, p in self._named.items()
+        ]
+
+    def _takes(self, name: str) -> bool:
+        return self._takes_any or name in self._named
+
+    def _typed(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        """`args`, checked against the parameters and in their annotated types."""
+        if not isinstance(args, Mapping) or not all(isinstance(name, str) for name in args):
+            raise InvalidInput(f"The arguments of {self.name} go in a dict, by name.")
+        takes = f"It takes {', '.join(self._named) or 'none'}."
+        for name in args:
+            if not self._takes(name):
+                close = difflib.get_close_matches(name, self._named, 1)
+                hint = f"Did you mean {close[0]}?" if close else takes
+                raise InvalidInput(f"{self.name} has no argument {name!r:.80}. {hint}")
+        for name, parameter in self._named.items():
+            if parameter.default is parameter.empty and name not in args:
+                raise InvalidInput(f"{self.name} needs the argument {name}. {takes}")
+        return {
+            name: values.convert(args[name], self._hints.get(name, Any), what=f"argument {name}")
+            for name in sorted(args)
+        }
+
+    def _stored(self, args: Mapping[str, Any]) -> tuple[Blob, dict[str, Any]]:
+        """The bytes to store for `args`, and the arguments that a resume would make of them."""
+        given = self._typed(args)
+        blob = values.encode(given, what="arguments")
+        restored = self._typed(values.decode(blob.data, blob.pointer.encoding))
+        for name, value in given.items():
+            if values.encode(value, identity=True) != values.encode(restored[name], identity=True):
+                raise Unencodable(
+                    f"The argument {name} of {self.name} would not come back from the store as "
+                    "it is. Annotate the parameter with its exact class, or pass plain data."
+                )
+        return blob, restored
+
+    def _same(self, one: bytes, other: bytes) -> bool:
+        """Whether stored arguments differ only in the order of keys, or in defaults spelled out."""
+        defaults = {}
+        for parameter in self.parameters:
+            with contextlib.suppress(InvalidInput):
+                if not parameter.required:
+                    defaults[parameter.name] = values.to_json(parameter.default)
+        try:
+            both = [defaults | msgspec.json.decode(data, type=dict) for data in (one, other)]
+        except msgspec.DecodeError:  # The key was taken by a recorded run.
+            return False
+        return len({msgspec.json.encode(args, order="sorted") for args in both}) == 1
+
+
+@overload
+def workflow(fn: Callable[P, R], /, *, name: str | None = None) -> Workflow[P, R]: ...
+@overload
+def workflow(*, name: str | None = None) -> Callable[[Callable[P, R]], Workflow[P, R]]: ...
+def workflow(fn: Any = None, /, *, name: str | None = None) -> Any:
+    """Make a function a workflow. Between its steps it must be deterministic."""
+    return functools.partial(Workflow, name=name) if fn is None else Workflow(fn, name)
+
+
+@overload
+def agent(
+    fn: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    then: Iterable[FollowUp] = (),
+    max_depth: int = 5,
+) -> Workflow[P, R]: ...
+@overload
+def agent(
+    *, name: str | None = None, then: Iterable[FollowUp] = (), max_depth: int = 5
+) -> Callable[[Callable[P, R]], Workflow[P, R]]: ...
+def agent(
+    fn: Any = None, /, *, name: str | None = None, then: Iterable[FollowUp] = (), max_depth: int = 5
+) -> Any:
+    """Make a function an agent: a workflow that takes a `message` and answers it.
+
+    Each agent in `then` gets the answer as its message, if its condition holds for that answer.
+    Follow-ups go at most `max_depth` deep.
+    """
+    make = functools.partial(Workflow, name=name, then=then, max_depth=max_depth)
+    return make if fn is None else make(fn)

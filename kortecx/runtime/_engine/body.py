@@ -1,0 +1,110 @@
+"""Running users' code in its frame: with a timeout, and an effect with some shelter."""
+
+import concurrent.futures
+import math
+from collections.abc import Callable
+from typing import Any
+
+from attrs import define
+
+from kortecx.runtime._define.current import Frame
+from kortecx.runtime._drive.stop import PATIENCE_S, Unwind
+from kortecx.runtime._drive.threads import asyncio_task, in_thread, loop_caller
+
+_SHELTER_S = 2.0
+
+
+class TimedOut(Exception):
+    """The attempt's own time ran out, as opposed to a TimeoutError from inside it."""
+
+
+@define
+class Body:
+    frame: Frame
+    work: Callable[[], Any]
+    timeout_s: float | None = None
+    sheltered: bool = False
+    """Cancelling it halfway would leave it in doubt, so it first gets a while to finish."""
+    cancellation: BaseException | None = None
+    """One that was held off, for the caller to raise once the outcome is recorded."""
+
+    def run(self) -> Any:
+        if self.timeout_s is None:
+            return self._call()
+        future = in_thread(self._call)
+        if not concurrent.futures.wait([future], self.timeout_s).done:
+            raise TimedOut
+        return future.result()
+
+    def _call(self) -> Any:
+        with self.frame:
+            return self.work()
+
+    async def arun(self) -> Any:
+        return await (self._in_shelter() if self.sheltered else self._await())
+
+    async def _await(self) -> Any:
+        with self.frame:
+            if self.timeout_s is None:
+                return await self._work()
+            import anyio
+
+            with anyio.move_on_after(self.timeout_s):
+                return await self._work()
+            raise TimedOut
+
+    async def _work(self) -> Any:
+        try:
+            return await self.work()
+        except BaseException as error:
+            task = asyncio_task() if type(error).__name__ == "CancelledError" else None
+            if task and not task.cancelling():
+                raise RuntimeError("Something that it awaited was cancelled.") from error
+            raise
+
+    async def _in_shelter(self) -> Any:
+        import anyio
+
+        outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        shelter, done = anyio.CancelScope(shield=True), anyio.Event()
+
+        async def fire() -> None:
+            with shelter:
+                try:
+                    outcome.set_result(await self._await())
+                except anyio.get_cancelled_exc_class():
+                    raise
+                except BaseException as error:
+                    outcome.set_exception(error)
+                finally:
+                    done.set()
+
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(fire)
+                try:
+                    await done.wait()
+                finally:
+                    stopping = self.frame._execution.latch.stop is not None
+                    wait_s = PATIENCE_S if stopping else _SHELTER_S
+                    shelter.deadline = math.inf if done.is_set() else anyio.current_time() + wait_s
+        except BaseException as cancellation:
+            if not outcome.done():
+                raise
+            self.cancellation = cancellation
+        if not outcome.done():
+            raise RuntimeError("The effect was cancelled.")
+        return outcome.result()
+
+
+class RootBody(Body):
+    """The workflow's own code, which a cancel request aborts at its next `await`."""
+
+    async def arun(self) -> Any:
+        import anyio
+
+        call_soon = loop_caller()
+        with anyio.CancelScope() as scope:
+            self.frame._execution.abort = lambda: call_soon(scope.cancel)
+            return await self._await()
+        raise Unwind

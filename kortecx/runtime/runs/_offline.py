@@ -1,0 +1,64 @@
+"""An execution that writes nothing, and gets by without the run's deps where it can."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+from kortecx.errors import WorkflowError
+from kortecx.runtime._drive.script import Script
+from kortecx.runtime._engine.call import Call
+from kortecx.runtime._engine.execution import Execution
+from kortecx.runtime._recorded.record import RunRecord
+from kortecx.runtime._services import StoreServices
+from kortecx.runtime._write.writer import Batch, RunWriter
+
+
+class _Unwritten(RunWriter):
+    def add(self, batch: Batch, *, flush: bool = False) -> None:
+        pass
+
+
+class _NoDeps:
+    """Stands in for deps that are not to be had: they can be handed on, but not used."""
+
+    def __init__(self, why: str = "") -> None:
+        self.__why = why
+
+    def __getattr__(self, name: str) -> "_NoDeps":
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+    def __getitem__(self, key: object) -> "_NoDeps":
+        return self
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise WorkflowError(f"This replay uses the run's deps, so pass deps=. {self.__why}".strip())
+
+    __iter__ = __str__ = __call__
+
+
+def offline(
+    services: StoreServices,
+    past: RunRecord,
+    perform: Callable[[Call], Script[Any]],
+    name: str,
+    args: Mapping[str, Any],
+    deps: Any,
+    connections: Mapping[str, Any] | None = None,
+) -> Execution:
+    assert past.state.registered is not None
+    workflow = services.app.find(name, past.state.registered.app)
+    try:
+        deps = services.app.deps_for(workflow) if deps is None else deps
+    except WorkflowError as error:
+        deps = _NoDeps(str(error))
+    return Execution(
+        services,
+        workflow,
+        _Unwritten(services.backend, past.state.run_id or "", 0),
+        past,
+        perform,
+        arguments=workflow._typed(args),
+        deps=_NoDeps() if deps is None and past.state.registered.had_deps else deps,
+        connections=connections,
+    )

@@ -1,0 +1,176 @@
+"""Taking up runs that nobody owns: queued, interrupted, or answered by a person."""
+
+import contextlib
+import threading
+from typing import Self
+
+from kortecx import facts
+from kortecx.errors import InvalidInput, KortecxError, StorageError
+from kortecx.fold import fold
+from kortecx.runtime._drive.script import drive
+from kortecx.runtime._drive.stop import Stop
+from kortecx.runtime._engine.execution import Execution
+from kortecx.runtime._services import StoreServices
+from kortecx.runtime._write.writer import Batch, Listener, RunWriter, log, now_ms
+from kortecx.runtime.runs._execute import conduct, on_its_driver
+from kortecx.runtime.runs._start import Given, carry_on
+from kortecx.storage._reading import read_run
+from kortecx.storage.protocols import Lease
+
+_POLL_S = 0.25
+_REST_S = 0.02
+_SUSPECT_CRASHES = 2
+
+
+class Worker:
+    """Executes up to `concurrency` runs at once, each in a thread. Use it in a `with` block."""
+
+    def __init__(
+        self, services: StoreServices, concurrency: int, max_crashes: int, listener: Listener | None
+    ) -> None:
+        if concurrency < 1 or max_crashes < 1:
+            raise InvalidInput("A worker's concurrency and max_crashes must be at least 1.")
+        if not services.app.workflows:
+            raise InvalidInput("A worker needs code. Pass --app, or kortecx.open(app=...).")
+        self._services, self._concurrency, self._max_crashes = services, concurrency, max_crashes
+        self._listener = listener
+        self._running: dict[Lease, Execution | None] = {}
+        self._changed = threading.Condition()
+        self._stopping = threading.Event()
+        self._interrupting = False
+        self._claimer: threading.Thread | None = None
+        self._claiming = threading.Lock()
+        self._suspects = threading.Lock()
+        self._errors: dict[str, str] = {}
+
+    def start(self) -> None:
+        """Work in the background until `stop`."""
+        if self._claimer is None:
+            self._claimer = threading.Thread(target=self._serve, name="kortecx-worker", daemon=True)
+            self._claimer.start()
+
+    def run_until_idle(self) -> None:
+        """Work until no run is executing here and none can be claimed."""
+        while not self._stopping.is_set():
+            idle = not self._running
+            if not self._claim() and idle:
+                return
+            with self._changed:
+                if self._running:
+                    self._changed.wait(_POLL_S)
+
+    def stop(self, timeout_s: float = 30) -> None:
+        """Claim no more, and wait at most `timeout_s` for the runs in hand.
+
+        Those still going after a third of that time stop at their next step, for another worker.
+        """
+        if self._stopping.is_set():
+            return
+        self._stopping.set()
+        with self._claiming, self._changed:
+            if not self._changed.wait_for(lambda: not self._running, timeout_s / 3):
+                self._interrupting = True
+                for execution in filter(None, self._running.values()):
+                    execution.latch.close(Stop("interrupt"))
+                self._changed.wait_for(lambda: not self._running, timeout_s * 2 / 3)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _serve(self) -> None:
+        journal, failing = self._services.backend.journal, False
+        while not self._stopping.is_set():
+            try:
+                head = journal.head()
+                self._claim()
+                failing = False
+                with self._changed:
+                    if len(self._running) >= self._concurrency:
+                        self._changed.wait(_POLL_S)
+                        continue
+                # On a busy journal the wait returns at once, and claims would crowd out steps.
+                if not self._stopping.wait(_REST_S):
+                    journal.wait(head, _POLL_S)
+            except KortecxError as error:
+                if not failing and not self._stopping.is_set():
+                    log.warning("The worker cannot claim runs, and will keep trying: %s", error)
+                failing = True
+                self._stopping.wait(_POLL_S)
+
+    def _claim(self) -> bool:
+        with self._claiming:
+            room = self._concurrency - len(self._running)
+            if room <= 0 or self._stopping.is_set():
+                return False
+            services = self._services
+            leases = services.backend.leases.claim(
+                list(services.app.workflows), services.lease_s, room
+            )
+            for lease in leases:
+                with self._changed:
+                    self._running[lease] = None
+                threading.Thread(
+                    target=self._work, args=(lease,), name="kortecx-run", daemon=True
+                ).start()
+        return bool(leases)
+
+    def _work(self, lease: Lease) -> None:
+        services, run_id = self._services, lease.run_id
+        writer = services.writer(run_id, self._listener)
+        writer.lease = lease
+        services.heartbeat.add(writer)
+        try:
+            self._execute(lease, writer)
+            self._errors.pop(run_id, None)
+        except BaseException as error:
+            log.warning("Run %s was interrupted: %s", run_id[:8], error or repr(error))
+            self._errors[run_id] = f"{type(error).__name__}: {error}"
+            self._stopping.wait(_POLL_S)
+        finally:
+            services.let_go(writer)
+            with self._changed:
+                del self._running[lease]
+                self._changed.notify_all()
+
+    def _execute(self, lease: Lease, writer: RunWriter) -> None:
+        entries = read_run(self._services.backend, writer.run_id)
+        state, writer.count, writer.seq = fold(entries), len(entries), entries[-1].seq
+        crashes = state.crashes + state.owned
+        if crashes >= self._max_crashes and not state.ended and not state.cancel_requested:
+            self._dead_letter(writer, crashes)
+            return
+        # One suspect at a time, so that the run that kills the process is the one that is blamed.
+        with self._suspects if crashes >= _SUSPECT_CRASHES else contextlib.nullcontext():
+            if self._interrupting:
+                return
+            try:
+                begun = carry_on(self._services, writer, entries, Given(listener=self._listener))
+            except StorageError:
+                raise
+            except KortecxError:
+                # Counted as a crash, or a run that cannot start would be claimed for ever.
+                writer.add(Batch(facts.RunResumed(at_ms=now_ms())))
+                writer.drain()
+                self._stopping.wait(min(2**crashes * _POLL_S, 10))
+                raise
+            if isinstance(begun, Execution):
+                with self._changed:
+                    self._running[lease] = begun
+                    if self._interrupting:
+                        begun.latch.close(Stop("interrupt"))
+                drive(on_its_driver(begun, conduct(begun, supervised=True)))
+
+    def _dead_letter(self, writer: RunWriter, crashes: int) -> None:
+        text = f"The run's process died or gave up {crashes} times with no step committed between."
+        if error := self._errors.get(writer.run_id):
+            text += f" The last error was {error}"
+        batch = Batch()
+        ended = facts.RunEnded(
+            "failed", None, "dead_letter", "DeadLetter", batch.keep(text), at_ms=now_ms()
+        )
+        writer.add(batch.add(ended), flush=True)
+        writer.drain()

@@ -11,6 +11,7 @@ from kortecx.runtime._drive.script import Play, Script, adrive, drive
 from kortecx.runtime._engine.call import Call
 from kortecx.runtime._engine.gates import value_diff
 from kortecx.runtime._recorded.record import BUILTIN, RunRecord, executable
+from kortecx.runtime._reuse.declared import DependsOn
 from kortecx.runtime._services import new_run_id
 from kortecx.runtime._write.failures import can_rebuild
 from kortecx.runtime._write.prices import Pricer
@@ -21,6 +22,7 @@ __all__ = [
     "Batch",
     "Call",
     "Code",
+    "DependsOn",
     "Listener",
     "Play",
     "Pricer",

@@ -5,6 +5,9 @@ Each name here is imported on first use, so `import kortecx.fold` stays light.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
     from kortecx.client import AsyncKxClient, KxClient
     from kortecx.errors import (
         KortecxError,
@@ -66,26 +69,73 @@ __all__ = [
     "workflow",
 ]
 
-_HOMES = {
-    "client": "AsyncKxClient KxClient",
-    "errors": "KortecxError NotApplied Rejected ReplayDiverged RunNotFinished StepFailed",
-    "facts": "Limits",
-    "store": "Store open",
-    "views": "render_record summarize_record",
-}
 
-if not TYPE_CHECKING:
+def lazy_exports(
+    namespace: "dict[str, Any]",
+    names_by_module: dict[str, list[str]],
+    submodules: tuple[str, ...] = (),
+) -> "tuple[Callable[[str], Any], Callable[[], list[str]]]":
+    """The `__getattr__` and `__dir__` of a package whose names are imported on first use.
 
-    def __getattr__(name):
+    `namespace` is the package's `globals()`. Type checkers cannot follow this, so the package
+    also imports the same names under `if TYPE_CHECKING`. `submodules` can be reached as
+    attributes without being imported first.
+
+    This is for kortecx's own packages. It lives here because each of them has loaded this module
+    already, so being lazy costs no further import.
+    """
+    package = namespace["__name__"]
+    module_of = {name: module for module, names in names_by_module.items() for name in names}
+
+    def get_attribute(name: str) -> "Any":
         from importlib import import_module
 
-        if name in ("errors", "facts", "fold", "views"):
-            return import_module(f"kortecx.{name}")
-        if name not in __all__:
-            raise AttributeError(f"module 'kortecx' has no attribute {name!r}")
-        home = next((home for home, names in _HOMES.items() if name in names.split()), "runtime")
-        value = globals()[name] = getattr(import_module(f"kortecx.{home}"), name)
-        return value
+        if name in submodules:
+            return import_module(f"{package}.{name}")
+        if name not in module_of:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        # Once the name is in the namespace, Python finds it there and does not ask again.
+        namespace[name] = getattr(import_module(module_of[name]), name)
+        return namespace[name]
 
-    def __dir__():
-        return __all__
+    def list_attributes() -> list[str]:
+        return list(namespace["__all__"])
+
+    return get_attribute, list_attributes
+
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy_exports(
+        globals(),
+        {
+            "kortecx.client": ["AsyncKxClient", "KxClient"],
+            "kortecx.errors": [
+                "KortecxError",
+                "NotApplied",
+                "Rejected",
+                "ReplayDiverged",
+                "RunNotFinished",
+                "StepFailed",
+            ],
+            "kortecx.facts": ["Limits"],
+            "kortecx.runtime": [
+                "Proposal",
+                "Run",
+                "aask",
+                "agent",
+                "ahistory",
+                "ask",
+                "bind",
+                "current",
+                "history",
+                "now",
+                "scope",
+                "step",
+                "uuid",
+                "workflow",
+            ],
+            "kortecx.store": ["Store", "open"],
+            "kortecx.views": ["render_record", "summarize_record"],
+        },
+        submodules=("errors", "facts", "fold", "views"),
+    )

@@ -1,14 +1,5 @@
-"""Who is acting, when no token or name says."""
+"""The runtime's way to `kortecx.user`."""
 
-import os
+from kortecx.user import local_user
 
-from kortecx.facts import clean_name
-
-
-def local_user() -> str:
-    import getpass
-
-    try:
-        return clean_name(getpass.getuser())
-    except (KeyError, OSError):  # A container may run under an id that has no name.
-        return f"uid-{os.getuid()}"
+__all__ = ["local_user"]

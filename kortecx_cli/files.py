@@ -35,7 +35,7 @@ def write_file(path: str, pieces: Iterable[bytes]) -> int:
 
 def check_writable(path: str) -> None:
     """Refuse a path that cannot work, or must not. Call it before a long job, too."""
-    from kortecx.storage.sqlite._backends import JOURNAL_FILE
+    from kortecx.storage.sqlite import JOURNAL_FILE
 
     folder, name = os.path.split(os.path.realpath(path))
     if not os.path.exists(path) and not os.path.isdir(folder):

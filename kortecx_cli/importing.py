@@ -11,7 +11,7 @@ import msgspec
 from kortecx import formats
 from kortecx.client import KxClient
 from kortecx.facts import clean_name
-from kortecx.formats._import import import_folder, require_records
+from kortecx.formats import import_folder, require_records
 from kortecx.storage.protocols import Backend
 from kortecx_cli import terminal
 from kortecx_cli.progress import Progress

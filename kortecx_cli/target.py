@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from kortecx.client import KxClient
-from kortecx.client._locate import DEFAULT_FOLDER, is_url, locate
+from kortecx.client.locating import DEFAULT_FOLDER, is_url, locate
 from kortecx.errors import InvalidInput
 
 if TYPE_CHECKING:

@@ -56,7 +56,7 @@ def clip(text: str | None, chars_max: int = 80) -> str:
     return text if len(text) <= chars_max else text[: chars_max - 1] + "…"
 
 
-class Writer:
+class StandardStream:
     """One of the standard streams. Once its reader has gone, writing does nothing."""
 
     def __init__(self, name: str) -> None:
@@ -155,9 +155,9 @@ class Writer:
                 raise OSError(error.errno, error.strerror, self._name) from None
 
 
-out = Writer("stdout")
+out = StandardStream("stdout")
 """Data."""
-err = Writer("stderr")
+err = StandardStream("stderr")
 """Everything else."""
 
 

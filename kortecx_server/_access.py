@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 import attrs
 from starlette.requests import HTTPConnection
 
-from kortecx._user import local_user
-from kortecx.client._wire import is_loopback
 from kortecx.errors import Denied, InvalidInput
 from kortecx.facts import check_name
+from kortecx.operations.wire import is_loopback
+from kortecx.user import local_user
 
 SECRET_CHARS_MIN = 16
 SUBPROTOCOL = "kortecx.v1"

@@ -21,10 +21,10 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from kortecx.client._operation import Stream
-from kortecx.client._ops import table
-from kortecx.client._wire import RUN_HEADER
 from kortecx.errors import InvalidInput, KortecxError, NotFound, StorageError
+from kortecx.operations import table
+from kortecx.operations.declaration import Stream
+from kortecx.operations.wire import RUN_HEADER
 from kortecx.store import Store
 from kortecx_server import _openapi
 from kortecx_server._access import Access, Authenticate, Token

@@ -12,8 +12,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from kortecx import errors
-from kortecx.client._wire import EVENT_STREAM, ErrorInfo, Refusal
 from kortecx.errors import InvalidInput, KortecxError, TooLarge
+from kortecx.operations.wire import EVENT_STREAM, ErrorInfo, Refusal
 from kortecx.values import DEPTH_MAX
 from kortecx_server._access import Unidentified
 

@@ -4,13 +4,13 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from kortecx.client._events import Delta, Event
-from kortecx.client._ops.deployed import AgentAnswer
-from kortecx.client._params import Name
-from kortecx.client._wire import ErrorInfo
 from kortecx.facts import Pointer
+from kortecx.operations.events import Delta, Event
+from kortecx.operations.namespaces.deployed import AgentAnswer
+from kortecx.operations.params import Name
+from kortecx.operations.wire import ErrorInfo
 from kortecx.views import Load, Preview
-from kortecx.views._content import Content
+from kortecx.views.content import Content
 
 _PREVIEW_CHARS_MAX = 4_000
 

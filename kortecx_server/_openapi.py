@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 import kortecx
-from kortecx.client._events import Delta, Event
-from kortecx.client._operation import Declared, Stream
-from kortecx.client._ops import table
-from kortecx.client._params import Param
-from kortecx.client._wire import EVENT_STREAM, Refusal
+from kortecx.operations import table
+from kortecx.operations.declaration import Declared, Stream
+from kortecx.operations.events import Delta, Event
+from kortecx.operations.params import Param
+from kortecx.operations.wire import EVENT_STREAM, Refusal
 from kortecx_server._bodies import JSON
 from kortecx_server._frames import AgentFrame, AgentMessage
 from kortecx_server._otlp import PROTOBUF

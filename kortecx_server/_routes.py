@@ -12,13 +12,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from kortecx.client._events import Delta, Event
-from kortecx.client._operation import Arguments, Declared
-from kortecx.client._ops.content import UPLOAD_BYTES_MAX, Content
-from kortecx.client._params import LISTENER
-from kortecx.client._site import Site
-from kortecx.client._wire import EVENT_STREAM, Refusal
 from kortecx.errors import InvalidInput
+from kortecx.operations.declaration import Arguments, Declared
+from kortecx.operations.events import Delta, Event
+from kortecx.operations.namespaces.content import UPLOAD_BYTES_MAX, Content
+from kortecx.operations.params import LISTENER
+from kortecx.operations.site import Site
+from kortecx.operations.wire import EVENT_STREAM, Refusal
 from kortecx_server import _bodies
 from kortecx_server._bodies import HEARTBEAT_S, JSON, EventStream, frame
 from kortecx_server._calls import SlowCall

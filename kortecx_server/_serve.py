@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 import uvicorn
 from prometheus_client import CollectorRegistry, start_http_server
 
-from kortecx.client._locate import DEFAULT_PORT, announce
-from kortecx.client._wire import is_loopback
+from kortecx.client.locating import DEFAULT_PORT, announce
 from kortecx.errors import Conflict, InvalidInput
+from kortecx.operations.wire import is_loopback
 from kortecx.store import Store
 from kortecx_server._access import Access, Token
 from kortecx_server._app import Gateway

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from starlette.requests import HTTPConnection
 
-from kortecx.client._site import Site
+from kortecx.operations.site import Site
 from kortecx.store import Store
 from kortecx_server._access import Access
 from kortecx_server._limits import GatewayLimits, Slots

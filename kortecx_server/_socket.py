@@ -7,11 +7,11 @@ import msgspec
 from msgspec.structs import asdict
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from kortecx.client._events import Delta, Event
-from kortecx.client._ops.deployed import Agents, new_session, require_agent
-from kortecx.client._params import LISTENER
-from kortecx.client._site import Site
 from kortecx.errors import Conflict, InvalidInput, KortecxError, TooLarge
+from kortecx.operations.events import Delta, Event
+from kortecx.operations.namespaces.deployed import Agents, new_session, require_agent
+from kortecx.operations.params import LISTENER
+from kortecx.operations.site import Site
 from kortecx_server._access import SUBPROTOCOL
 from kortecx_server._bodies import parse_json, problem, refusal
 from kortecx_server._calls import SlowCall

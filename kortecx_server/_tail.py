@@ -15,10 +15,10 @@ import attrs
 from starlette.requests import Request
 from starlette.responses import Response
 
-from kortecx.client._events import Event
-from kortecx.client._ops.events import POLL_S, Cursor, Events
-from kortecx.client._wire import RUN_HEADER
 from kortecx.errors import KortecxError
+from kortecx.operations.events import Event
+from kortecx.operations.namespaces.events import POLL_S, Cursor, Events
+from kortecx.operations.wire import RUN_HEADER
 from kortecx_server._bodies import HEARTBEAT_S, EventStream, frame, log
 from kortecx_server._routes import arguments_of
 from kortecx_server._shared import Shared

@@ -11,7 +11,7 @@ from kortecx import values
 from kortecx.agents._steps import Invocation, unbind
 from kortecx.errors import InvalidInput
 from kortecx.runtime import Step, Workflow
-from kortecx.values._annotations import signature_of
+from kortecx.values.signatures import signature_of
 
 
 class Tool:

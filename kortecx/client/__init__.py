@@ -1,15 +1,28 @@
-"""One set of operations on a store, in this process or through a gateway."""
+"""The operations on a store as Python calls, in this process or through a gateway.
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+A client holds one transport. Each of its attributes is a namespace of `kortecx.operations`, whose
+methods check their arguments and hand them to the transport: `_local` carries the operation out
+here, and `_http` sends it to a gateway. Both give the same answers and raise the same errors.
+`locating` finds the store or gateway that is meant when none is named.
+"""
 
+from typing import TYPE_CHECKING
+
+from kortecx import lazy_exports
 from kortecx.client._client import AsyncKxClient, KxClient
 
 if TYPE_CHECKING:
-    from kortecx.client._events import Delta, Event, Listener
-    from kortecx.client._ops.deployed import AgentAnswer
-    from kortecx.client._ops.events import EventPage
-    from kortecx.client._rows import Outcome, RunDetail, RunList, RunSummary
+    from kortecx.operations import (
+        AgentAnswer,
+        Delta,
+        Event,
+        EventPage,
+        Listener,
+        Outcome,
+        RunDetail,
+        RunList,
+        RunSummary,
+    )
 
 __all__ = [
     "AgentAnswer",
@@ -25,20 +38,20 @@ __all__ = [
     "RunSummary",
 ]
 
-_LAZY = {
-    "Delta": "_events",
-    "Event": "_events",
-    "Listener": "_events",
-    "Outcome": "_rows",
-    "RunDetail": "_rows",
-    "RunList": "_rows",
-    "RunSummary": "_rows",
-    "EventPage": "_ops.events",
-    "AgentAnswer": "_ops.deployed",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy_exports(
+        globals(),
+        {
+            "kortecx.operations": [
+                "AgentAnswer",
+                "Delta",
+                "Event",
+                "EventPage",
+                "Listener",
+                "Outcome",
+                "RunDetail",
+                "RunList",
+                "RunSummary",
+            ],
+        },
+    )

@@ -6,10 +6,10 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Self
 
-from kortecx.client import _ops
-from kortecx.client._locate import is_url, locate
-from kortecx.client._operation import Async, Mode, Sync
+from kortecx import operations
+from kortecx.client.locating import is_url, locate
 from kortecx.errors import InvalidInput
+from kortecx.operations.declaration import Async, Mode, Sync
 
 if TYPE_CHECKING:
     from kortecx.store import Store
@@ -53,60 +53,60 @@ class _Client(Generic[Mode]):
             self._transport = local(where, app)
 
     @cached_property
-    def runs(self) -> _ops.Runs[Mode]:
-        return _ops.Runs._over(self._transport)
+    def runs(self) -> operations.Runs[Mode]:
+        return operations.Runs(self._transport)
 
     @cached_property
-    def events(self) -> _ops.Events[Mode]:
-        return _ops.Events._over(self._transport)
+    def events(self) -> operations.Events[Mode]:
+        return operations.Events(self._transport)
 
     @cached_property
-    def content(self) -> _ops.Content[Mode]:
-        return _ops.Content._over(self._transport)
+    def content(self) -> operations.Content[Mode]:
+        return operations.Content(self._transport)
 
     @cached_property
-    def react(self) -> _ops.React[Mode]:
-        return _ops.React._over(self._transport)
+    def react(self) -> operations.React[Mode]:
+        return operations.React(self._transport)
 
     @cached_property
-    def rerank(self) -> _ops.Rerank[Mode]:
-        return _ops.Rerank._over(self._transport)
+    def rerank(self) -> operations.Rerank[Mode]:
+        return operations.Rerank(self._transport)
 
     @cached_property
-    def telemetry(self) -> _ops.Telemetry[Mode]:
-        return _ops.Telemetry._over(self._transport)
+    def telemetry(self) -> operations.Telemetry[Mode]:
+        return operations.Telemetry(self._transport)
 
     @cached_property
-    def alerts(self) -> _ops.Alerts[Mode]:
-        return _ops.Alerts._over(self._transport)
+    def alerts(self) -> operations.Alerts[Mode]:
+        return operations.Alerts(self._transport)
 
     @cached_property
-    def feedback(self) -> _ops.Feedback[Mode]:
-        return _ops.Feedback._over(self._transport)
+    def feedback(self) -> operations.Feedback[Mode]:
+        return operations.Feedback(self._transport)
 
     @cached_property
-    def eval(self) -> _ops.Eval[Mode]:
-        return _ops.Eval._over(self._transport)
+    def eval(self) -> operations.Eval[Mode]:
+        return operations.Eval(self._transport)
 
     @cached_property
-    def approvals(self) -> _ops.Approvals[Mode]:
-        return _ops.Approvals._over(self._transport)
+    def approvals(self) -> operations.Approvals[Mode]:
+        return operations.Approvals(self._transport)
 
     @cached_property
-    def effects(self) -> _ops.Effects[Mode]:
-        return _ops.Effects._over(self._transport)
+    def effects(self) -> operations.Effects[Mode]:
+        return operations.Effects(self._transport)
 
     @cached_property
-    def workflows(self) -> _ops.Workflows[Mode]:
-        return _ops.Workflows._over(self._transport)
+    def workflows(self) -> operations.Workflows[Mode]:
+        return operations.Workflows(self._transport)
 
     @cached_property
-    def agents(self) -> _ops.Agents[Mode]:
-        return _ops.Agents._over(self._transport)
+    def agents(self) -> operations.Agents[Mode]:
+        return operations.Agents(self._transport)
 
     @cached_property
-    def store(self) -> _ops.Upkeep[Mode]:
-        return _ops.Upkeep._over(self._transport)
+    def store(self) -> operations.Upkeep[Mode]:
+        return operations.Upkeep(self._transport)
 
 
 class KxClient(_Client[Sync]):

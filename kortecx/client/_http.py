@@ -10,11 +10,11 @@ from urllib.parse import quote
 
 import msgspec
 
-from kortecx.client._events import Delta, Event
-from kortecx.client._operation import Arguments, Declared
-from kortecx.client._params import LISTENER
-from kortecx.client._wire import EVENT_STREAM, RUN_HEADER, Refusal, is_loopback
 from kortecx.errors import Busy, Corrupt, InvalidInput, MissingExtra, StorageError, Unreachable
+from kortecx.operations.declaration import Arguments, Declared
+from kortecx.operations.events import Delta, Event
+from kortecx.operations.params import LISTENER
+from kortecx.operations.wire import EVENT_STREAM, RUN_HEADER, Refusal, is_loopback
 
 try:
     import httpx2

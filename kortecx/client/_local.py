@@ -6,9 +6,9 @@ import threading
 from collections.abc import AsyncGenerator, Generator
 from typing import TYPE_CHECKING, Any
 
-from kortecx.client._operation import Arguments, Declared
-from kortecx.client._params import LISTENER
-from kortecx.client._site import Site
+from kortecx.operations.declaration import Arguments, Declared
+from kortecx.operations.params import LISTENER
+from kortecx.operations.site import Site
 
 if TYPE_CHECKING:
     from kortecx.store import Store

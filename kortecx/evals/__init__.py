@@ -1,5 +1,5 @@
 """Scoring today's code on a suite of cases, against a committed baseline."""
 
-from kortecx.evals._gate import Report, run_suite
+from kortecx.evals.gate import Report, run_suite
 
 __all__ = ["Report", "run_suite"]

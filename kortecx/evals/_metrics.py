@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import UNSET
 
-from kortecx.evals._suite import Expect, ToolUse, canonical
 from kortecx.evals._trial import Trajectory
+from kortecx.evals.suites import Expect, ToolUse, canonical
 
 METRICS = (
     "task_success",

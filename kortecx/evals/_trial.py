@@ -11,7 +11,7 @@ from attrs import Factory, define
 
 from kortecx import facts, values
 from kortecx.errors import ReplayDiverged
-from kortecx.evals._suite import PYTHON, Case, ToolUse
+from kortecx.evals.suites import PYTHON, Case, ToolUse
 from kortecx.fold import StepState
 from kortecx.runtime import Proposal
 from kortecx.runtime._drive.script import Script, drive

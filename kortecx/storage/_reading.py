@@ -1,28 +1,5 @@
-"""A run's entries and a pointer's value, with the errors that users should see."""
+"""The runtime's way to `kortecx.storage.reading`."""
 
-from typing import Any
+from kortecx.storage.reading import load, read_bytes, read_run
 
-from kortecx.errors import Gone, NotFound
-from kortecx.facts import Entry, Pointer
-from kortecx.storage.protocols import Backend, ContentStore
-
-
-def read_run(backend: Backend, run_id: str) -> list[Entry]:
-    if not isinstance(run_id, str) or not (entries := backend.journal.read(run_id=run_id)):
-        raise NotFound(f"There is no run {run_id!s:.80}. `kx runs list` shows the runs.")
-    return entries
-
-
-def read_bytes(content: ContentStore, ref: str) -> bytes:
-    try:
-        return content.get(ref)
-    except NotFound as error:
-        raise Gone(f"The value {ref[:12]} has been erased or pruned.") from error
-
-
-def load(content: ContentStore, pointer: Pointer | None, as_type: Any = Any) -> Any:
-    from kortecx import values  # A command that only lists runs never needs it.
-
-    if pointer is None:
-        return None
-    return values.decode(read_bytes(content, pointer.ref), pointer.encoding, as_type)
+__all__ = ["load", "read_bytes", "read_run"]

@@ -3,6 +3,8 @@
 Each name is imported on first use, because pytest loads this package for its plugin.
 """
 
+from kortecx import lazy_exports
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kortecx.testing._crashes import (
@@ -16,14 +18,15 @@ if TYPE_CHECKING:
 __all__ = ["CrashCheckFailed", "CrashReport", "Replayer", "acheck_crashes", "check_crashes"]
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        from importlib import import_module
-
-        if name not in __all__:
-            raise AttributeError(f"module 'kortecx.testing' has no attribute {name!r}")
-        home = "_replayer" if name == "Replayer" else "_crashes"
-        return getattr(import_module(f"kortecx.testing.{home}"), name)
-
-    def __dir__():
-        return __all__
+    __getattr__, __dir__ = lazy_exports(
+        globals(),
+        {
+            "kortecx.testing._crashes": [
+                "CrashCheckFailed",
+                "CrashReport",
+                "acheck_crashes",
+                "check_crashes",
+            ],
+            "kortecx.testing._replayer": ["Replayer"],
+        },
+    )

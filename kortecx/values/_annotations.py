@@ -1,14 +1,5 @@
-"""From Python 3.14 on, an annotation may name what is defined later, or only for type checkers."""
+"""The runtime's way to `kortecx.values.signatures`."""
 
-import inspect
-import sys
-from functools import partial
+from kortecx.values.signatures import annotations_of, signature_of
 
-if sys.version_info >= (3, 14):
-    from annotationlib import Format, get_annotations
-
-    annotations_of = partial(get_annotations, format=Format.FORWARDREF)
-    signature_of = partial(inspect.signature, annotation_format=Format.FORWARDREF)
-else:
-    annotations_of = inspect.get_annotations
-    signature_of = inspect.signature
+__all__ = ["annotations_of", "signature_of"]

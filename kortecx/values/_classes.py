@@ -13,8 +13,8 @@ from typing import Any
 
 import msgspec
 
-from kortecx.values._annotations import annotations_of
 from kortecx.values._form import Unset
+from kortecx.values.signatures import annotations_of
 
 _MISSING: Any = object()
 # The OpenAI and Anthropic SDKs document this attribute of a response, though it is no field.

@@ -21,11 +21,11 @@ from cattrs.cols import list_structure_factory, mapping_structure_factory
 from cattrs.gen.typeddicts import make_dict_structure_fn
 
 from kortecx.errors import InvalidInput
-from kortecx.values._annotations import annotations_of
 from kortecx.values._classes import Member, Model, Record, Shape, shape_of
 from kortecx.values._form import place
 from kortecx.values._hints import alternatives, field_hints, is_typed_dict
 from kortecx.values._write import too_deep
+from kortecx.values.signatures import annotations_of
 
 Check = Callable[[Any], Any]
 

@@ -2,14 +2,16 @@
 
 `load` reads the value behind a pointer (`store.load` fits) and raises `Gone` once it is erased.
 `live` says whether a process owns the run; None means that nobody knows.
+
+A view is imported on first use, so that a short command does not pay for all of them.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from kortecx import lazy_exports
 
 if TYPE_CHECKING:
     from kortecx.views._attention import Alert, Approval, Effect, alert, approvals, effects
-    from kortecx.views._content import Load, Preview, outline
     from kortecx.views._diff import Diff, DiffRun, DiffSide, StepDiff, diff, text_diff
     from kortecx.views._events import Event, event
     from kortecx.views._markdown import render_record
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     from kortecx.views._trace_lines import TraceFeed, TraceLine, trace_lines
     from kortecx.views._tree import walk_tree
     from kortecx.views._usage import ModelUsage, UsageTotals, usage_by_model
+    from kortecx.views.content import Load, Preview, outline
 
 __all__ = [
     "Alert",
@@ -101,31 +104,48 @@ __all__ = [
     "walk_tree",
 ]
 
-# A view is imported on first use, so that a short command does not pay for all of them.
-_NAMES_IN = {
-    "_attention": "Alert Approval Effect alert approvals effects",
-    "_content": "Load Preview outline",
-    "_diff": "Diff DiffRun DiffSide StepDiff diff text_diff",
-    "_events": "Event event",
-    "_markdown": "render_record",
-    "_projection": "Edge Mote Projection projection",
-    "_reasoning": "ReactTurn RerankTurn Score react_turns rerank_turns score",
-    "_receipt": "Receipt receipt",
-    "_record": "Record RecordStep StepRun summarize_record",
-    "_remarks": "ChainLink Check Guardrail Kickback ProposedWrite Source "
-    "chain_links proposed_writes",
-    "_span_detail": "SpanDetail span_detail",
-    "_status": "DisplayState DisplayStatus display_status",
-    "_trace": "Span Trace trace",
-    "_trace_lines": "TraceFeed TraceLine trace_lines",
-    "_tree": "walk_tree",
-    "_usage": "ModelUsage UsageTotals usage_by_model",
-}
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _NAMES_IN.items():
-        if name in names.split():
-            found = globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
-            return found
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy_exports(
+        globals(),
+        {
+            "kortecx.views._attention": [
+                "Alert",
+                "Approval",
+                "Effect",
+                "alert",
+                "approvals",
+                "effects",
+            ],
+            "kortecx.views.content": ["Load", "Preview", "outline"],
+            "kortecx.views._diff": ["Diff", "DiffRun", "DiffSide", "StepDiff", "diff", "text_diff"],
+            "kortecx.views._events": ["Event", "event"],
+            "kortecx.views._markdown": ["render_record"],
+            "kortecx.views._projection": ["Edge", "Mote", "Projection", "projection"],
+            "kortecx.views._reasoning": [
+                "ReactTurn",
+                "RerankTurn",
+                "Score",
+                "react_turns",
+                "rerank_turns",
+                "score",
+            ],
+            "kortecx.views._receipt": ["Receipt", "receipt"],
+            "kortecx.views._record": ["Record", "RecordStep", "StepRun", "summarize_record"],
+            "kortecx.views._remarks": [
+                "ChainLink",
+                "Check",
+                "Guardrail",
+                "Kickback",
+                "ProposedWrite",
+                "Source",
+                "chain_links",
+                "proposed_writes",
+            ],
+            "kortecx.views._span_detail": ["SpanDetail", "span_detail"],
+            "kortecx.views._status": ["DisplayState", "DisplayStatus", "display_status"],
+            "kortecx.views._trace": ["Span", "Trace", "trace"],
+            "kortecx.views._trace_lines": ["TraceFeed", "TraceLine", "trace_lines"],
+            "kortecx.views._tree": ["walk_tree"],
+            "kortecx.views._usage": ["ModelUsage", "UsageTotals", "usage_by_model"],
+        },
+    )

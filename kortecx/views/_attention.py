@@ -8,9 +8,9 @@ from msgspec import Struct
 from kortecx import facts
 from kortecx.facts import Entry
 from kortecx.fold import StepState
-from kortecx.views._content import Content, Load, Preview
 from kortecx.views._history import History
 from kortecx.views._status import DisplayStatus
+from kortecx.views.content import Content, Load, Preview
 
 _ARGUMENTS_CHARS_MAX = 1_000_000
 

@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from kortecx.facts import Entry, Pointer
 from kortecx.fold import StepState
-from kortecx.views._content import ERASED, Load, Preview, outline
 from kortecx.views._history import History
 from kortecx.views._status import DisplayState, DisplayStatus, step_state
 from kortecx.views._usage import UsageTotals, run_totals, totals
+from kortecx.views.content import ERASED, Load, Preview, outline
 
 _DIFFED_STEPS_MAX = 200
 _DIFFED_LINES_MAX = 1_000

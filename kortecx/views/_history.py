@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from kortecx import facts
 from kortecx.facts import Entry, ModelUsed, Noted, Pointer, Proposed
 from kortecx.fold import fold
-from kortecx.views._content import Content, Load
 from kortecx.views._status import run_status
 from kortecx.views._tree import walk_tree
+from kortecx.views.content import Content, Load
 
 Ending: TypeAlias = (
     facts.Committed | facts.Reused | facts.Failed | facts.Skipped | facts.EffectSettled

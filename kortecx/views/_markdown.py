@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from kortecx.facts import Entry
 from kortecx.views import words
-from kortecx.views._content import Load
 from kortecx.views._record import ModelCall, Record, StepRun, ToolCount, summarize_record
 from kortecx.views._remarks import Kickback
 from kortecx.views._status import NO_END
+from kortecx.views.content import Load
 
 _TARGETS_SHOWN_MAX = 8
 # An underscore between two letters or digits cannot start emphasis, so names stay readable.

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from kortecx.facts import Entry, notes
-from kortecx.views._content import Load, Preview
 from kortecx.views._history import History, notes_in
 from kortecx.views._remarks import (
     ChainLink,
@@ -23,6 +22,7 @@ from kortecx.views._remarks import (
 )
 from kortecx.views._status import DisplayStatus
 from kortecx.views._usage import ModelUsage, UsageTotals, by_model, run_totals
+from kortecx.views.content import Load, Preview
 
 
 class Receipt(Struct, frozen=True):

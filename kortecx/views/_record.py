@@ -6,12 +6,12 @@ from msgspec import Struct
 
 from kortecx import facts
 from kortecx.facts import EndStatus, Entry, notes
-from kortecx.views._content import Content, Load, as_text, first_line
 from kortecx.views._history import Attempt, History, Outcome
 from kortecx.views._record_lines import RecordLine, record_lines
 from kortecx.views._remarks import Kickback, kickbacks_of
 from kortecx.views._status import DisplayStatus
 from kortecx.views._usage import UsageTotals, run_totals
+from kortecx.views.content import Content, Load, as_text, first_line
 
 
 class ModelCall(Struct, frozen=True):

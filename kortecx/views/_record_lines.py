@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from kortecx import facts
 from kortecx.facts import Entry, Fact, kind_of, notes
-from kortecx.views._content import Content, as_text, first_line
+from kortecx.views.content import Content, as_text, first_line
 
 
 class RecordLine(Struct, frozen=True):

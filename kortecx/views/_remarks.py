@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from kortecx import facts
 from kortecx.facts import Entry, notes
-from kortecx.views._content import Load, Preview, as_count, as_text
 from kortecx.views._history import History, notes_in
+from kortecx.views.content import Load, Preview, as_count, as_text
 
 
 class Source(Struct, frozen=True):

@@ -8,12 +8,12 @@ from msgspec import Struct
 from kortecx import facts
 from kortecx.errors import NotFound
 from kortecx.facts import Entry, notes
-from kortecx.views._content import TEXT_CHARS_MAX, Load, Preview, as_text
 from kortecx.views._events import Event, event
 from kortecx.views._history import Attempt, History, notes_in
 from kortecx.views._remarks import Check, Guardrail, checks_of, guardrails_of
 from kortecx.views._trace import Span, is_event, span_of, tool_calls_of
 from kortecx.views._usage import ModelUsage, by_model
+from kortecx.views.content import TEXT_CHARS_MAX, Load, Preview, as_text
 
 _ROWS_MAX = 200
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from kortecx.client import KxClient
-from kortecx.client._locate import DEFAULT_PORT
+from kortecx.client.locating import DEFAULT_PORT
 from kortecx.errors import Conflict
 from kortecx_cli import options, watching
 from kortecx_cli.options import examples

@@ -67,18 +67,18 @@ def run(
     It needs no store, gateway or model. It also fails if the cases have changed since the
     baseline was captured.
     """
-    from kortecx.evals import _gate, _suite
+    from kortecx.evals import gate, suites
 
-    folder = _named_suite(suite) or _suite.BUILTIN_SUITE
-    if folder == _suite.BUILTIN_SUITE and (apps or any(Path(_NEW_SUITE).glob("*.run.jsonl"))):
+    folder = _named_suite(suite) or suites.BUILTIN_SUITE
+    if folder == suites.BUILTIN_SUITE and (apps or any(Path(_NEW_SUITE).glob("*.run.jsonl"))):
         warn("This is the built-in suite, which runs none of your code. Name yours with --suite.")
     with out.reserved() if as_json else contextlib.nullcontext():
-        baseline = None if update_baseline else _suite.read_baseline(folder)
-        digest, cases = _gate.measure(folder, Target(apps=apps).code())
+        baseline = None if update_baseline else suites.read_baseline(folder)
+        digest, cases = gate.measure(folder, Target(apps=apps).code())
         if update_baseline:
-            baseline = _suite.Baseline(digest, _gate.means(cases))
-            write_file(str(folder / _suite.BASELINE), [_suite.file_bytes(baseline)])
-        report = _gate.judge(folder, digest, cases, baseline, tolerance)
+            baseline = suites.Baseline(digest, gate.means(cases))
+            write_file(str(folder / suites.BASELINE), [suites.file_bytes(baseline)])
+        report = gate.judge(folder, digest, cases, baseline, tolerance)
         out.json(report) if as_json else _show(report, update_baseline)
     if not report.ok:
         error(_why_not(report))
@@ -149,8 +149,8 @@ def add(target: Target, run: str, suite: str | None, name: str | None, live: lis
     """
     from msgspec.structs import replace
 
-    from kortecx.evals._recording import case_of
-    from kortecx.evals._suite import file_bytes
+    from kortecx.evals.recorded_cases import case_of
+    from kortecx.evals.suites import file_bytes
 
     folder, client = _named_suite(suite) or Path(_NEW_SUITE), target.client()
     run_id = client.runs.get(run).instance_id

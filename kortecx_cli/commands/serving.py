@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kortecx.client._locate import DEFAULT_PORT
+from kortecx.client.locating import DEFAULT_PORT
 from kortecx.errors import InvalidInput, KortecxError
 from kortecx_cli import options
 from kortecx_cli.options import examples

@@ -15,7 +15,7 @@ from kortecx_cli.options import examples
 from kortecx_cli.progress import Progress
 from kortecx_cli.render import common
 from kortecx_cli.target import Target
-from kortecx_cli.terminal import Writer, err, hint, out, short, warn
+from kortecx_cli.terminal import StandardStream, err, hint, out, short, warn
 
 if TYPE_CHECKING:
     from kortecx.storage.upkeep import EraseReport, PruneReport, VerifyReport
@@ -73,7 +73,7 @@ def verify(target: Target, run: str | None, expect_head: str | None) -> None:
 
 def _verified(target: Target, run: str | None, expect_head: str | None) -> VerifyReport:
     """Only a store at hand can tell how far the check has got."""
-    from kortecx.client._site import Site
+    from kortecx.operations.site import Site
     from kortecx.storage import upkeep
 
     store = target.store_at_hand()
@@ -113,7 +113,7 @@ def erase(target: Target, run: str | None, session: str | None, dry_run: bool, y
     _show_erasure(it, out)
 
 
-def _show_erasure(it: EraseReport, to: Writer) -> None:
+def _show_erasure(it: EraseReport, to: StandardStream) -> None:
     runs = ", ".join(map(short, it.runs[:_SHOWN_MAX])) + ", …" * (len(it.runs) > _SHOWN_MAX)
     to.line(
         f"{'Would erase' if it.dry_run else 'Erased'} {plural(it.values_removed, 'value')} and "

@@ -10,7 +10,7 @@ from kortecx_cli.terminal import (
     Cell,
     Ink,
     Part,
-    Writer,
+    StandardStream,
     bold,
     clip,
     dim,
@@ -127,7 +127,7 @@ def page_end(any_rows: bool, more_before: int | None, empty: str) -> None:
         hint(f"There is more: add --before-seq {more_before}")
 
 
-def suggest(commands: Iterable[tuple[str, str]], to: Writer = err) -> None:
+def suggest(commands: Iterable[tuple[str, str]], to: StandardStream = err) -> None:
     """Commands to try, each with what it is for. The lines can be pasted into a shell."""
     to.line()
     to.line(bold("Next"))

@@ -10,7 +10,7 @@ from starlette.responses import HTMLResponse
 
 import kortecx
 from kortecx import AsyncKxClient, KxClient, errors, facts
-from kortecx.client._locate import locate
+from kortecx.client.locating import locate
 from tests.support.gateway import APP, ROOT, serving
 
 SPECS = sorted((ROOT.parent / "shared" / "spec").glob("000_*"))

@@ -9,7 +9,7 @@ import pytest
 
 import kortecx
 from kortecx import KxClient, errors
-from kortecx.client._ops import table
+from kortecx.operations import table
 
 
 def test_suite_calls_every_operation():

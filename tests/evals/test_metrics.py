@@ -1,7 +1,7 @@
 import pytest
 
 from kortecx.evals._metrics import groundedness, tool_call_f1, tool_order
-from kortecx.evals._suite import ToolUse
+from kortecx.evals.suites import ToolUse
 
 ONE, TWO, ANY = ToolUse("f", {"x": 1}), ToolUse("f", {"x": 2}), ToolUse("f")
 

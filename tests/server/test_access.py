@@ -8,7 +8,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from kortecx import KxClient, errors
-from kortecx.client._ops import table
+from kortecx.operations import table
 from kortecx_server import Caller, Token, create_app, read_tokens
 from tests.support.gateway import agent_socket, ask, serving
 

@@ -4,7 +4,7 @@ import sys
 
 import schemathesis
 
-from kortecx.client._ops import table
+from kortecx.operations import table
 from scripts.generate_http_reference import PAGE, reference
 
 # Random ids and names find nothing, so most requests would go no further than a 404.

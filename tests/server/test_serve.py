@@ -15,7 +15,7 @@ from websockets.exceptions import ConnectionClosed
 
 import kortecx
 from kortecx import KxClient, errors
-from kortecx.client._locate import find_gateway, locate
+from kortecx.client.locating import find_gateway, locate
 from kortecx_server import serve
 from tests.support.gateway import APP, GatewayProcess, agent_socket, ask, eventually, serving
 

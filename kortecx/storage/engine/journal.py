@@ -14,7 +14,7 @@ from kortecx.storage.engine.database import Database, Row, Transaction, bounded,
 from kortecx.storage.engine.leases import Grant
 from kortecx.storage.engine.runs import RunIndex
 from kortecx.storage.engine.schema import HEAD
-from kortecx.storage.engine.writer import Writer
+from kortecx.storage.engine.writer import Appender
 from kortecx.storage.protocols import Appended, Lease, StoredFact, Totals, Unless
 
 _RUN_ID = "(SELECT run_id FROM runs WHERE runs.run = facts.run)"
@@ -26,7 +26,7 @@ class SqlJournal(RunIndex):
 
     def __init__(self, db: Database) -> None:
         super().__init__(db)
-        self._writer = Writer(db)
+        self._writer = Appender(db)
         self._waiters: set[threading.Event] = set()
 
     def create(

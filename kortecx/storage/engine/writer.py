@@ -19,7 +19,7 @@ _TIP = f"""SELECT r.run, r.epoch, r.owner, r.has_effects, f.idx + 1, f.head, {_L
 _LETS_GO = frozenset({facts.RunPaused, facts.RunInterrupted, facts.RunEnded})
 
 
-class Writer:
+class Appender:
     """Call these in an exclusive transaction. `seqs` is for facts that keep those they had."""
 
     def __init__(self, db: Database) -> None:

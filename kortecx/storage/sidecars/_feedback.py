@@ -14,9 +14,9 @@ from kortecx.storage.engine import Database
 from kortecx.storage.engine.database import Row, Transaction, bounded, escape, unescape
 from kortecx.storage.engine.schema import Migrations
 from kortecx.storage.protocols import Backend
-from kortecx.storage.sidecars._files import Damaged, built_in, is_absent, with_sidecar
 from kortecx.storage.sidecars._paging import check_limit, missing_runs
 from kortecx.storage.sidecars._rows import FeedbackPage, FeedbackRow, Rating
+from kortecx.storage.sidecars.files import Damaged, built_in, is_absent, with_sidecar
 
 T = TypeVar("T")
 

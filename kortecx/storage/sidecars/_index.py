@@ -14,8 +14,8 @@ from kortecx.facts import Entry, ModelUsed, ToolUsed
 from kortecx.storage.engine.database import Database, Reader, Transaction, escape
 from kortecx.storage.engine.schema import Migrations
 from kortecx.storage.protocols import Journal
-from kortecx.storage.sidecars._files import Damaged
 from kortecx.storage.sidecars._tally import Tally
+from kortecx.storage.sidecars.files import Damaged
 
 T = TypeVar("T")
 

@@ -11,7 +11,6 @@ from kortecx.storage.engine.database import Reader, Transaction, bounded, escape
 from kortecx.storage.engine.schema import migrate, start_telemetry
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars import _index
-from kortecx.storage.sidecars._files import with_sidecar
 from kortecx.storage.sidecars._paging import check_limit, missing_runs
 from kortecx.storage.sidecars._rows import (
     Rebuilt,
@@ -21,7 +20,8 @@ from kortecx.storage.sidecars._rows import (
     Window,
 )
 from kortecx.storage.sidecars._tally import tally, window_of
-from kortecx.storage.sqlite._database import SqliteDatabase
+from kortecx.storage.sidecars.files import with_sidecar
+from kortecx.storage.sqlite import SqliteDatabase
 
 T = TypeVar("T")
 

@@ -1,5 +1,18 @@
-"""Stores on SQLite: a folder of files, or memory."""
+"""Stores on SQLite: a folder of files, or memory.
 
-from kortecx.storage.sqlite._backends import FolderBackend, MemoryBackend
+Beside the two backends, this exports what sidecars and upkeep need to handle a folder's files.
+"""
 
-__all__ = ["FolderBackend", "MemoryBackend"]
+from kortecx.storage.sqlite._backends import JOURNAL_FILE, FolderBackend, MemoryBackend
+from kortecx.storage.sqlite._database import SqliteDatabase
+from kortecx.storage.sqlite._faults import translate
+from kortecx.storage.sqlite._presence import locked
+
+__all__ = [
+    "JOURNAL_FILE",
+    "FolderBackend",
+    "MemoryBackend",
+    "SqliteDatabase",
+    "locked",
+    "translate",
+]

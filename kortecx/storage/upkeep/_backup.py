@@ -9,10 +9,8 @@ from kortecx.storage.engine import SqlBackend
 from kortecx.storage.engine.database import Transaction
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars import feedback, telemetry
-from kortecx.storage.sidecars._files import built_in
-from kortecx.storage.sqlite import FolderBackend
-from kortecx.storage.sqlite._backends import JOURNAL_FILE
-from kortecx.storage.sqlite._faults import translate
+from kortecx.storage.sidecars.files import built_in
+from kortecx.storage.sqlite import JOURNAL_FILE, FolderBackend, translate
 from kortecx.storage.upkeep._copy import copy
 from kortecx.storage.upkeep._reports import BackupReport
 

@@ -14,7 +14,7 @@ from kortecx.storage.engine.leases import new_number
 from kortecx.storage.engine.schema import HELD
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars import feedback, telemetry
-from kortecx.storage.sidecars._files import built_in
+from kortecx.storage.sidecars.files import built_in
 from kortecx.storage.upkeep._columns import FROM_FACTS, KEPT
 from kortecx.storage.upkeep._pages import pages
 from kortecx.storage.upkeep._reports import CopyPhase, CopyProgress, CopyReport

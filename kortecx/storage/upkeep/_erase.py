@@ -16,7 +16,7 @@ from kortecx.storage.engine.leases import no_such_run
 from kortecx.storage.engine.schema import HELD
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars import feedback
-from kortecx.storage.sidecars._files import built_in, damaged_files
+from kortecx.storage.sidecars.files import built_in, damaged_files
 from kortecx.storage.upkeep._pages import pages
 from kortecx.storage.upkeep._remains import Families, Remains, remains
 from kortecx.storage.upkeep._reports import EraseReport

@@ -17,7 +17,7 @@ from kortecx.storage.engine.index import key_id
 from kortecx.storage.engine.schema import HELD
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars import feedback, telemetry
-from kortecx.storage.sidecars._files import built_in
+from kortecx.storage.sidecars.files import built_in
 from kortecx.storage.sqlite import FolderBackend
 from kortecx.storage.upkeep._pages import pages
 from kortecx.storage.upkeep._reports import PruneReport

@@ -12,8 +12,8 @@ from kortecx.storage.engine.database import INT_MAX, Reader, Transaction, escape
 from kortecx.storage.engine.leases import no_such_run
 from kortecx.storage.engine.schema import MIGRATIONS, migrate
 from kortecx.storage.protocols import Backend
-from kortecx.storage.sidecars._files import built_in, is_damage
-from kortecx.storage.sqlite._database import SqliteDatabase
+from kortecx.storage.sidecars.files import built_in, is_damage
+from kortecx.storage.sqlite import SqliteDatabase
 from kortecx.storage.upkeep import _check_store
 from kortecx.storage.upkeep._check_runs import RunsCheck
 from kortecx.storage.upkeep._findings import PROBLEMS_MAX, Problems, StoreHead, parse_head

@@ -12,7 +12,7 @@ import pytest
 
 import kortecx
 from kortecx import facts
-from kortecx.client._ops import table
+from kortecx.operations import table
 from kortecx_server import Token
 from tests.support.gateway import ROOT, serving
 from tests.support.services import unavailable

@@ -7,11 +7,11 @@ from collections.abc import Generator, Sequence
 from msgspec import Struct
 
 from kortecx import facts
-from kortecx.client._events import Event, gap_notice
-from kortecx.client._operation import Mode, Namespace, operation, stream
-from kortecx.client._params import PAGE_MAX, Limit, RunRef, Seq
-from kortecx.client._site import Site
 from kortecx.errors import InvalidInput
+from kortecx.operations.declaration import Mode, Namespace, operation, stream
+from kortecx.operations.events import Event, gap_notice
+from kortecx.operations.params import PAGE_MAX, Limit, RunRef, Seq
+from kortecx.operations.site import Site
 
 POLL_S = 0.5
 

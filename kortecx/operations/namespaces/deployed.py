@@ -6,13 +6,13 @@ from typing import Any
 from msgspec import Struct
 
 from kortecx import views
-from kortecx.client._driving import drive
-from kortecx.client._events import Listener
-from kortecx.client._operation import Mode, Namespace, operation
-from kortecx.client._params import Name, Values
-from kortecx.client._rows import RunFailure, RunPause
-from kortecx.client._site import Site
 from kortecx.errors import InvalidInput, NotFound
+from kortecx.operations._driving import drive
+from kortecx.operations._rows import RunFailure, RunPause
+from kortecx.operations.declaration import Mode, Namespace, operation
+from kortecx.operations.events import Listener
+from kortecx.operations.params import Name, Values
+from kortecx.operations.site import Site
 from kortecx.values import to_json
 
 

@@ -1,8 +1,8 @@
 """Telemetry and feedback."""
 
-from kortecx.client._operation import Mode, Namespace, operation
-from kortecx.client._params import PAGE_DEFAULT, Comment, IdPrefix, Limit, Name, RunRef, Seq
 from kortecx.errors import InvalidInput
+from kortecx.operations.declaration import Mode, Namespace, operation
+from kortecx.operations.params import PAGE_DEFAULT, Comment, IdPrefix, Limit, Name, RunRef, Seq
 from kortecx.storage import sidecars
 
 

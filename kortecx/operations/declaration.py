@@ -20,11 +20,11 @@ from typing import (
     overload,
 )
 
-from kortecx.client._params import LISTENER, Param
 from kortecx.errors import InvalidInput
+from kortecx.operations.params import LISTENER, Param
 
 if TYPE_CHECKING:
-    from kortecx.client._site import Site
+    from kortecx.operations.site import Site
 
 API_PREFIX = "/v1"
 
@@ -58,11 +58,9 @@ class Namespace(Generic[Mode]):
     _transport: Transport
     _site: Site
 
-    @classmethod
-    def _over(cls, transport: Transport) -> Self:
-        namespace = cls()
-        namespace._transport = transport
-        return namespace
+    def __init__(self, transport: Transport | None = None) -> None:
+        if transport is not None:
+            self._transport = transport
 
 
 class Declared:

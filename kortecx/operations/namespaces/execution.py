@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kortecx import client
-from kortecx.client._operation import Mode, Namespace, operation
-from kortecx.client._params import Name, RunRef, Seconds, Seq, Values
-from kortecx.client._rows import Outcome, outcome
+from kortecx import operations
 from kortecx.errors import RunHeld
 from kortecx.facts import EffectsPolicy, Limits
+from kortecx.operations._rows import Outcome, outcome
+from kortecx.operations.declaration import Mode, Namespace, operation
+from kortecx.operations.params import Name, RunRef, Seconds, Seq, Values
 
 
 class Execution(Namespace[Mode]):
@@ -26,14 +26,14 @@ class Execution(Namespace[Mode]):
         tags: Sequence[Name] = (),
         limits: Limits | None = None,
         timeout_s: Seconds | None = None,
-        on_event: client.Listener | None = None,
+        on_event: operations.Listener | None = None,
     ) -> Outcome:
         """Run a deployed workflow until it ends or pauses, or until `timeout_s` has passed.
 
         The same `key` resumes or returns the same run. A run that fails is an outcome, not an
         error. One that outlasts `timeout_s` goes on for as long as its process does.
         """
-        from kortecx.client._driving import drive
+        from kortecx.operations._driving import drive
 
         store = self._site.store
         return drive(
@@ -68,13 +68,13 @@ class Execution(Namespace[Mode]):
         *,
         limits: Limits | None = None,
         timeout_s: Seconds | None = None,
-        on_event: client.Listener | None = None,
+        on_event: operations.Listener | None = None,
     ) -> Outcome:
         """Carry on with a paused or interrupted run. Each of `limits` replaces the run's own.
 
         A gateway's own worker may have taken the run first. The call then waits for it.
         """
-        from kortecx.client._driving import Watch, drive, wait_for
+        from kortecx.operations._driving import Watch, drive, wait_for
 
         site, run_id = self._site, self._site.run_id(instance_id)
         bystander = Watch(site, on_event)
@@ -100,14 +100,14 @@ class Execution(Namespace[Mode]):
         effects: EffectsPolicy = "ask",
         wait: bool = True,
         timeout_s: Seconds | None = None,
-        on_event: client.Listener | None = None,
+        on_event: operations.Listener | None = None,
     ) -> Outcome:
         """Start a new run with some arguments changed, reusing every step that they do not reach.
 
         `redo` names steps to execute regardless. Without `wait`, the new run is queued. If nothing
         differs, the answer is the source run itself.
         """
-        from kortecx.client._driving import drive
+        from kortecx.operations._driving import drive
 
         store, run_id = self._site.store, self._site.run_id(instance_id)
         return drive(
@@ -132,14 +132,14 @@ class Execution(Namespace[Mode]):
         *,
         timeout_s: Seconds | None = None,
         since: Seq = 0,
-        on_event: client.Listener | None = None,
+        on_event: operations.Listener | None = None,
     ) -> Outcome:
         """Wait until the run ends or needs a person, or until `timeout_s` has passed.
 
         It executes nothing, so a run that no worker takes is waited for in vain. `on_event` gets
         the events after `since`.
         """
-        from kortecx.client._driving import Watch, wait_for
+        from kortecx.operations._driving import Watch, wait_for
 
         site = self._site
         return wait_for(site, site.run_id(instance_id), Watch(site, on_event, since), timeout_s)

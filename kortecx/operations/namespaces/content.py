@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from kortecx.client._operation import Mode, Namespace, operation
-from kortecx.client._params import Hash, RunRef, Upload
 from kortecx.errors import NotFound, TooLarge
+from kortecx.operations.declaration import Mode, Namespace, operation
+from kortecx.operations.params import Hash, RunRef, Upload
 
 UPLOAD_BYTES_MAX = 64 * 1024 * 1024
 

@@ -7,10 +7,19 @@ from typing import TypeVar
 from msgspec import Struct
 
 from kortecx import views
-from kortecx.client._operation import Mode, Namespace, operation
-from kortecx.client._paging import page, walk
-from kortecx.client._params import PAGE_DEFAULT, Comment, IdPrefix, Limit, Name, RunRef, Seq, Value
-from kortecx.client._site import Site
+from kortecx.operations._paging import page, walk
+from kortecx.operations.declaration import Mode, Namespace, operation
+from kortecx.operations.params import (
+    PAGE_DEFAULT,
+    Comment,
+    IdPrefix,
+    Limit,
+    Name,
+    RunRef,
+    Seq,
+    Value,
+)
+from kortecx.operations.site import Site
 from kortecx.storage.protocols import PendingKind
 
 T = TypeVar("T")

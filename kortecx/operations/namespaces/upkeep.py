@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 import kortecx
-from kortecx.client._operation import Mode, Namespace, operation
-from kortecx.client._params import Hash, Name, RunRef, Seconds
+from kortecx.operations.declaration import Mode, Namespace, operation
+from kortecx.operations.params import Hash, Name, RunRef, Seconds
 from kortecx.storage import upkeep
 
 

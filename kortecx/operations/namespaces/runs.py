@@ -8,13 +8,13 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from kortecx import views
-from kortecx.client import _rows
-from kortecx.client._operation import Mode, operation
-from kortecx.client._ops.execution import Execution
-from kortecx.client._paging import page, walk
-from kortecx.client._params import PAGE_DEFAULT, IdPrefix, Limit, Name, RunRef, Seq, Upload
-from kortecx.client._rows import RunDetail, RunList
 from kortecx.facts import Erased
+from kortecx.operations import _rows
+from kortecx.operations._paging import page, walk
+from kortecx.operations._rows import RunDetail, RunList
+from kortecx.operations.declaration import Mode, operation
+from kortecx.operations.namespaces.execution import Execution
+from kortecx.operations.params import PAGE_DEFAULT, IdPrefix, Limit, Name, RunRef, Seq, Upload
 from kortecx.storage.protocols import RunQuery, RunRow
 
 

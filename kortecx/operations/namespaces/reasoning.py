@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from kortecx import views
-from kortecx.client._operation import Mode, Namespace, operation
-from kortecx.client._paging import before, page
-from kortecx.client._params import PAGE_DEFAULT, IdPrefix, Limit, RunRef, Seq
+from kortecx.operations._paging import before, page
+from kortecx.operations.declaration import Mode, Namespace, operation
+from kortecx.operations.params import PAGE_DEFAULT, IdPrefix, Limit, RunRef, Seq
 
 
 class ReactPage(Struct, frozen=True):

@@ -10,14 +10,14 @@ from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Self
 
-from kortecx._user import local_user
 from kortecx.errors import InvalidInput, NotFound
 from kortecx.facts import Entry, clean_name
 from kortecx.fold import Usage, fold
 from kortecx.storage.protocols import Journal, RunQuery, RunRow
+from kortecx.user import local_user
 
 if TYPE_CHECKING:
-    from kortecx.client._events import Describer
+    from kortecx.operations.events import Describer
     from kortecx.store import Store
 
 _CACHED_ENTRIES_MAX = 300_000
@@ -36,7 +36,7 @@ class _Remembered:
 
     @cached_property
     def describer(self) -> Describer:
-        from kortecx.client._events import Describer
+        from kortecx.operations.events import Describer
 
         return Describer(self._journal)
 

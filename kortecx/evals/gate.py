@@ -12,8 +12,9 @@ from msgspec import Struct
 
 from kortecx.errors import InvalidInput
 from kortecx.evals import _metrics
-from kortecx.evals._recording import load_recording
-from kortecx.evals._suite import (
+from kortecx.evals._trial import Trajectory, attempt
+from kortecx.evals.recorded_cases import load_recording
+from kortecx.evals.suites import (
     BUILTIN_SUITE,
     PYTHON,
     Baseline,
@@ -22,7 +23,6 @@ from kortecx.evals._suite import (
     read_baseline,
     read_cases,
 )
-from kortecx.evals._trial import Trajectory, attempt
 from kortecx.store import open as open_store
 
 if TYPE_CHECKING:

@@ -10,8 +10,7 @@ from kortecx.errors import Corrupt, InvalidInput, StorageError
 from kortecx.storage.engine import Database, SqlBackend
 from kortecx.storage.engine.schema import Migrations
 from kortecx.storage.protocols import Backend
-from kortecx.storage.sqlite import FolderBackend
-from kortecx.storage.sqlite._presence import locked
+from kortecx.storage.sqlite import FolderBackend, locked
 
 T = TypeVar("T")
 

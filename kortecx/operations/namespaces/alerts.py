@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from kortecx import views
-from kortecx.client._operation import Mode, Namespace, operation
-from kortecx.client._paging import before, page, walk
-from kortecx.client._params import PAGE_DEFAULT, Limit, RunRef, Seq
+from kortecx.operations._paging import before, page, walk
+from kortecx.operations.declaration import Mode, Namespace, operation
+from kortecx.operations.params import PAGE_DEFAULT, Limit, RunRef, Seq
 
 _KINDS = ("run_registered", "proposed", "run_resumed", "run_ended", "erased")
 

@@ -5,10 +5,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from kortecx.client._site import Site
 from kortecx.errors import NotFound
 from kortecx.facts import Encoding, Limits, Pointer, RunMode
 from kortecx.fold import RunState, Usage, fold
+from kortecx.operations.site import Site
 from kortecx.storage.protocols import RunRow
 from kortecx.views import DisplayStatus, display_status
 

@@ -8,10 +8,10 @@ from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any
 
 from kortecx import facts
-from kortecx.client._events import Delta, Listener
-from kortecx.client._params import PAGE_MAX
-from kortecx.client._rows import Outcome, outcome
-from kortecx.client._site import Site
+from kortecx.operations._rows import Outcome, outcome
+from kortecx.operations.events import Delta, Listener
+from kortecx.operations.params import PAGE_MAX
+from kortecx.operations.site import Site
 from kortecx.storage.protocols import KeyRow, RunRow
 
 if TYPE_CHECKING:

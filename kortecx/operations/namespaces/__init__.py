@@ -1,0 +1,1 @@
+"""The operations themselves: one class for each attribute of a client, such as `kx.runs`."""

@@ -12,9 +12,9 @@ from kortecx import facts
 from kortecx.errors import Conflict, Corrupt, InvalidInput, NotFound, RunHeld
 from kortecx.facts import Entry, Fact, Pointer
 from kortecx.fold import fold
-from kortecx.formats._fields import shown
-from kortecx.formats._plan import Context, Format, Item, Plan, Shares, pointers_in
-from kortecx.formats._scan import RECORD_CHARS_MAX
+from kortecx.formats._planning.plan import Context, Format, Item, Plan, Shares, pointers_in
+from kortecx.formats._reading.fields import shown
+from kortecx.formats._reading.scan import RECORD_CHARS_MAX
 from kortecx.storage.protocols import Backend, Journal, RunRow, StoredFact
 
 VERSION = 1

@@ -11,7 +11,8 @@ import pytest
 
 from kortecx.errors import Conflict, InvalidInput, NotFound, TooLarge
 from kortecx.facts import notes
-from kortecx.formats import _scan, import_runs
+from kortecx.formats import import_runs
+from kortecx.formats._reading import scan
 from kortecx.storage import open_backend
 from tests.support.traces import (
     Read,
@@ -124,7 +125,7 @@ def test_what_is_not_a_whole_trace_file_is_refused(backend, data, cause):
 
 
 def test_a_record_past_the_limit_is_refused(backend, monkeypatch):
-    monkeypatch.setattr(_scan, "RECORD_CHARS_MAX", 2**20)
+    monkeypatch.setattr(scan, "RECORD_CHARS_MAX", 2**20)
     with pytest.raises(TooLarge, match="line 1: this record is over 1 MiB"):
         import_bytes(backend, b'{"a":"' + b"x" * 2**22)
 
@@ -217,7 +218,7 @@ def test_progress_reaches_the_end_of_each_phase(backend, tmp_path):
 
 @pytest.mark.parametrize("shape", ["lines", "array", "one document", "one scope"])
 def test_memory_does_not_grow_with_the_runs_in_a_file(tmp_path, monkeypatch, shape):
-    monkeypatch.setattr(_scan, "_READ_BYTES", 2**16)
+    monkeypatch.setattr(scan, "_READ_BYTES", 2**16)
 
     def peak_bytes(count):
         spans = [
@@ -251,14 +252,14 @@ def two_scopes():
 @pytest.mark.parametrize("indent", [None, 1])
 def test_a_document_read_in_pieces_loses_nothing(backend, other, monkeypatch, indent):
     whole = imported(other, two_scopes())
-    monkeypatch.setattr(_scan, "_READ_BYTES", 16)
+    monkeypatch.setattr(scan, "_READ_BYTES", 16)
     import_bytes(backend, json.dumps(two_scopes(), indent=indent).encode())
     assert backend.journal.run(whole.id).head == other.journal.run(whole.id).head
 
 
 @pytest.mark.parametrize("ending", [b"", b"\r\n"])
 def test_a_large_last_line_may_be_torn_anywhere(backend, monkeypatch, ending):
-    monkeypatch.setattr(_scan, "_READ_BYTES", 16)
+    monkeypatch.setattr(scan, "_READ_BYTES", 16)
     line = json.dumps(two_scopes()).encode()
     for length in range(1, len(line), 3):
         report = import_bytes(backend, jsonl(LINES[0]) + line[:length] + ending)

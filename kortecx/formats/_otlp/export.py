@@ -12,12 +12,12 @@ import msgspec
 from kortecx import facts, values
 from kortecx.facts import Entry, Pointer, derive_id, notes
 from kortecx.fold import RunState, StepState, fold
-from kortecx.formats._fields import as_text
 from kortecx.formats._otlp import messages, wire
 from kortecx.formats._otlp.genai import RUN_ID
 from kortecx.formats._otlp.read import RUN_STATUS, STEP_STATE, run_span_id
-from kortecx.formats._plan import entries_of
+from kortecx.formats._planning.plan import entries_of
 from kortecx.formats._portable import existing_run
+from kortecx.formats._reading.fields import as_text
 from kortecx.storage.protocols import Backend
 
 VALUE_BYTES_MAX = 256 * 1024

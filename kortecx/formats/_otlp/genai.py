@@ -3,9 +3,9 @@
 from typing import Any
 
 from kortecx import facts
-from kortecx.formats._fields import Fields, from_json_text, input_with_cache
 from kortecx.formats._otlp import messages
 from kortecx.formats._otlp.messages import Events
+from kortecx.formats._reading.fields import Fields, from_json_text, input_with_cache
 
 RUN_ID = "kortecx.run.id"
 SESSION = ("gen_ai.conversation.id", "session.id")

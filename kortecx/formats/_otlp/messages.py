@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from kortecx.formats._fields import Fields, as_text, from_json_text
+from kortecx.formats._reading.fields import Fields, as_text, from_json_text
 
 Messages: TypeAlias = list[dict[str, Any]]
 Events: TypeAlias = list[tuple[str, dict[str, Any]]]

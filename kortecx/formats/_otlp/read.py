@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from kortecx import facts
 from kortecx.facts import Fact, derive_id, notes
-from kortecx.formats._fields import UNIX_MS_MAX, Fields, as_number, as_text
 from kortecx.formats._otlp import genai, wire
 from kortecx.formats._otlp.genai import RUN_ID
 from kortecx.formats._otlp.messages import Events
-from kortecx.formats._plan import Context, Format, Item, Plan, Shares, entries_of, plan_of
-from kortecx.formats._spans import Span, SpanRun
+from kortecx.formats._planning.plan import Context, Format, Item, Plan, Shares, entries_of, plan_of
+from kortecx.formats._planning.spans import Span, SpanRun
+from kortecx.formats._reading.fields import UNIX_MS_MAX, Fields, as_number, as_text
+from kortecx.formats._reading.scan import OTLP_RESOURCES
 from kortecx.storage.protocols import RunRow
 
 RUN_STATUS = "kortecx.run.status"
@@ -207,7 +208,7 @@ def _registered(run_id: str, spans: Sequence[OtlpSpan]) -> facts.RunRegistered:
 
 
 def _is_document(value: object) -> bool:
-    return isinstance(value, dict) and not value.keys().isdisjoint(wire.RESOURCES + _OTHER_SIGNALS)
+    return isinstance(value, dict) and not value.keys().isdisjoint(OTLP_RESOURCES + _OTHER_SIGNALS)
 
 
 class Otlp(Format):

@@ -11,10 +11,11 @@ from kortecx.errors import Conflict, InvalidInput, StorageError
 from kortecx.facts import Blob
 from kortecx.formats._otlp import wire
 from kortecx.formats._otlp.read import OtlpSpan, belongs, plan_spans, read_span
-from kortecx.formats._plan import RACES_MAX, Context, report_of, write
-from kortecx.formats._reports import ImportedRun
-from kortecx.formats._source import Source
-from kortecx.formats._spans import SpanRun
+from kortecx.formats._planning.plan import RACES_MAX, Context, report_of, write
+from kortecx.formats._planning.reports import ImportedRun
+from kortecx.formats._planning.spans import SpanRun
+from kortecx.formats._reading.scan import OTLP_RESOURCES
+from kortecx.formats._reading.source import Source
 from kortecx.storage.protocols import Backend
 
 _REMEMBERED_TRACES = 1000
@@ -121,6 +122,6 @@ def _from_json(body: bytes) -> dict[str, Any]:
         document = json.loads(body.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"The body is not readable JSON: {error!s:.200}.") from None
-    if not isinstance(document, dict) or (document and document.keys().isdisjoint(wire.RESOURCES)):
+    if not isinstance(document, dict) or (document and document.keys().isdisjoint(OTLP_RESOURCES)):
         raise InvalidInput("The body is not an OTLP trace request: it has no `resourceSpans`.")
     return document

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from kortecx.errors import InvalidInput, MissingExtra
 from kortecx.facts import derive_id
-from kortecx.formats._fields import objects_in, shown
+from kortecx.formats._reading.fields import objects_in, shown
+from kortecx.formats._reading.scan import OTLP_RESOURCES, OTLP_SCOPES
 
 if TYPE_CHECKING:
     from types import ModuleType
@@ -16,21 +17,14 @@ if TYPE_CHECKING:
 TRACE_ID_BYTES = 16
 SPAN_ID_BYTES = 8
 
-RESOURCES = ("resourceSpans", "resource_spans", "batches")
-SCOPES = (
-    "scopeSpans",
-    "scope_spans",
-    "instrumentationLibrarySpans",
-    "instrumentation_library_spans",
-)
 _SCOPE = ("scope", "instrumentationLibrary", "instrumentation_library")
 _HEX = re.compile("[0-9a-fA-F]+")
 
 
 def spans_in(document: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """Each span as it came, beside its resource and scope."""
-    for resource in objects_in(document, *RESOURCES):
-        for scope in objects_in(resource, *SCOPES):
+    for resource in objects_in(document, *OTLP_RESOURCES):
+        for scope in objects_in(resource, *OTLP_SCOPES):
             about = {
                 "resource": resource.get("resource"),
                 "scope": next((scope[key] for key in _SCOPE if key in scope), None),

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from kortecx import facts, values
 from kortecx.errors import InvalidInput
 from kortecx.facts import Fact, derive_id, notes
-from kortecx.formats._fields import Fields, as_text, input_with_cache, objects_in, shown
-from kortecx.formats._plan import Context, Format, Item, Plan, Shares, entries_of, plan_of
-from kortecx.formats._spans import Span, SpanRun
+from kortecx.formats._planning.plan import Context, Format, Item, Plan, Shares, entries_of, plan_of
+from kortecx.formats._planning.spans import Span, SpanRun
+from kortecx.formats._reading.fields import Fields, as_text, input_with_cache, objects_in, shown
 
 _KINDS = {
     "llm.complete": "model",

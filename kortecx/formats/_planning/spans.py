@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from kortecx import facts
 from kortecx.facts import Entry, Fact, notes
-from kortecx.formats._calls import CallTree
-from kortecx.formats._source import Source
+from kortecx.formats._planning.calls import CallTree
+from kortecx.formats._reading.source import Source
 
 
 @define

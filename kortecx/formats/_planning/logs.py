@@ -5,8 +5,8 @@ from typing import Protocol
 
 from kortecx.errors import Conflict
 from kortecx.facts import Fact, Noted, RunRegistered, notes
-from kortecx.formats._fields import Fields
-from kortecx.formats._plan import Context, Item, Plan, entries_of, plan_of
+from kortecx.formats._planning.plan import Context, Item, Plan, entries_of, plan_of
+from kortecx.formats._reading.fields import Fields
 
 
 class LogReader(Protocol):

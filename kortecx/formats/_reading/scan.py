@@ -12,8 +12,7 @@ from contextlib import closing
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 from kortecx.errors import InvalidInput, TooLarge
-from kortecx.formats._otlp import wire
-from kortecx.formats._source import Source
+from kortecx.formats._reading.source import Source
 
 RECORD_CHARS_MAX = 512 * 2**20
 _READ_BYTES = 2**20
@@ -23,11 +22,19 @@ _CUT_TOKEN = re.compile(r"[\w.+\\-]{0,16}[ \t\r\n\0]*")
 _ONE_LINE = re.compile(r"[^\n]*+[ \t\r\n]*")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
+OTLP_RESOURCES = ("resourceSpans", "resource_spans", "batches")
+OTLP_SCOPES = (
+    "scopeSpans",
+    "scope_spans",
+    "instrumentationLibrarySpans",
+    "instrumentation_library_spans",
+)
+
 _Lists: TypeAlias = Mapping[str, "_Lists"]
 """The keys of lists whose elements stand alone, each with the same for its elements."""
 _LISTS: _Lists = {
     "traces": {},
-    **{key: {scopes: {"spans": {}} for scopes in wire.SCOPES} for key in wire.RESOURCES},
+    **{key: {scopes: {"spans": {}} for scopes in OTLP_SCOPES} for key in OTLP_RESOURCES},
 }
 _DOCUMENT = re.compile(rf'\{{\s*"({"|".join(_LISTS)})"')
 _OBJECT = re.compile(r'\{\s*"')

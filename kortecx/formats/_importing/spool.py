@@ -8,8 +8,8 @@ from typing import Any, overload
 import msgspec
 
 from kortecx.facts import Blob, Pointer
-from kortecx.formats._plan import Item, Plan
-from kortecx.formats._source import Source
+from kortecx.formats._planning.plan import Item, Plan
+from kortecx.formats._reading.source import Source
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;

@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from kortecx.errors import Conflict, InvalidInput, NotFound, StorageError
-from kortecx.formats._astromesh import Astromesh
-from kortecx.formats._konkyo import Konkyo
-from kortecx.formats._obversa import Obversa
+from kortecx.formats._importing.spool import Spool, SpooledBlobs
 from kortecx.formats._otlp.read import Otlp
-from kortecx.formats._plan import (
+from kortecx.formats._planning.plan import (
     RACES_MAX,
     Context,
     Format,
@@ -23,11 +21,13 @@ from kortecx.formats._plan import (
     report_of,
     write,
 )
+from kortecx.formats._planning.reports import ImportedRun, ImportReport, Progress
 from kortecx.formats._portable import Portable
-from kortecx.formats._reports import ImportedRun, ImportReport, Progress
-from kortecx.formats._scan import Record, Scanner
-from kortecx.formats._source import Source
-from kortecx.formats._spool import Spool, SpooledBlobs
+from kortecx.formats._reading.scan import Record, Scanner
+from kortecx.formats._reading.source import Source
+from kortecx.formats._tools.astromesh import Astromesh
+from kortecx.formats._tools.konkyo import Konkyo
+from kortecx.formats._tools.obversa import Obversa
 from kortecx.storage.protocols import Backend, Journal
 
 _FORMATS: tuple[type[Format], ...] = (Portable, Otlp, Konkyo, Obversa, Astromesh)

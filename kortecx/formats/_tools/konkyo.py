@@ -7,9 +7,9 @@ from typing import Any
 from kortecx import facts
 from kortecx.errors import InvalidInput
 from kortecx.facts import Fact, Noted, derive_id, notes
-from kortecx.formats._fields import Fields, as_name, as_text, shown
-from kortecx.formats._logs import plan_log
-from kortecx.formats._plan import Context, Format, Item, Plan, Shares
+from kortecx.formats._planning.logs import plan_log
+from kortecx.formats._planning.plan import Context, Format, Item, Plan, Shares
+from kortecx.formats._reading.fields import Fields, as_name, as_text, shown
 
 _REQUIRED = ("runId", "agent", "step", "action")
 _TOOL_ACTIONS = ("hybrid_search", "queried_zetaris")

@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from kortecx import facts, values
 from kortecx.facts import Blob, Entry, Fact, Noted, Pointer
-from kortecx.formats._fields import Fields
-from kortecx.formats._reports import ImportedRun
-from kortecx.formats._source import Source
+from kortecx.formats._planning.reports import ImportedRun
+from kortecx.formats._reading.fields import Fields
+from kortecx.formats._reading.source import Source
 from kortecx.storage.protocols import Journal, RunRow, Unless
 
 RACES_MAX = 200

@@ -8,8 +8,8 @@ from attrs import define
 from kortecx import facts
 from kortecx.errors import InvalidInput
 from kortecx.facts import Fact, Noted, derive_id, notes
-from kortecx.formats._fields import Fields, as_name, as_text, shown
-from kortecx.formats._plan import Context
+from kortecx.formats._planning.plan import Context
+from kortecx.formats._reading.fields import Fields, as_name, as_text, shown
 
 _PATH_NAMES_MAX = 100
 _NEEDS_MAX = 1000

@@ -5,9 +5,9 @@ from typing import Any
 
 from kortecx import values
 from kortecx.facts import derive_id
-from kortecx.formats._logs import plan_log
-from kortecx.formats._obversa_events import EventReader, path_of
-from kortecx.formats._plan import Context, Format, Item, Plan, Shares
+from kortecx.formats._planning.logs import plan_log
+from kortecx.formats._planning.plan import Context, Format, Item, Plan, Shares
+from kortecx.formats._tools.obversa_events import EventReader, path_of
 
 
 class Obversa(Format):

@@ -1,0 +1,1 @@
+"""From bytes to records: scanning a stream, reading foreign fields, and saying where we are."""

@@ -1,0 +1,1 @@
+"""One reader for each other tool whose files can be imported."""

@@ -10,14 +10,14 @@ from typing import Any
 from kortecx import values
 from kortecx.errors import InvalidInput, Rejected, StepFailed
 from kortecx.facts import clean_name
-from kortecx.runtime._write.redaction import scrub
+from kortecx.runtime._write.redaction import Holders, Secrets
 
 Declared = Sequence[type[Exception]]
 
 _MESSAGE_CHARS_MAX = 100_000
 
 
-def describe(error: BaseException, secrets: Iterable[object] = ()) -> tuple[str, str]:
+def describe(error: BaseException, secrets: Holders = ()) -> tuple[str, str]:
     """The type name and message to store."""
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
@@ -32,10 +32,10 @@ def describe(error: BaseException, secrets: Iterable[object] = ()) -> tuple[str,
         name, message = type(error).__name__, "(its __str__ failed)"
         with contextlib.suppress(Exception):
             message = str(error)
-    return clean_name(name), scrub(message, secrets)[:_MESSAGE_CHARS_MAX]
+    return clean_name(name), Secrets.of(secrets).redact(message)[:_MESSAGE_CHARS_MAX]
 
 
-def state_of(error: Exception, declared: Declared, secrets: Iterable[object]) -> Any:
+def state_of(error: Exception, declared: Declared, secrets: Holders) -> Any:
     """What it takes to raise `error` again, if its class or a base of it is declared."""
     cls = next((cls for cls in type(error).__mro__ if cls in (*declared, Rejected)), None)
     if cls is None:
@@ -48,7 +48,8 @@ def state_of(error: Exception, declared: Declared, secrets: Iterable[object]) ->
             name: kept[0] for name, value in vars(error).items() if (kept := _plain([value]))
         },
     }
-    return state | scrub({"args": state["args"], "attributes": state["attributes"]}, secrets)
+    redact = Secrets.of(secrets).redact
+    return state | {"args": redact(state["args"]), "attributes": redact(state["attributes"])}
 
 
 def rebuild(type_name: str, message: str, state: Any, declared: Declared) -> Exception:

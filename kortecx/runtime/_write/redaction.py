@@ -1,19 +1,13 @@
-"""Keeping credentials out of stored error text."""
+"""Keeping a run's credentials out of its errors: in the record, in the log and in tracebacks."""
 
-import contextlib
-import re
-import types
-from collections import deque
-from collections.abc import Iterable, Mapping
+import traceback
+from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 from attrs import frozen
 
-SECRET_CHARS_MIN = 6
-_DEPTH_MAX = 5
-_OBJECTS_MAX = 10_000
-_OPAQUE = (type, types.ModuleType, types.FunctionType, int, float, type(None))
-_INSIDE = re.compile(r"://[^/:@\s]*:([^/\s]+)@|^(?:Bearer|Basic) (\S+)$")
+from kortecx import credentials
 
 
 @frozen
@@ -23,61 +17,90 @@ class Stored:
     data: bytes
 
 
-def scrub(value: Any, holders: Iterable[object]) -> Any:
-    """`value` with each string that `holders` contain replaced, wherever it is quoted."""
-    holders = list(holders)
-    stored = [holder.data for holder in holders if isinstance(holder, Stored)]
-    found = [
-        text
-        for text in _strings_in(holder for holder in holders if not isinstance(holder, Stored))
-        if not any(text.encode(errors="replace") in data for data in stored)
-    ]
-    found.sort(key=len, reverse=True)
+@frozen
+class AllSecret:
+    """Among holders of secrets, one that exists to carry them, as a run's `connections` does."""
 
-    def clean(item: Any) -> Any:
-        if isinstance(item, str):
-            for secret in found:
-                item = item.replace(secret, "[redacted]")
-        elif isinstance(item, bytes):
-            for secret in found:
-                item = item.replace(secret.encode(errors="replace"), b"[redacted]")
-        elif type(item) is dict:
-            return {clean(key): clean(member) for key, member in item.items()}
-        elif type(item) in (list, tuple, set, frozenset):
-            return type(item)(map(clean, item))
-        return item
-
-    return clean(value) if found else value
+    holder: object
 
 
-def _strings_in(holders: Iterable[object]) -> set[str]:
-    found: set[str] = set()
-    seen: dict[int, object] = {}
-    queue = deque((holder, 0) for holder in holders)
-    while queue and len(seen) < _OBJECTS_MAX:
-        item, depth = queue.popleft()
-        if isinstance(item, bytes):
-            item = item.decode(errors="replace")
-        if isinstance(item, str):
-            # repr() is how a KeyError, or a dict in a message, quotes it.
-            found |= {item, repr(item)[1:-1]}
-            found.update(part for groups in _INSIDE.findall(item) for part in groups)
-        elif depth < _DEPTH_MAX and id(item) not in seen and not isinstance(item, _OPAQUE):
-            seen[id(item)] = item
-            with contextlib.suppress(Exception):  # any object at all can be here
-                queue += [(member, depth + 1) for member in _members(item)]
-    return {text for text in found if len(text) >= SECRET_CHARS_MIN}
+class Secrets:
+    """The credentials that some objects hold. They are searched once, on first use."""
+
+    def __init__(self, holders: Iterable[object] = ()) -> None:
+        self._holders = list(holders)
+
+    @classmethod
+    def of(cls, holders: "Holders") -> "Secrets":
+        return holders if isinstance(holders, Secrets) else cls(holders)
+
+    @cached_property
+    def known(self) -> set[str]:
+        stored = [each.data for each in self._holders if type(each) is Stored]
+        whole = [each.holder for each in self._holders if type(each) is AllSecret]
+        others = [each for each in self._holders if type(each) not in (Stored, AllSecret)]
+        found = credentials.find(*others) | credentials.find(*whole, all_secret=True)
+        return {
+            text
+            for text in found
+            if not any(text.encode(errors="replace") in data for data in stored)
+        }
+
+    def redact(self, value: Any) -> Any:
+        """`value` with these credentials, and anything else of a credential's form, replaced."""
+        return credentials.redact(value, self.known)
+
+    def printable(self, error: BaseException) -> BaseException:
+        """`error` itself, unless its traceback would print a credential.
+
+        Then it is a stand-in that prints the same frames and causes, with redacted messages.
+        """
+        chain = _chain_of(error)
+        messages = [_message_of(link) for link in chain]
+        redacted = self.redact(messages)
+        if redacted == messages:
+            return error
+        stand_ins = {
+            id(link): _stand_in(link, message)
+            for link, message in zip(chain, redacted, strict=True)
+        }
+        for link in chain:
+            stand_in = stand_ins[id(link)]
+            # A group's stand-in is no group, so the first of its members takes the cause's place.
+            first_member = link.exceptions[0] if isinstance(link, BaseExceptionGroup) else None
+            stand_in.__cause__ = stand_ins.get(id(first_member or link.__cause__))
+            stand_in.__context__ = stand_ins.get(id(link.__context__))
+            stand_in.__suppress_context__ = link.__suppress_context__
+        return stand_ins[id(error)]
 
 
-def _members(item: object) -> list[object]:
-    if isinstance(item, Mapping):
-        return list(item.values())
-    if isinstance(item, list | tuple | set | frozenset):
-        return list(item)
-    slots = [
-        name
-        for cls in type(item).__mro__
-        for name, slot in vars(cls).items()
-        if isinstance(slot, types.MemberDescriptorType)
-    ]
-    return [*getattr(item, "__dict__", {}).values(), *(getattr(item, name, None) for name in slots)]
+Holders = Secrets | Iterable[object]
+
+
+def _chain_of(error: BaseException) -> list[BaseException]:
+    """`error`, and every exception that can be reached from it."""
+    found: dict[int, BaseException] = {}
+    waiting: list[BaseException | None] = [error]
+    while waiting:
+        link = waiting.pop()
+        if link is None or id(link) in found:
+            continue
+        found[id(link)] = link
+        waiting += [link.__cause__, link.__context__]
+        if isinstance(link, BaseExceptionGroup):
+            waiting += link.exceptions
+    return list(found.values())
+
+
+def _message_of(error: BaseException) -> str:
+    """What a traceback prints for `error` after its class, notes included."""
+    printed = "".join(traceback.format_exception_only(error)).rstrip("\n")
+    return printed.partition(f"{type(error).__qualname__}: ")[2] or printed
+
+
+def _stand_in(error: BaseException, message: str) -> BaseException:
+    # The real class may build its message from its attributes, so only its name is borrowed.
+    real = type(error)
+    names = {"__module__": real.__module__, "__qualname__": real.__qualname__}
+    stand_in: BaseException = type(real.__name__, (Exception,), names)(message)
+    return stand_in.with_traceback(error.__traceback__)

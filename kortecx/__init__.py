@@ -17,7 +17,8 @@ if TYPE_CHECKING:
         RunNotFinished,
         StepFailed,
     )
-    from kortecx.facts import Limits
+    from kortecx.facts import Limits, fact
+    from kortecx.fold import projection
     from kortecx.runtime import (
         Proposal,
         Run,
@@ -58,9 +59,11 @@ __all__ = [
     "ask",
     "bind",
     "current",
+    "fact",
     "history",
     "now",
     "open",
+    "projection",
     "render_record",
     "scope",
     "step",
@@ -117,7 +120,8 @@ if not TYPE_CHECKING:
                 "RunNotFinished",
                 "StepFailed",
             ],
-            "kortecx.facts": ["Limits"],
+            "kortecx.facts": ["Limits", "fact"],
+            "kortecx.fold": ["projection"],
             "kortecx.runtime": [
                 "Proposal",
                 "Run",

@@ -18,6 +18,7 @@ __all__ = [
     "MissingExtra",
     "NotApplied",
     "NotFound",
+    "ProjectionFailed",
     "Rejected",
     "ReplayDiverged",
     "RunHeld",
@@ -144,6 +145,12 @@ class ReplayDiverged(KortecxError):
     """The code no longer does what the record says."""
 
     code = "replay_diverged"
+
+
+class ProjectionFailed(KortecxError):
+    """A reducer raised. The message names the entry, and the cause is the reducer's own error."""
+
+    code = "projection_failed"
 
 
 class StepFailed(KortecxError):

@@ -1,6 +1,8 @@
 """Fact types, their bytes, their ids and the hash chain. No I/O."""
 
 from kortecx.facts._codec import KINDS, decode, encode, kind_of, pointers
+from kortecx.facts._declared import Declaration, declaration, fact, kinds_named, label_of
+from kortecx.facts._entry import Entry
 from kortecx.facts._ids import (
     CHAIN_START,
     blob,
@@ -24,7 +26,6 @@ from kortecx.facts._types import (
     EffectStaged,
     Encoding,
     EndStatus,
-    Entry,
     Erased,
     Fact,
     Failed,
@@ -33,6 +34,7 @@ from kortecx.facts._types import (
     ModelUsed,
     NdClass,
     Noted,
+    Own,
     Pointer,
     Proposed,
     Remark,
@@ -64,6 +66,7 @@ __all__ = [
     "Branch",
     "CancelRequested",
     "Committed",
+    "Declaration",
     "EffectSettled",
     "EffectStaged",
     "EffectsPolicy",
@@ -78,6 +81,7 @@ __all__ = [
     "ModelUsed",
     "NdClass",
     "Noted",
+    "Own",
     "Pointer",
     "Proposed",
     "Remark",
@@ -102,10 +106,14 @@ __all__ = [
     "chain",
     "check_name",
     "clean_name",
+    "declaration",
     "decode",
     "derive_id",
     "encode",
+    "fact",
     "kind_of",
+    "kinds_named",
+    "label_of",
     "pointers",
     "step_id",
 ]

@@ -6,7 +6,8 @@ from typing import get_args
 import msgspec
 
 from kortecx.errors import Corrupt, InvalidInput, TooLarge
-from kortecx.facts._types import Fact, KnownFact, Pointer, UnixMs, Unknown
+from kortecx.facts._declared import label_of
+from kortecx.facts._types import RESERVED_KINDS, Fact, KnownFact, Own, Pointer, UnixMs, Unknown
 
 FACT_BYTES_MAX = 256 * 1024
 
@@ -29,8 +30,13 @@ _decode = msgspec.json.Decoder(KnownFact).decode
 
 
 def kind_of(fact: Fact) -> str:
-    """The fact's tag, which is the `kind` of its event."""
-    return fact.tag if isinstance(fact, Unknown) else _TAGS[type(fact)]
+    """What a fact is filed under, which is the `kind` of its event. For an own fact, its tag."""
+    kind = _TAGS.get(type(fact))
+    if kind is None:
+        return fact.tag if isinstance(fact, Unknown) else label_of(type(fact))[0]
+    if type(fact) is Own and fact.kind not in RESERVED_KINDS:
+        return fact.kind
+    return kind
 
 
 def pointers(fact: Fact) -> Iterator[Pointer]:

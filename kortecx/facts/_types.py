@@ -4,11 +4,13 @@ Facts hold names, numbers and pointers. What a person wrote or a model said is b
 `Pointer`, so that it can be erased while the chain stays whole.
 """
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias, get_args
 
 from msgspec import Meta, Struct
 
 NAME_CHARS_MAX = 512
+OWN_KIND_CHARS_MAX = 128
+OWN_KIND_PATTERN = r"[\w.:/-]+"
 
 RULES = 2
 """The `RunRegistered.rules` of a run that this release begins."""
@@ -16,6 +18,9 @@ RULES = 2
 Name: TypeAlias = Annotated[str, Meta(max_length=NAME_CHARS_MAX)]
 RunId: TypeAlias = Annotated[str, Meta(min_length=32, max_length=32)]
 Hash: TypeAlias = Annotated[str, Meta(min_length=64, max_length=64)]
+OwnKind: TypeAlias = Annotated[
+    str, Meta(max_length=OWN_KIND_CHARS_MAX, pattern=rf"\A{OWN_KIND_PATTERN}\Z")
+]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**53)]
 UnixMs: TypeAlias = Annotated[int, Meta(ge=0, le=253_402_300_799_999)]  # to the end of year 9999
 Usd: TypeAlias = Annotated[float, Meta(ge=0, le=1e9)]
@@ -303,6 +308,17 @@ class Noted(_Fact, frozen=True, tag="noted"):
     ref: Pointer | None = None
 
 
+class Own(_Fact, frozen=True, tag="own"):
+    """A fact of the host's own, as it is stored. `kortecx.fact` declares its class."""
+
+    kind: OwnKind
+    """The tag that its class was declared with."""
+    fields: Pointer | None = None
+    version: Count = 1
+    step: Hash | None = None
+    """The step that appended it, if one did."""
+
+
 class Unknown(Struct, frozen=True, gc=False):
     """A fact from a later release, kept byte for byte."""
 
@@ -325,17 +341,14 @@ StepFact: TypeAlias = (
 RunFact: TypeAlias = (
     RunRegistered | RunResumed | RunPaused | RunInterrupted | CancelRequested | RunEnded | Erased
 )
-Remark: TypeAlias = ModelUsed | ToolUsed | TurnTaken | Reranked | KickedBack | WriteProposed | Noted
+Remark: TypeAlias = (
+    ModelUsed | ToolUsed | TurnTaken | Reranked | KickedBack | WriteProposed | Noted | Own
+)
 KnownFact: TypeAlias = StepFact | RunFact | Remark
 Fact: TypeAlias = KnownFact | Unknown
 
-
-class Entry(Struct, frozen=True, gc=False):
-    """A fact at its place in a journal."""
-
-    seq: int
-    run_id: str
-    fact: Fact
+RESERVED_KINDS = frozenset({"gap", *(cls.__struct_config__.tag for cls in get_args(KnownFact))})
+"""No own fact may pass for one of these. A gap is the notice that a tail gives after a prune."""
 
 
 class Blob(Struct, frozen=True, gc=False):

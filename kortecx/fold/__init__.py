@@ -1,6 +1,22 @@
-"""The pure fold: one run's entries in, its state out."""
+"""Pure folds: entries in, a state out. Nothing here does I/O or loads any storage.
+
+`fold` gives the state of one run, which is all that resuming it needs. `projection` makes a fold
+of the host's own, over one run or many.
+"""
 
 from kortecx.fold._fold import fold
+from kortecx.fold._projection import Projection, fallen, projection, standing
 from kortecx.fold._state import RunState, RunStatus, StepState, StepStatus, Usage
 
-__all__ = ["RunState", "RunStatus", "StepState", "StepStatus", "Usage", "fold"]
+__all__ = [
+    "Projection",
+    "RunState",
+    "RunStatus",
+    "StepState",
+    "StepStatus",
+    "Usage",
+    "fallen",
+    "fold",
+    "projection",
+    "standing",
+]

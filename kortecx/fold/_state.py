@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from kortecx import facts
 from kortecx.fold._layers import Layers
+from kortecx.fold._snapshot import decode_state, encode_state
 
 RunStatus: TypeAlias = Literal["running", "paused", "finished", "failed", "cancelled"]
 StepStatus: TypeAlias = Literal["running", "waiting", "in_doubt", "committed", "failed", "skipped"]
@@ -117,6 +118,19 @@ class RunState(Struct, frozen=True, dict=True):
     @property
     def family(self) -> str | None:
         return (self.registered and self.registered.family) or self.run_id
+
+    def encode(self) -> bytes:
+        """A snapshot to keep. Like a fact, it holds names, numbers and pointers, and no content."""
+        return encode_state(self)
+
+    @classmethod
+    def decode(cls, data: bytes) -> "RunState":
+        """The state in a snapshot, for `fold(onto=...)`.
+
+        Raises `InvalidInput` for one that is damaged, or that a release with another fold wrote.
+        """
+        state: RunState = decode_state(data, cls)
+        return state
 
     @cached_property
     def digest(self) -> str:

@@ -1,7 +1,7 @@
 """Facts as events: what the tail, its pages and a watched run deliver."""
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Literal, TypeAlias, get_args
 
 from msgspec import Struct
@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from kortecx import facts
 from kortecx.facts import Entry
-from kortecx.storage.protocols import Journal
+from kortecx.storage.protocols import Backend
+from kortecx.storage.reading import load
 from kortecx.views import Event, event
+from kortecx.views.content import TEXT_CHARS_MAX, Content
 
 __all__ = ["Delta", "Describer", "Event", "Listener", "gap_notice"]
 
@@ -38,14 +40,27 @@ class _Names:
 
 
 class Describer:
-    """Gives each event its step's or run's name, which only the fact that starts it holds."""
+    """Adds to an event what its fact does not hold: a name, and the fields of an own fact."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, backend: Backend) -> None:
+        self._journal = backend.journal
+        self._load = partial(load, backend.content)
         self._names = lru_cache(_RUNS_REMEMBERED)(lambda run_id: _Names())
 
     def events(self, entries: Iterable[Entry]) -> list[Event]:
-        return [replace(event(entry), name=self._name(entry)) for entry in entries]
+        content_of = cache(self._content_of)
+        events = []
+        for entry in entries:
+            described = replace(event(entry), name=self._name(entry))
+            if isinstance(entry.fact, facts.Own):
+                fields = content_of(entry.run_id).preview(entry.fact.fields, TEXT_CHARS_MAX)
+                described.data["fields"] = fields.value if fields else None
+            events.append(described)
+        return events
+
+    def _content_of(self, run_id: str) -> Content:
+        row = self._journal.run(run_id)
+        return Content(self._load, erased=row is None or row.erased)
 
     def _name(self, entry: Entry) -> str | None:
         fact, names = entry.fact, self._names(entry.run_id)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self
 from kortecx.errors import InvalidInput, NotFound
 from kortecx.facts import Entry, clean_name
 from kortecx.fold import Usage, fold
-from kortecx.storage.protocols import Journal, RunQuery, RunRow
+from kortecx.storage.protocols import Backend, RunQuery, RunRow
 from kortecx.user import local_user
 
 if TYPE_CHECKING:
@@ -28,8 +28,9 @@ _USAGES_MAX = 4_096
 class _Remembered:
     """What every call on one store can reuse."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._journal = backend.journal
         self._lock = threading.Lock()
         self._runs: OrderedDict[tuple[str, int], list[Entry]] = OrderedDict()
         self.usage = lru_cache(_USAGES_MAX)(self._usage)
@@ -38,7 +39,7 @@ class _Remembered:
     def describer(self) -> Describer:
         from kortecx.operations.events import Describer
 
-        return Describer(self._journal)
+        return Describer(self._backend)
 
     def entries(self, row: RunRow) -> list[Entry]:
         """A long run is decoded once, even when a page asks for several views of it together."""
@@ -74,7 +75,7 @@ class Site:
         self.left = threading.Event()
         """Set once nobody is waiting for the answer."""
         self._party: str | None = None
-        self._remembered = _Remembered(store.journal)
+        self._remembered = _Remembered(store.backend)
 
     def for_call(
         self,

@@ -19,11 +19,14 @@ class Event(Struct, frozen=True):
     name: str | None
     """Of the run or the step, on the event that starts it."""
     data: dict[str, Any]
-    """The fact's other fields, where set. A pointer `x` appears as `x_ref` and `x_encoding`."""
+    """The fact's other fields, where set. A pointer `x` appears as `x_ref` and `x_encoding`.
+
+    In a page or a tail, an own fact also has `fields`: a preview, which is None once erased.
+    """
 
 
 def event(entry: Entry) -> Event:
-    fact = entry.fact
+    fact = entry.as_stored().fact
     data: dict[str, Any] = {}
     for field in () if isinstance(fact, Unknown) else fact.__struct_fields__:
         if field in _LIFTED or (value := getattr(fact, field)) is None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kortecx import facts
 from kortecx.facts import Entry, ModelUsed, Noted, Pointer, Proposed
-from kortecx.fold import fold
+from kortecx.fold import fold, standing
 from kortecx.views._status import run_status
 from kortecx.views._tree import walk_tree
 from kortecx.views.content import Content, Load
@@ -119,7 +119,7 @@ class History:
     def __init__(
         self, entries: Iterable[Entry], load: Load | None = None, live: bool | None = None
     ) -> None:
-        entries = list(entries)
+        entries = [entry.as_stored() for entry in entries]
         self.state = fold(entries)
         self.entries = standing(entries)
         self.run_id = self.state.run_id or ""
@@ -170,21 +170,6 @@ class History:
 
     def name_of(self, step: str | None) -> str | None:
         return tried[-1].start.name if step and (tried := self.by_step.get(step)) else None
-
-
-def standing(entries: list[Entry]) -> list[Entry]:
-    """`entries` without the usage that a later fact replaced or withdrew."""
-    latest = {
-        entry.fact.key: entry.seq
-        for entry in entries
-        if isinstance(entry.fact, ModelUsed) and entry.fact.key is not None
-    }
-    return [
-        entry
-        for entry in entries
-        if not isinstance(fact := entry.fact, ModelUsed)
-        or (not fact.withdrawn and (fact.key is None or latest[fact.key] == entry.seq))
-    ]
 
 
 def notes_in(entries: Iterable[Entry], kind: str) -> Iterator[tuple[int, Noted]]:

@@ -34,6 +34,8 @@ def _line(content: Content, fact: Fact, said: str | None) -> tuple[str, str] | N
             return None
         case facts.Noted():
             return _note(content, fact, said)
+        case facts.Own():
+            return fact.kind, content.line(fact.fields) or ""
         case facts.RunPaused():
             return "pause", _join(fact.reason.replace("_", " "), content.line(fact.detail))
         case facts.ApprovalRequested():

@@ -140,6 +140,9 @@ def _tool_call(history: History, attempt: Attempt, used: facts.ToolUsed) -> Tool
 
 
 def _event(history: History, entry: Entry) -> SpanEvent | None:
+    if isinstance(own := entry.fact, facts.Own):
+        fields = history.content.preview(own.fields, TEXT_CHARS_MAX)
+        return SpanEvent(own.kind, own.at_ms or None, fields.value if fields else None, entry.seq)
     if not isinstance(note := entry.fact, facts.Noted) or not is_event(note.kind):
         return None
     preview = history.content.preview(note.ref, TEXT_CHARS_MAX)

@@ -85,7 +85,7 @@ def span_of(history: History, step: str, parent: str | None, depth: int) -> Span
         reused=state.reused_from is not None,
         has_output=state.result is not None,
         tool_calls=len(tool_calls_of(tried)) if remarks else 0,
-        events=sum(map(is_event, noted)),
+        events=sum(map(is_event, noted)) + sum(isinstance(fact, facts.Own) for fact in remarks),
         errors=sum(isinstance(attempt.end, facts.Failed) for attempt in tried),
         guardrails=noted.count(notes.GUARDRAIL),
     )

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from kortecx import facts
 from kortecx.facts import Entry, Fact, notes
-from kortecx.views._history import Attempt, Attempts, Ending, History, standing
+from kortecx.fold import standing
+from kortecx.views._history import Attempt, Attempts, Ending, History
 from kortecx.views._usage import totals
 from kortecx.views.content import Content, Load, as_count, as_text
 from kortecx.views.words import iso_time

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,12 +19,16 @@ from kortecx_cli.terminal import out, warn
 if TYPE_CHECKING:
     from kortecx.client import Event
 
+_TYPO_LIKENESS = 0.9
+
 
 def _kinds(*given: Any) -> list[str]:
     kinds = options.comma_separated(*given)
     for kind in kinds:
-        if kind not in KINDS:
-            raise click.BadParameter(f"{kind!r:.80} is not one of {', '.join(KINDS)}.")
+        # Any other word may be the tag of an own fact, which only the store can tell.
+        meant = [] if "." in kind else get_close_matches(kind, KINDS, n=1, cutoff=_TYPO_LIKENESS)
+        if meant and kind not in KINDS:
+            raise click.BadParameter(f"There is no kind {kind!r:.80}. Did you mean {meant[0]}?")
     return kinds
 
 
@@ -43,7 +48,8 @@ def _kinds(*given: Any) -> list[str]:
     metavar="KIND,...",
     callback=_kinds,
     shell_complete=lambda _, __, typed: [kind for kind in KINDS if kind.startswith(typed)],
-    help=f"Only these kinds: {', '.join(KINDS)}.",
+    help=f"Only these kinds: {', '.join(kind for kind in KINDS if kind != 'own')}, "
+    "or the tag of a fact of your own.",
 )
 @click.option("--since", type=options.SEQ, default=0, metavar="SEQ", help="Only after this seq.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing events as they happen.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from kortecx.views import words
+from kortecx.views.content import ERASED, as_text
 from kortecx_cli.render.graph import REF_DIGITS
 from kortecx_cli.terminal import Part, clip, dim, short, status
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from kortecx.client import Event
 
 _KIND_WIDTH = len("approval_requested")
+_FIELDS_WIDTH = 200
 # What tells a person most about each kind. `--json` has every field.
 _SHOWN = {
     "run_registered": ("mode", "source_run", "queued"),
@@ -42,6 +44,8 @@ def event_line(event: Event, *, with_run: bool) -> list[Part]:
     at = words.iso_time(event.at_unix_ms)[11:23] if event.at_unix_ms else " " * 12
     run = f"{short(event.instance_id)}  " if with_run else ""
     details = [_detail(field, event.data.get(field)) for field in _SHOWN.get(event.kind, ())]
+    if "fields" in event.data:
+        details.append(clip(as_text(event.data["fields"]) or ERASED, _FIELDS_WIDTH))
     return [
         f"{event.seq:>6}  ",
         dim(f"{at}  {run}"),

@@ -71,6 +71,7 @@ EVERY_FIELD = [
     facts.ApprovalDecided(STEP, "id", True, "by", VALUE, VALUE),
     facts.WriteProposed(STEP, "create", VALUE, "api", "erp", "clerk"),
     facts.Noted("verdict", STEP, VALUE),
+    facts.Own("memory.saved", VALUE, 2, STEP),
 ]
 
 
@@ -79,13 +80,17 @@ def golden():
     return {json.loads(line)["type"]: line for line in lines}
 
 
+def stored_type(fact):
+    return "own" if isinstance(fact, facts.Own) else facts.kind_of(fact)
+
+
 def test_every_kind_has_golden_bytes():
-    assert set(golden()) == set(facts.KINDS) == set(map(facts.kind_of, EVERY_FIELD))
+    assert set(golden()) == set(facts.KINDS) == set(map(stored_type, EVERY_FIELD))
 
 
 @pytest.mark.parametrize("fact", EVERY_FIELD, ids=facts.kind_of)
 def test_a_fact_is_its_golden_bytes(fact):
-    data = golden()[facts.kind_of(fact)]
+    data = golden()[stored_type(fact)]
     assert (facts.encode(fact), facts.decode(data)) == (data, fact)
     assert len(list(facts.pointers(fact))) == data.count(b"c" * 64)
 

@@ -106,7 +106,7 @@ def test_histories_reach(holds):
     assert holds(fold(found))
 
 
-@pytest.mark.parametrize("kind", facts.KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in facts.KINDS if kind != "own"])
 def test_facts_can_be_narrowed_to_each_kind(kind):
     assert facts.kind_of(find(strategies.facts(kind), bool, settings=UNSHRUNK)) == kind
 

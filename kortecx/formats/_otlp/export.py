@@ -73,6 +73,8 @@ class _Exporter:
                 self._calls.setdefault(step, {})[span_id] = fact
             case facts.Noted() if fact.kind != notes.RAW:
                 self._remarks.setdefault(step, []).append(fact)
+            case facts.Own():
+                self._remarks.setdefault(step, []).append(fact)
             case facts.Failed(will_retry=True) | facts.KickedBack() | facts.WriteProposed():
                 self._remarks.setdefault(step, []).append(fact)
             case facts.RunPaused() | facts.RunResumed() | facts.ApprovalDecided():
@@ -217,6 +219,9 @@ class _Exporter:
             name = "exception"
             attributes = {"type": fact.error_type, "message": self._text(fact.error)}
             attributes = {f"exception.{key}": value for key, value in attributes.items()}
+        elif isinstance(fact, facts.Own):
+            name = fact.kind
+            attributes = {"fields": self._text(fact.fields), "version": fact.version}
         elif isinstance(fact, facts.Noted):
             name, attributes = f"kortecx.{fact.kind}", {"value": self._text(fact.ref)}
         else:

@@ -25,6 +25,16 @@ class EventPage(Struct, frozen=True):
     """Set when `since` lies in a stretch of the journal from which runs were pruned."""
 
 
+def _check_kind(site: Site, kind: str) -> None:
+    """Refuse a misspelling. A tag with a dot in it may be that of an own fact yet to come."""
+    known = kind in facts.KINDS or "." in kind or facts.declaration(kind) is not None
+    if not known and kind not in site.store.journal.totals().by_kind:
+        raise InvalidInput(
+            f"No event has the kind {kind!r:.80}. The kinds are {', '.join(facts.KINDS)}; "
+            "an own fact goes by its tag."
+        )
+
+
 class Cursor:
     """A reader's filters and its place in the journal."""
 
@@ -32,10 +42,7 @@ class Cursor:
         self, site: Site, instance_id: str | None = None, since: int = 0, kinds: Sequence[str] = ()
     ) -> None:
         for kind in kinds:
-            if kind not in facts.KINDS:
-                raise InvalidInput(
-                    f"No event has the kind {kind!r:.80}. The kinds are {', '.join(facts.KINDS)}."
-                )
+            _check_kind(site, kind)
         self._site = site
         self.run_id = site.optional_run_id(instance_id)
         self.kinds = frozenset(kinds)

@@ -16,6 +16,7 @@ __all__ = [
     "KortecxError",
     "LeaseLost",
     "MissingExtra",
+    "NoLongerFits",
     "NotApplied",
     "NotFound",
     "ProjectionFailed",
@@ -48,6 +49,12 @@ class Unencodable(InvalidInput):
     """A value that would not come back from the store as it went in."""
 
     code = "unencodable"
+
+
+class NoLongerFits(InvalidInput):
+    """A stored value that today's code cannot rebuild, as when its class has gained a field."""
+
+    code = "no_longer_fits"
 
 
 class TooLarge(InvalidInput):

@@ -29,6 +29,9 @@ EVENT = "event"
 TRACE_PATH = "trace_path"
 """Text: the file that the run's trace is written to."""
 
+TRACE_UNWRITTEN = "trace_unwritten"
+"""Text: a file of a `trace_path` note that could not be opened."""
+
 RAW = "raw"
 """A record of an imported file, as it came."""
 

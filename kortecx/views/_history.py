@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kortecx import facts
 from kortecx.facts import Entry, ModelUsed, Noted, Pointer, Proposed
 from kortecx.fold import fold, standing
-from kortecx.views._status import run_status
+from kortecx.views._status import run_status, was_cut_short
 from kortecx.views._tree import walk_tree
 from kortecx.views.content import Content, Load
 
@@ -92,6 +92,10 @@ class Attempts:
             if not isinstance(fact, facts.StepFact):
                 return None
             attempt = self._begin(Proposed(step, "", at_ms=fact.at_ms), entry.seq)
+        if isinstance(fact, facts.RunPaused) and was_cut_short(attempt.end):
+            # The step itself paused the run, as at a limit: it waits, and has not failed.
+            attempt.end = None
+            attempt.end_seq = None
         if isinstance(fact, Ending):
             if attempt.end is not None and attempt.end_seq is not None:
                 attempt.remarks.append(Entry(attempt.end_seq, entry.run_id, attempt.end))

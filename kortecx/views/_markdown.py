@@ -1,6 +1,7 @@
 """A record as Markdown. Users' text is escaped, and never starts a line."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from kortecx.facts import Entry
@@ -27,9 +28,10 @@ def render_record(
     blocks = [f"# {_text(record.name or 'Unnamed run')}", _bullets(_header(record))]
     for step in record.steps:
         blocks.append(f"## {_text(step.name or 'Unnamed step')}")
+        runs_of_call = Counter(run.call for run in step.runs)
         for run in step.runs:
             blocks.extend(map(_kickback, run.kickbacks))
-            blocks.append(f"### Run {run.number}: {_ending(record, run)}")
+            blocks.append(f"### {_title(run, runs_of_call)}: {_ending(record, run)}")
             blocks.append(_bullets(_step_run(run)))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -46,6 +48,14 @@ def _header(record: Record) -> Iterator[str]:
         yield f"Outcome: {NO_END}" + (" (interrupted)" if record.status else "")
     yield f"Usage: {words.usage_words(record.usage)}"
     yield from _activity(record)
+
+
+def _title(run: StepRun, runs_of_call: Counter[int]) -> str:
+    if len(runs_of_call) == 1:
+        return f"Run {run.number}"
+    if runs_of_call[run.call] == 1:
+        return f"Call {run.call}"
+    return f"Call {run.call}, run {run.number}"
 
 
 def _ending(record: Record, run: StepRun) -> str:

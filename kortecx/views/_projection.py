@@ -6,8 +6,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kortecx.facts import Encoding, Entry, NdClass, Proposed, RunMode
+from kortecx.facts import Encoding, Entry, KickedBack, NdClass, Proposed, RunMode, RunPaused
 from kortecx.fold import StepState, fold
+from kortecx.views._history import History
+from kortecx.views._rounds import Return, Rounds
 from kortecx.views._status import DisplayState, DisplayStatus, run_status, step_state
 
 
@@ -60,6 +62,8 @@ class Projection(Struct, frozen=True):
     """Every step at that moment, also those that `last` left out."""
     motes: list[Mote]
     """In the order they first started."""
+    kickbacks: list[Return]
+    """Those that join the steps in `motes`, oldest first."""
 
 
 def projection(
@@ -76,6 +80,7 @@ def projection(
         live = None  # whoever owns the run today says nothing about an earlier moment
     status, start, end = run_status(state, live), state.registered, state.ended
     left_out = 0 if last is None else max(len(state.steps) - last, 0)
+    shown = list(islice(state.steps.values(), left_out, None))
     return Projection(
         instance_id=entries[0].run_id if entries else "",
         name=state.name,
@@ -91,16 +96,25 @@ def projection(
         erased=state.erased,
         unknown_kinds=list(state.unknown_kinds),
         mote_count=len(state.steps),
-        motes=[_mote(step, status) for step in islice(state.steps.values(), left_out, None)],
+        motes=[_mote(step, status, state.paused) for step in shown],
+        kickbacks=_kickbacks(entries, state.seq, {step.id for step in shown}),
     )
 
 
-def _mote(step: StepState, run: DisplayStatus) -> Mote:
+def _kickbacks(entries: list[Entry], at_seq: int, shown: set[str]) -> list[Return]:
+    if not any(isinstance(entry.fact, KickedBack) for entry in entries):
+        return []  # Most runs have none, and are spared a second pass.
+    history = History(entry for entry in entries if entry.seq <= at_seq)
+    returns = Rounds(history.entries, history.attempts).returns
+    return [each for each in returns if each.sender_id in shown or each.redone_id in shown]
+
+
+def _mote(step: StepState, run: DisplayStatus, pause: RunPaused | None) -> Mote:
     start = step.proposed
     return Mote(
         mote_id=start.step,
         name=start.name,
-        state=step_state(step, run),
+        state=step_state(step, run, pause),
         nd_class=start.nd_class,
         kind=start.kind,
         agent=start.agent,

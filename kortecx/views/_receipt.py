@@ -55,7 +55,9 @@ def receipt(
     """The answer, what it rests on, how it was checked and what it cost."""
     history = History(entries, load, live)
     content, end, pause = history.content, history.state.ended, history.state.paused
-    paths = [note.ref for _, note in notes_in(history.entries, notes.TRACE_PATH)]
+    unwritten = {note.ref for _, note in notes_in(history.entries, notes.TRACE_UNWRITTEN)}
+    noted = [note.ref for _, note in notes_in(history.entries, notes.TRACE_PATH)]
+    paths = [path for path in noted if path not in unwritten]
     return Receipt(
         instance_id=history.run_id,
         message_id=history.run_id,

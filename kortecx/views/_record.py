@@ -9,6 +9,7 @@ from kortecx.facts import EndStatus, Entry, notes
 from kortecx.views._history import Attempt, History, Outcome
 from kortecx.views._record_lines import RecordLine, record_lines
 from kortecx.views._remarks import Kickback, kickbacks_of
+from kortecx.views._rounds import Round, Rounds
 from kortecx.views._status import DisplayStatus
 from kortecx.views._usage import UsageTotals, run_totals
 from kortecx.views.content import Content, Load, as_text, first_line
@@ -33,8 +34,10 @@ class ToolCount(Struct, frozen=True):
 
 
 class StepRun(Struct, frozen=True):
+    call: int
+    """Among the different calls of steps with this name, from 1."""
     number: int
-    """Among the runs of steps with this name, from 1."""
+    """Among the runs of that call, from 1. A retry, a crash or a kickback makes another."""
     mote_id: str
     agent: str | None
     inside: str | None
@@ -89,13 +92,15 @@ def summarize_record(
     """
     history = History(entries, load, live)
     attempts, end = history.attempts, history.state.ended
-    causes, unplaced = _place_kickbacks(kickbacks_of(history), attempts)
+    rounds = Rounds(history.entries, attempts)
+    kickbacks = {kickback.seq: kickback for kickback in kickbacks_of(history)}
+    answered = {seq for each in rounds.of.values() for seq in each.causes}
     steps: dict[str, list[StepRun]] = {}
     for attempt in attempts:
-        runs = steps.setdefault(attempt.start.name, [])
-        runs.append(_step_run(history, attempt, len(runs) + 1, causes.get(attempt.seq, [])))
-    loose = [e for e in history.loose if not isinstance(e.fact, facts.KickedBack)]
-    loose += [e for e in history.loose if e.seq in unplaced]
+        run = _step_run(history, attempt, rounds.of[attempt.seq], kickbacks, answered)
+        steps.setdefault(attempt.start.name, []).append(run)
+    # A kickback that made a step run again is shown above that run.
+    loose = [entry for entry in history.loose if entry.seq not in answered]
     return Record(
         instance_id=history.run_id,
         name=history.state.name,
@@ -112,34 +117,24 @@ def summarize_record(
     )
 
 
-def _place_kickbacks(
-    kickbacks: list[Kickback], attempts: list[Attempt]
-) -> tuple[dict[int, list[Kickback]], set[int]]:
-    """Each kickback under the seq of the attempt that it caused, and the seqs of the others."""
-    causes: dict[int, list[Kickback]] = {}
-    waiting: dict[str, list[Kickback]] = {}
-    happenings: list[Kickback | Attempt] = [*kickbacks, *attempts]
-    for item in sorted(happenings, key=lambda item: item.seq):
-        if isinstance(item, Attempt):
-            if item.start.name in waiting:
-                causes[item.seq] = waiting.pop(item.start.name)
-        elif item.accepted:
-            waiting.setdefault(item.to, []).append(item)
-    placed = {kickback.seq for each in causes.values() for kickback in each}
-    return causes, {kickback.seq for kickback in kickbacks} - placed
-
-
-def _step_run(history: History, attempt: Attempt, number: int, causes: list[Kickback]) -> StepRun:
+def _step_run(
+    history: History,
+    attempt: Attempt,
+    place: Round,
+    kickbacks: dict[int, Kickback],
+    answered: set[int],
+) -> StepRun:
     start, content = attempt.start, history.content
     remarks, said = attempt.remarks, _said(content, attempt)
     if isinstance(attempt.end, facts.EffectSettled) and attempt.end_seq:
         remarks = [*remarks, Entry(attempt.end_seq, history.run_id, attempt.end)]
     return StepRun(
-        number=number,
+        call=place.call,
+        number=place.number,
         mote_id=start.step,
         agent=start.agent,
         inside=history.name_of(start.parent),
-        kickbacks=causes,
+        kickbacks=[kickbacks[seq] for seq in place.causes],
         outcome=attempt.outcome,
         latest=attempt is history.by_step[start.step][-1],
         started_unix_ms=start.at_ms or None,
@@ -148,7 +143,7 @@ def _step_run(history: History, attempt: Attempt, number: int, causes: list[Kick
         said=said,
         model_calls=_model_calls(remarks),
         tools=_tools(content, remarks),
-        lines=record_lines(content, remarks, said),
+        lines=record_lines(content, remarks, said, answered),
     )
 
 

@@ -1,5 +1,6 @@
 """The facts that a record has no field for, each as a line, so that nothing is hidden."""
 
+from collections.abc import Container
 from typing import assert_never
 
 from msgspec import Struct
@@ -16,17 +17,21 @@ class RecordLine(Struct, frozen=True):
 
 
 def record_lines(
-    content: Content, entries: list[Entry], said: str | None = None
+    content: Content, entries: list[Entry], said: str | None = None, answered: Container[int] = ()
 ) -> list[RecordLine]:
-    """`said` is shown above these lines already, so a note does not repeat it."""
+    """The lines for `entries`.
+
+    `said` is shown above them already, so a note does not repeat it. `answered` holds the seqs of
+    the kickbacks after which their step did run again.
+    """
     lines = []
     for entry in sorted(entries, key=lambda entry: entry.seq):
-        if (line := _line(content, entry.fact, said)) is not None:
+        if (line := _line(content, entry.fact, said, entry.seq in answered)) is not None:
             lines.append(RecordLine(*line, entry.seq))
     return lines
 
 
-def _line(content: Content, fact: Fact, said: str | None) -> tuple[str, str] | None:
+def _line(content: Content, fact: Fact, said: str | None, answered: bool) -> tuple[str, str] | None:
     match fact:
         case facts.RunRegistered():
             return ("re-run", f"of {fact.source_run}") if fact.source_run else None
@@ -43,6 +48,8 @@ def _line(content: Content, fact: Fact, said: str | None) -> tuple[str, str] | N
             return kind, content.line(fact.prompt) or "asked for"
         case facts.ApprovalDecided():
             why = content.line(fact.answer or fact.comment)
+            if fact.answer and fact.comment and fact.answer != fact.comment:
+                why = f"{why or ''} (comment: {content.line(fact.comment) or ''})"
             return "decision", _join(_by("approved" if fact.approved else "rejected", fact), why)
         case facts.EffectStaged():
             return "effect", "staged, idempotent" if fact.idempotent else "staged"
@@ -53,10 +60,10 @@ def _line(content: Content, fact: Fact, said: str | None) -> tuple[str, str] | N
                 fact.error_type, content.line(fact.error)
             )
         case facts.KickedBack():
-            fate = "nothing has run again" if fact.accepted else "not accepted"
-            return "kickback", _join(
-                f"from {fact.sender} to {fact.to}, {fate}", content.line(fact.reason)
-            )
+            sent = f"from {fact.sender} to {fact.to}"
+            if not answered:
+                sent += ", nothing has run again" if fact.accepted else ", not accepted"
+            return "kickback", _join(sent, content.line(fact.reason))
         case facts.TurnTaken():
             if fact.branch == "pending":
                 return None

@@ -115,22 +115,49 @@ def links_of(history: History) -> list[ChainLink]:
                 mote_id=note.step,
             )
         )
-    return _nested(links)
+    return _nested(links, parents_first=history.imported)
 
 
-def _nested(links: list[ChainLink]) -> list[ChainLink]:
-    led_to: dict[tuple[str | None, int], list[ChainLink]] = {}
-    for link in links:
-        led_to.setdefault((link.via, link.depth), []).append(link)
-    ordered, placed = [], set()
-    stack = sorted(links, key=lambda link: link.depth)[::-1]
+def _nested(links: list[ChainLink], *, parents_first: bool) -> list[ChainLink]:
+    """Each link straight after the one that led to it.
+
+    An agent can be reached twice at one depth, so its name does not say which link that was. The
+    order of the notes does. A link that ran is noted when it ends, after those that it led to; one
+    that was cut off is noted after the link that failed or was skipped. A trace file lists
+    `parents_first`.
+    """
+    earlier = _nearest_parents(links, range(len(links)))
+    later = _nearest_parents(links, range(len(links) - 1, -1, -1))
+    led_to: dict[int | None, list[int]] = {}
+    for index, link in enumerate(links):
+        if parents_first or link.reason == "cut_before":
+            parent = earlier.get(index, later.get(index))
+        else:
+            parent = later.get(index, earlier.get(index))
+        led_to.setdefault(parent, []).append(index)
+    ordered = []
+    stack = sorted(led_to.get(None, []), key=lambda index: links[index].depth)[::-1]
     while stack:
-        if id(link := stack.pop()) not in placed:
-            placed.add(id(link))
-            ordered.append(link)
-            if link.status != "skipped":
-                stack.extend(reversed(led_to.pop((link.agent, link.depth + 1), [])))
+        index = stack.pop()
+        ordered.append(links[index])
+        stack.extend(reversed(led_to.get(index, [])))
     return ordered
+
+
+def _nearest_parents(links: list[ChainLink], order: range) -> dict[int, int]:
+    """For each link, the last one passed in that order that can have led to it."""
+    passed: dict[tuple[str | None, int], int] = {}
+    passed_and_ran: dict[tuple[str | None, int], int] = {}
+    parents = {}
+    for index in order:
+        link = links[index]
+        candidates = passed if link.reason == "cut_before" else passed_and_ran
+        if (link.via, link.depth - 1) in candidates:
+            parents[index] = candidates[link.via, link.depth - 1]
+        passed[link.agent, link.depth] = index
+        if link.status != "skipped":
+            passed_and_ran[link.agent, link.depth] = index
+    return parents
 
 
 def sources_of(history: History) -> list[Source]:

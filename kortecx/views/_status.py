@@ -2,6 +2,7 @@
 
 from typing import Literal, TypeAlias
 
+from kortecx.facts import Failed, RunPaused
 from kortecx.fold import RunState, RunStatus, StepState
 
 DisplayStatus: TypeAlias = Literal[
@@ -29,7 +30,17 @@ def run_status(state: RunState, live: bool | None) -> DisplayStatus:
     return display_status(state.status, queued=state.queued, live=live)
 
 
-def step_state(step: StepState, run: DisplayStatus) -> DisplayState:
+def was_cut_short(end: object) -> bool:
+    """Whether an attempt ended only because it was stopped, and is to be made again."""
+    if not isinstance(end, Failed):
+        return False
+    return end.reason_class == "cancelled" and end.will_retry and not end.in_doubt
+
+
+def step_state(step: StepState, run: DisplayStatus, pause: RunPaused | None = None) -> DisplayState:
+    """How a step reads in a run that has that status and, if it is paused, that `pause`."""
+    if pause is not None and pause.step == step.id and was_cut_short(step.failure):
+        return "waiting"
     if step.state != "running" or run == "running":
         return step.state
     if step.staged and not step.staged.idempotent:

@@ -73,7 +73,7 @@ def span_of(history: History, step: str, parent: str | None, depth: int) -> Span
         mote_id=step,
         name=start.name,
         kind=start.kind,
-        state=step_state(state, history.status),
+        state=step_state(state, history.status, history.state.paused),
         depth=depth,
         parent_id=parent,
         agent=start.agent,

@@ -5,7 +5,7 @@ from kortecx.views import words
 from kortecx_cli.render import common
 from kortecx_cli.terminal import Ink, clip, dim, out, status
 
-_NOT_FIRED = {"max_depth": "maximum depth"}
+_NOT_FIRED = {"max_depth": "maximum depth", "cut_before": "the chain was cut before it"}
 
 
 def receipt(it: views.Receipt) -> None:

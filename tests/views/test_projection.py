@@ -92,3 +92,19 @@ def test_last_keeps_the_newest_steps_and_counts_them_all():
     for last, names in ((2, ["b", "c"]), (0, []), (9, ["a", "b", "c"])):
         graph = views.projection(run.entries, last=last)
         assert ([mote.name for mote in graph.motes], graph.mote_count) == (names, 3)
+
+
+def test_a_kickback_joins_its_sender_the_work_sent_back_and_the_work_done_again():
+    run = Given()
+    first = run.step("write")
+    judge = run.step("judge")
+    sent = run.add(facts.KickedBack("judge", "write"))
+    second = run.step("write")
+
+    def joined(at_seq):
+        kickbacks = views.projection(run.entries, at_seq=at_seq).kickbacks
+        return [(each.sender_id, each.returned_id, each.redone_id) for each in kickbacks]
+
+    assert joined(sent - 1) == []
+    assert joined(sent) == [(judge, first, None)]
+    assert joined(None) == [(judge, first, second)]

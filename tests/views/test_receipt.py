@@ -76,3 +76,26 @@ def test_chain_links_nest_under_the_link_that_led_to_them():
         (link.agent, link.depth, link.reason, link.duration_ms)
         for link in views.chain_links(run.entries, run.load)
     ] == [("billing", 1, None, 10), ("triage", 2, "cycle", None), ("survey", 1, None, 7)]
+
+
+def test_each_follow_up_comes_under_the_link_that_led_to_it():
+    run = Given()
+    for agent, depth, via, status, reason in [
+        ("legal", 1, "front", "skipped", "condition_false"),
+        ("archive", 2, "legal", "skipped", "cut_before"),
+        ("mail", 3, "archive", "skipped", "cut_before"),
+        ("mail", 3, "archive", "success", None),
+        ("archive", 2, "billing", "success", None),
+        ("billing", 1, "front", "success", None),
+    ]:
+        fields = {"agent": agent, "depth": depth, "via": via, "status": status, "reason": reason}
+        run.note("chain_link", fields)
+    links = views.chain_links(run.entries, run.load)
+    assert [(link.agent, link.status) for link in links] == [
+        ("legal", "skipped"),
+        ("archive", "skipped"),
+        ("mail", "skipped"),
+        ("billing", "success"),
+        ("archive", "success"),
+        ("mail", "success"),
+    ]

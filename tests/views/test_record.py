@@ -1,7 +1,8 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from kortecx import facts
+import kortecx
+from kortecx import facts, views
 from kortecx.views import render_record, summarize_record
 from tests.support.given import Given
 
@@ -172,3 +173,75 @@ def test_a_note_does_not_repeat_what_the_step_said():
     [attempt] = summarize_record(run.entries, run.load).steps[0].runs
     assert attempt.said == '{"queries": 2}'
     assert [(line.kind, line.text) for line in attempt.lines] == [("action", "planned")]
+
+
+def titles(run):
+    return [
+        line[4:].split(":")[0] for line in render_record(run.entries).split("\n") if "###" in line
+    ]
+
+
+def test_different_calls_of_a_step_are_not_its_runs():
+    run = Given()
+    run.step("fetch", "page 1")
+    second = run.start("fetch", "page 2")
+    run.add(facts.Failed(second, will_retry=True), facts.Proposed(second, "fetch", attempt=2))
+    run.step("fetch", "page 3")
+    assert titles(run) == ["Call 1", "Call 2, run 1", "Call 2, run 2", "Call 3"]
+
+
+def test_a_kickback_makes_another_run_of_only_the_work_that_it_sent_back():
+    run = Given()
+    for page in ("one", "two"):
+        run.step("write", page)
+        run.step("judge")
+        run.add(facts.KickedBack("judge", "write"))
+        run.step("write", f"{page}, again")
+        run.step("judge")
+    for step in summarize_record(run.entries).steps:
+        assert [(each.call, each.number) for each in step.runs] == [(1, 1), (1, 2), (2, 1), (2, 2)]
+
+
+@pytest.mark.parametrize("name", ["write", "Writer.write"])
+def test_a_kickback_from_inside_a_step_says_whether_anything_ran_again(name):
+    run = Given()
+    run.step(name)
+    judge = run.start("judge")
+    run.add(facts.KickedBack("judge", "write", run.value("Shorter"), step=judge))
+    run.commit(judge)
+    assert "to write, nothing has run again: Shorter" in render_record(run.entries, run.load)
+    run.step(name)
+    assert "- `kickback`: from judge to write: Shorter" in render_record(run.entries, run.load)
+
+
+def test_a_step_that_reached_the_kickback_limit_waits_and_has_not_failed():
+    @kortecx.step(name="judge")
+    def judge(round: int) -> int:
+        kortecx.current().kickback("write", "Again", limit=1)
+        return round
+
+    @kortecx.workflow
+    def review() -> list[int]:
+        return [judge(1), judge(2)]
+
+    with kortecx.open(":memory:") as store:
+        run = store.run(review)
+        paused = store.journal.read(run_id=run.id)
+        text = render_record(paused, store.load)
+        store.resume(run.id, limits=kortecx.Limits(kickbacks=5))
+        [step] = summarize_record(store.journal.read(run_id=run.id)).steps
+
+    assert "### Call 2: waiting" in text
+    assert "Cancelled" not in text
+    assert views.projection(paused).motes[-1].state == "waiting"
+    assert [(span.state, span.errors) for span in views.trace(paused).spans][-1] == ("waiting", 0)
+    assert [each.outcome for each in step.runs] == ["committed", "committed"]
+
+
+def test_the_comment_on_an_answer_is_shown_beside_it():
+    run = Given()
+    step = run.start("ask")
+    answer, comment = run.value("savings"), run.value("as agreed by phone")
+    run.add(facts.ApprovalRequested(step, "id", True))
+    run.add(facts.ApprovalDecided(step, "id", True, "ops", comment, answer))
+    assert "by ops: savings (comment: as agreed by phone)" in render_record(run.entries, run.load)

@@ -32,6 +32,17 @@ MIGRATIONS: Migrations = (
             at_ms {int} NOT NULL, run_known {int} NOT NULL)""",
         "CREATE INDEX feedback_by_run ON feedback_rows (run_id, seq)",
     ),
+    (
+        # One rating for each submitter. SQLite cannot drop a constraint, so the table is rebuilt.
+        """CREATE TABLE feedback_by_submitter (
+            seq {int} PRIMARY KEY, message_id {text} NOT NULL, rating {text} NOT NULL,
+            comment {text} NOT NULL, run_id {text}, submitted_by {text} NOT NULL,
+            at_ms {int} NOT NULL, run_known {int} NOT NULL, UNIQUE (message_id, submitted_by))""",
+        "INSERT INTO feedback_by_submitter SELECT * FROM feedback_rows",
+        "DROP TABLE feedback_rows",
+        "ALTER TABLE feedback_by_submitter RENAME TO feedback_rows",
+        "CREATE INDEX feedback_by_run ON feedback_rows (run_id, seq)",
+    ),
 )
 _TABLES = ("feedback_rows",)
 _COLUMNS = "seq, message_id, rating, comment, run_id, submitted_by, at_ms"
@@ -40,7 +51,7 @@ _PAGE = 200
 
 
 class Feedback:
-    """One rating for each message. Safe in any thread or process."""
+    """One rating for each message and submitter. Safe in any thread or process."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = built_in(backend, "Feedback")
@@ -54,7 +65,7 @@ class Feedback:
         run_id: str | None = None,
         comment: str = "",
     ) -> FeedbackRow:
-        """Rate a message, in place of any earlier rating. Any message id is accepted."""
+        """Rate a message, in place of this submitter's earlier rating. Any id is accepted."""
         check_name(message_id, "A message id")
         check_name(submitted_by, "The submitter")
         _check(rating, run_id, comment)
@@ -67,7 +78,10 @@ class Feedback:
             taken = tx.query(_NEXT_SEQ)  # This row is also the lock between submitters.
             if not taken:
                 raise _damaged()
-            tx.execute("DELETE FROM feedback_rows WHERE message_id = ?", row[:1])
+            tx.execute(
+                "DELETE FROM feedback_rows WHERE message_id = ? AND submitted_by = ?",
+                (escape(message_id), escape(submitted_by)),
+            )
             sql = f"""INSERT INTO feedback_rows VALUES (?, ?, ?, ?, ?, ?, now_ms(), ?)
                 RETURNING {_COLUMNS}"""
             return _row(tx.query(sql, (*taken[0], *row, int(known)))[0])
@@ -125,9 +139,9 @@ class Feedback:
     def copy_to(self, other: "Feedback") -> int:
         """Give another store these ratings, unless its own are newer. Says how many it then has."""
         select = "SELECT * FROM feedback_rows WHERE seq > ? ORDER BY seq LIMIT ?"
-        changed = ("seq", "rating", "comment", "run_id", "submitted_by", "at_ms", "run_known")
+        changed = ("seq", "rating", "comment", "run_id", "at_ms", "run_known")
         upsert = f"""INSERT INTO feedback_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-            ON CONFLICT (message_id) DO UPDATE
+            ON CONFLICT (message_id, submitted_by) DO UPDATE
             SET {", ".join(f"{column} = excluded.{column}" for column in changed)}
             WHERE excluded.at_ms >= feedback_rows.at_ms"""
         advance = "UPDATE feedback_meta SET value = value + ? WHERE name = 'seq' RETURNING value"

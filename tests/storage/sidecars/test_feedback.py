@@ -16,12 +16,20 @@ def test_rating_again_overwrites_and_writes_no_fact(backend):
     ratings.submit("m1", "up", submitted_by="ann", run_id=run.id, comment="fine")
     ratings.submit("m2", "up", submitted_by="ann")
 
-    latest = ratings.submit("m1", "down", submitted_by="bob", run_id=run.id)
+    latest = ratings.submit("m1", "down", submitted_by="ann", run_id=run.id)
 
-    assert (latest.rating, latest.comment, latest.submitted_by) == ("down", "", "bob")
+    assert (latest.rating, latest.comment, latest.submitted_by) == ("down", "", "ann")
     assert [row.message_id for row in ratings.list().rows] == ["m1", "m2"]
     assert ratings.list(run_id=run.id).rows == [latest]
     assert backend.journal.head() == head
+
+
+def test_each_submitter_keeps_a_rating_of_their_own(backend):
+    ratings = feedback(backend)
+    first = ratings.submit("m1", "up", submitted_by="ann", comment="fine")
+    second = ratings.submit("m1", "down", submitted_by="bob")
+
+    assert ratings.list().rows == [second, first]
 
 
 def test_a_message_id_that_is_a_run_id_is_filed_under_that_run(backend):

@@ -105,7 +105,7 @@ def test_ratings_given_at_the_destination_are_kept(on_disk, target):
     feedback(on_disk).submit("both", "down", submitted_by="ann")
     copy(on_disk, target)
     for message_id in ("both", "own"):
-        feedback(target).submit(message_id, "up", submitted_by="bob")
+        feedback(target).submit(message_id, "up", submitted_by="ann")
 
     assert copy(on_disk, target).feedback == 2
 

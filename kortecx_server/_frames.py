@@ -20,6 +20,8 @@ class AgentMessage(Struct, frozen=True, forbid_unknown_fields=True):
 
     message: str
     session_id: Name | None = None
+    key: Name | None = None
+    """A message that is sent again with the same key, here or over HTTP, starts no second run."""
 
 
 class StartedFrame(Struct, frozen=True, tag="started"):

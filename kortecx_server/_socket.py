@@ -90,6 +90,7 @@ class _Conversation:
                 "name": self._agent,
                 "message": asked.message,
                 "session_id": self._session,
+                "key": asked.key,
                 LISTENER: listener,
             }
             answer = Agents.run.execute(self._site, arguments)

@@ -64,11 +64,14 @@ class RunPause(Struct, frozen=True):
     mote_id: str | None
     step_name: str | None
     approval_id: str | None
+    needs_connections: bool
+    """No worker can take the run on: it must be resumed with its connections given again."""
 
 
 class RunDetail(RunSummary, frozen=True):
     args: Any
     """In the stored JSON form; None when there are none, or they were erased."""
+    args_ref: str | None
     key: str | None
     app: str | None
     limits: Limits
@@ -131,6 +134,7 @@ def detail(site: Site, row: RunRow) -> RunDetail:
     return RunDetail(
         **asdict(summary(row, state.usage)),
         args=_value(site, state, registered.args if registered else None),
+        args_ref=registered.args.ref if registered and registered.args else None,
         key=registered.key if registered else None,
         app=registered.app if registered else None,
         limits=state.limits,
@@ -220,4 +224,5 @@ def _pause(site: Site, state: RunState) -> RunPause | None:
         mote_id=pause.step,
         step_name=step.name if step else None,
         approval_id=request.approval_id if request else None,
+        needs_connections=state.registered is not None and state.registered.needs_connections,
     )

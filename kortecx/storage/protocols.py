@@ -103,7 +103,9 @@ class RunQuery(Struct, frozen=True, kw_only=True):
     parent_run: str | None = None
     id_prefix: str | None = None
     before_seq: int | None = None
-    """Only runs registered before this."""
+    """Only runs registered before this; with `by_time`, those listed after the run at this seq."""
+    by_time: bool = False
+    """Order by when each run started, which for an imported run is not when it was stored."""
 
 
 class KeyRow(Struct, frozen=True):

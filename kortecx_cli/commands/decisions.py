@@ -67,8 +67,15 @@ def approve(target: Target, approval_id: str, answer: str | None, **decision: An
 
     APPROVAL is an id from the list, or the start of one. The first decision stands.
     """
-    client, value = target.client(), None if answer is None else options.json_or_text(answer)
+    client = target.client()
+    value = None if answer is None else _as_typed(answer)
     _decided(target, client, client.approvals.approve(approval_id, answer=value, **decision))
+
+
+def _as_typed(answer: str) -> Any:
+    """JSON keeps its type, but 3.10 is a version as often as a number, and must not become 3.1."""
+    value = options.json_or_text(answer)
+    return answer if isinstance(value, float) and repr(value) != answer.strip() else value
 
 
 @approvals.command(epilog=examples('kx approvals reject 7c1e --comment "over the limit"'))

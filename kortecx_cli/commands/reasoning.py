@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from kortecx import views
 from kortecx_cli import options
 from kortecx_cli.lazy import LazyGroup
 from kortecx_cli.options import examples
@@ -35,7 +36,7 @@ def list_turns(target: Target, run: str, **query: Any) -> None:
             (
                 turn.turn,
                 status(turn.branch, turn.branch),
-                clip(_folded(turn.tools), 60) or None,
+                clip(_tools(turn), 60) or None,
                 turn.max_turns,
                 turn.max_tool_calls,
                 dim(short(turn.turn_mote_id)),
@@ -49,8 +50,10 @@ def list_turns(target: Target, run: str, **query: Any) -> None:
     )
 
 
-def _folded(tools: list[str]) -> str:
-    return ", ".join(tool if n == 1 else f"{tool} ×{n}" for tool, n in Counter(tools).items())
+def _tools(turn: views.ReactTurn) -> str:
+    counts = Counter(turn.tools).items()
+    folded = ", ".join(tool if n == 1 else f"{tool} ×{n}" for tool, n in counts)
+    return f"refused: {folded}" if folded and turn.branch == "rejected" else folded
 
 
 @click.group(epilog=examples("kx rerank list --instance latest"))

@@ -56,7 +56,8 @@ def list_(target: Target, **query: Any) -> None:
     usage = (">IN", ">OUT", ">COST") if query["usage"] else ()
     common.page(
         ("RUN", "NAME", "STATUS", "STARTED", ">TOOK", ">SEQ", *usage, ""),
-        [_row(run) for run in page.runs],
+        # Pages go by seq. An imported run may have started long before it was stored.
+        [_row(run) for run in sorted(page.runs, key=lambda run: -run.registered_unix_ms)],
         more_before=page.runs[-1].registered_seq if page.has_more else None,
         empty="No run matches." if filtered else "No runs yet. `kx demo` records one.",
     )

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from kortecx import values
+from kortecx import facts, values
 from kortecx_cli import progress
 from kortecx_cli.render.common import tree_prefixes
 from tests.cli.driver import read_until
@@ -175,3 +175,31 @@ def test_a_step_is_found_by_name_number_or_id(either):
         assert either(f"content get --run latest {option}").out == "a fine b"
     assert "describe#1, describe#2" in either.refuses("trace latest --step describe")
     assert "no step 'nope'" in either.refuses("trace latest --step nope")
+
+
+def test_a_refused_tool_is_told_from_a_fired_one(kx, store):
+    step, chain = "a" * 64, "b" * 64
+    fired = facts.TurnTaken(step, chain, 1, "tool", ("read",))
+    refused = facts.TurnTaken(step, chain, 2, "rejected", ("delete",))
+    store.journal.create("c" * 32, [facts.RunRegistered("job"), fired, refused])
+    listed = kx("react list latest").out
+    assert "refused: delete" in listed
+    assert listed.count("refused") == 1
+
+
+def test_an_imported_run_is_listed_where_it_started(kx, store):
+    with store.record("today"):
+        pass
+    store.journal.create("c" * 32, [facts.RunRegistered("long-ago", mode="imported", at_ms=1)])
+    listed = kx("runs list").out
+    assert listed.index("today") < listed.index("long-ago")
+
+
+@pytest.mark.parametrize(("typed", "stored"), [("3.10", "3.10"), ("3.5", 3.5), ("7", 7)])
+def test_an_answer_keeps_its_digits(kx, store, typed, stored):
+    with store.record("interview") as run:
+        approval_id = run.step("ask").request_approval("Which version?", question=True)
+        run.pause("question")
+    kx(f"approvals approve {approval_id} --answer {typed}")
+    [entry] = store.journal.read(run_id=run.id, kinds=["approval_decided"])
+    assert store.load(entry.fact.answer) == stored

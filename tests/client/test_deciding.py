@@ -39,3 +39,16 @@ def test_effect_in_doubt_is_settled_with_its_result(kx):
     assert settled.state == "committed"
     assert kx.effects.list().effects == []
     assert kx.runs.resume(paused.instance_id).result == "receipt 7"
+
+
+def test_one_approval_or_effect_is_read_after_it_has_left_the_list(kx, store):
+    approval_id = kx.runs.run("refund", {"amount": 5}).pause.approval_id
+    kx.approvals.reject(approval_id, comment="no")
+    decided = kx.approvals.get(approval_id[:12])
+    assert (decided.status, decided.comment) == ("rejected", "no")
+    with pytest.raises(errors.NotFound, match="no approval"):
+        kx.approvals.get("unheard-of")
+
+    run = kx.runs.run("wire", {"amount": 5})
+    kx.effects.settle(run.instance_id, run.pause.mote_id, happened=True, result="sent")
+    assert kx.effects.get(run.instance_id, run.pause.mote_id[:8]).state == "committed"

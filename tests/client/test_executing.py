@@ -140,3 +140,9 @@ def test_bad_arguments_are_refused_by_name_and_store_nothing(kx):
         with pytest.raises(errors.InvalidInput, match=named):
             kx.runs.run("essay", args)
     assert kx.store.health().head_seq == 0
+
+
+def test_a_message_sent_twice_with_one_key_starts_one_run(kx):
+    first, second = (kx.agents.run("proofreader", "hello", key="k1") for _ in range(2))
+    assert first == second
+    assert len(kx.runs.list(name="proofreader").runs) == 1

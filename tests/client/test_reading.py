@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import kortecx
-from kortecx import KxClient, errors
+from kortecx import KxClient, errors, facts
 from kortecx.operations import table
 
 
@@ -227,3 +227,13 @@ def test_bad_parameters_are_refused_in_a_sentence(kx):
     ]:
         with pytest.raises(error, match=said):
             call()
+
+
+def test_runs_are_paged_by_when_they_started(kx, store):
+    for number, at_ms in enumerate([30, 10, 40, 10, 20]):
+        started = facts.RunRegistered(f"run {number}", mode="imported", tags=("t",), at_ms=at_ms)
+        store.journal.create(f"{number:032x}", [started])
+    for filters in ({}, {"tag": "t"}):
+        first = kx.runs.list(by_time=True, limit=4, **filters).runs
+        rest = kx.runs.list(by_time=True, before_seq=first[-1].registered_seq, **filters).runs
+        assert [run.name[-1] for run in first + rest] == list("20431")

@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from kortecx import views
+from kortecx.errors import InvalidInput, NotFound
 from kortecx.operations._paging import page, walk
 from kortecx.operations.declaration import Mode, Namespace, operation
 from kortecx.operations.params import (
@@ -83,6 +84,18 @@ class Approvals(Namespace[Mode]):
         rows = _pending(self._site, "approval", _approvals, instance_id, before_seq, limit)
         return ApprovalPage(*page((row for row in rows if row.status == "pending"), limit))
 
+    @operation("GET", "/approvals/{approval_id}")
+    def get(self, approval_id: Name) -> views.Approval:
+        """One approval, waiting or not, with who decided it and how."""
+        found = self._site.store.journal.approval(approval_id)
+        if not found:
+            raise NotFound(f"There is no approval {approval_id!r:.80}.")
+        if len(found) > 1:
+            raise InvalidInput(
+                f"More than one approval starts with {approval_id}. Give more digits."
+            )
+        return _decided(self._site, found[0].run_id, approval_id)
+
     @operation("POST", "/approvals/{approval_id}/approve")
     def approve(
         self,
@@ -126,6 +139,15 @@ class Effects(Namespace[Mode]):
         """Effects that may or may not have happened, newest first."""
         rows = _pending(self._site, "effect", _effects, instance_id, before_seq, limit)
         return EffectPage(*page((row for row in rows if row.state == "in_doubt"), limit))
+
+    @operation("GET", "/runs/{instance_id}/effects/{mote_id}")
+    def get(self, instance_id: RunRef, mote_id: IdPrefix) -> views.Effect:
+        """Where one effect stands, in doubt or not."""
+        run_id = self._site.run_id(instance_id)
+        effect = _effects(self._site, run_id).get(self._site.step_id(run_id, mote_id))
+        if effect is None:
+            raise NotFound(f"Step {mote_id[:8]} of run {run_id[:8]} has fired no effect.")
+        return effect
 
     @operation("POST", "/runs/{instance_id}/effects/{mote_id}/settle")
     def settle(

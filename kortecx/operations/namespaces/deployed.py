@@ -14,11 +14,13 @@ from kortecx.operations.events import Listener
 from kortecx.operations.params import Name, Values
 from kortecx.operations.site import Site
 from kortecx.values import to_json
+from kortecx.values.forms import InputForm, form_of
 
 
 class WorkflowParameter(Struct, frozen=True):
     name: str
     type: str
+    form: InputForm
     required: bool
     default: Any
     """In the stored JSON form; None when there is none, or it cannot be stored."""
@@ -74,7 +76,11 @@ def _deployed(site: Site) -> list[WorkflowInfo]:
             workflow.doc or "",
             [
                 WorkflowParameter(
-                    p.name, p.type, p.required, None if p.required else _default(p.default)
+                    name=p.name,
+                    type=p.type,
+                    form=form_of(workflow._hints[p.name]),
+                    required=p.required,
+                    default=None if p.required else _default(p.default),
                 )
                 for p in workflow.parameters
             ],
@@ -118,13 +124,14 @@ class Agents(Namespace[Mode]):
         message: str,
         *,
         session_id: Name | None = None,
+        key: Name | None = None,
         connections: Values | None = None,
         on_event: Listener | None = None,
     ) -> AgentAnswer:
         """Send an agent a message and wait for its answer. Hanging up does not stop it.
 
         Without `session_id` a new session starts. `connections` reach this run's steps and are
-        never stored.
+        never stored. A message that is sent again with the same `key` gets the same run's answer.
         """
         site, session = self._site, session_id or new_session()
         require_agent(site, name)
@@ -133,6 +140,7 @@ class Agents(Namespace[Mode]):
             lambda watch: site.store.run(
                 name,
                 {"message": message},
+                key=key,
                 session=session,
                 connections=connections or None,
                 listener=watch,
@@ -145,7 +153,8 @@ class Agents(Namespace[Mode]):
         return AgentAnswer(
             instance_id=outcome.instance_id,
             message_id=receipt.message_id,
-            session_id=session,
+            # A message that was sent before keeps the session that it had then.
+            session_id=site.row(outcome.instance_id).session or session,
             status=outcome.status,
             answer=outcome.result,
             error=outcome.error,

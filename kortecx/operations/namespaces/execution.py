@@ -67,12 +67,14 @@ class Execution(Namespace[Mode]):
         instance_id: RunRef,
         *,
         limits: Limits | None = None,
+        connections: Values | None = None,
         timeout_s: Seconds | None = None,
         on_event: operations.Listener | None = None,
     ) -> Outcome:
         """Carry on with a paused or interrupted run. Each of `limits` replaces the run's own.
 
-        A gateway's own worker may have taken the run first. The call then waits for it.
+        A gateway's own worker may have taken the run first. The call then waits for it. A run that
+        was given `connections` needs them again, as they are never stored.
         """
         from kortecx.operations._driving import Watch, drive, wait_for
 
@@ -81,7 +83,9 @@ class Execution(Namespace[Mode]):
         try:
             return drive(
                 site,
-                lambda watch: site.store.resume(run_id, limits=limits, listener=watch),
+                lambda watch: site.store.resume(
+                    run_id, limits=limits, connections=connections or None, listener=watch
+                ),
                 on_event,
                 timeout_s,
             )

@@ -43,12 +43,15 @@ class Runs(Execution[Mode]):
         source_run: RunRef | None = None,
         parent_run: RunRef | None = None,
         usage: bool = False,
+        by_time: bool = False,
         limit: Limit = PAGE_DEFAULT,
         before_seq: Seq | None = None,
     ) -> RunList:
         """Runs, newest first. Page with the lowest `registered_seq` as `before_seq`.
 
         `usage` adds each run's tokens and cost, at the price of reading its model calls.
+        `by_time` puts an imported run where it started, and not where it was stored. Page such a
+        list with its last run's `registered_seq`.
         """
         site, journal = self._site, self._site.store.journal
         head = journal.head()
@@ -57,6 +60,7 @@ class Runs(Execution[Mode]):
             "status": "running" if status in ("queued", "interrupted") else status,
             "session": session,
             "tag": tag,
+            "by_time": by_time,
             "source_run": site.optional_run_id(source_run),
             "parent_run": site.optional_run_id(parent_run),
         }

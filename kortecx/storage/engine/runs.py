@@ -13,6 +13,10 @@ _RUNS = f"""SELECT r.run_id, r.name, r.mode, r.status, r.queued, {HELD}, r.erase
     FROM ({{}}) AS r LEFT JOIN facts f ON f.seq = (SELECT max(seq) FROM facts WHERE run = r.run)"""
 _PENDING = """SELECT p.seq, (SELECT run_id FROM runs WHERE run = p.run), p.step, p.approval_id
     FROM pending p"""
+# If the run at that seq has been pruned, the one stored next marks its place.
+_STARTED_BEFORE = """(registered_ms, run) < (
+    SELECT mark.registered_ms, mark.run FROM runs mark WHERE mark.run >= ?
+    ORDER BY mark.run LIMIT 1)"""
 _NARROW = ("session", "family", "source_run", "parent_run")
 _AFTER_ALL = "\U0010ffff"
 
@@ -46,11 +50,14 @@ class RunIndex:
         for column in ("name", "status"):
             if (value := getattr(query, column)) is not None:
                 terms[f"{column}{unindexed} = ?"] = escape(value)
-        if query.before_seq is not None:
+        if query.before_seq is not None and query.by_time:
+            terms[_STARTED_BEFORE] = bounded(query.before_seq)
+        elif query.before_seq is not None:
             terms["run < ?"] = bounded(query.before_seq)
         where = f"WHERE {' AND '.join(terms)}" if terms else ""
-        chosen = f"SELECT * FROM {source} {where} ORDER BY run DESC LIMIT ?"
-        return self._rows(chosen, (*terms.values(), bounded(limit)), "run")
+        order = "registered_ms DESC, run" if query.by_time else "run"
+        chosen = f"SELECT * FROM {source} {where} ORDER BY {order} DESC LIMIT ?"
+        return self._rows(chosen, (*terms.values(), bounded(limit)), order.replace(", ", ", r."))
 
     def failed_runs(self, *, before_seq: int | None = None, limit: int) -> list[RunRow]:
         chosen = """SELECT * FROM runs WHERE status = 'failed' AND ended_seq < ?

@@ -60,7 +60,7 @@ _FORMAT_1 = (
 )
 
 # A new store is made as format 1 and then migrated, so every store has the same tables.
-_FORMAT_2: tuple[str, ...] = ()
+_FORMAT_2: tuple[str, ...] = ("CREATE INDEX runs_by_time ON runs (registered_ms, run)",)
 
 MIGRATIONS: Migrations = (_FORMAT_1, _FORMAT_2)
 

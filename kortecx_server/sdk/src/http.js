@@ -1,4 +1,5 @@
 import { KxError, invalid, refused } from "./errors.js";
+import { parseJson } from "./numbers.js";
 import { fromWire, snake, toWire } from "./shapes.js";
 import { serverEvents } from "./sse.js";
 
@@ -204,7 +205,7 @@ export class Http {
    */
   parse(text, status = 200) {
     try {
-      return JSON.parse(text);
+      return parseJson(text);
     } catch {
       throw this.stranger(status);
     }

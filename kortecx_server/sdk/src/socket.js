@@ -1,6 +1,7 @@
 import { FRAMES } from "./api.js";
 import { KxError, refused } from "./errors.js";
 import { segment } from "./http.js";
+import { parseJson } from "./numbers.js";
 import { fromWire } from "./shapes.js";
 
 /**
@@ -64,10 +65,10 @@ export class AgentSocket {
    * @param {string} message
    * @param {AskOptions} [options]
    */
-  async ask(message, { sessionId, onFrame } = {}) {
+  async ask(message, { sessionId, key, onFrame } = {}) {
     if (this.#closed) throw this.#closed;
     if (this.#turn) throw new KxError("conflict", "The agent is still answering. Wait, or close.");
-    const text = JSON.stringify({ message, session_id: sessionId });
+    const text = JSON.stringify({ message, session_id: sessionId, key });
     return new Promise((resolve, reject) => {
       this.#turn = { resolve, reject, onFrame };
       if (this.#socket.readyState === this.#socket.CONNECTING) this.#unsent = text;
@@ -106,7 +107,7 @@ export class AgentSocket {
 /** @param {string} data */
 function parseFrame(data) {
   try {
-    const frame = JSON.parse(data);
+    const frame = parseJson(data);
     // A type of frame from a later gateway is passed on, with its keys renamed like any other's.
     return typeof frame.type === "string" ? fromWire(frame, FRAMES[frame.type] ?? "Frame") : null;
   } catch {

@@ -35,6 +35,7 @@ export interface Delta {
 export interface AgentMessage {
   message: string;
   sessionId?: string | null;
+  key?: string | null;
 }
 
 export interface StartedFrame {
@@ -114,6 +115,7 @@ export interface RunPause {
   moteId: string | null;
   stepName: string | null;
   approvalId: string | null;
+  needsConnections: boolean;
 }
 
 export interface UsageTotals {
@@ -227,6 +229,7 @@ export interface RunDetail {
   erased: boolean;
   usage: RunUsage | null;
   args: unknown;
+  argsRef: string | null;
   key: string | null;
   app: string | null;
   limits: Limits;
@@ -263,6 +266,7 @@ export interface Projection {
   unknownKinds: string[];
   moteCount: number;
   motes: Mote[];
+  kickbacks: Return[];
 }
 
 /** A step. */
@@ -291,6 +295,18 @@ export interface Mote {
 export interface Edge {
   parentId: string;
   edgeKind: "control" | "data";
+}
+
+/** A kickback with the steps that it joins. A step is null where no fact names one. */
+export interface Return {
+  seq: number;
+  sender: string;
+  to: string;
+  count: number;
+  accepted: boolean;
+  senderId: string | null;
+  returnedId: string | null;
+  redoneId: string | null;
 }
 
 export interface Record {
@@ -337,6 +353,7 @@ export interface RecordStep {
 }
 
 export interface StepRun {
+  call: number;
   number: number;
   moteId: string;
   agent: string | null;
@@ -777,8 +794,17 @@ export interface WorkflowInfo {
 export interface WorkflowParameter {
   name: string;
   type: string;
+  form: InputForm;
   required: boolean;
   default: unknown;
+}
+
+/** How to ask a person for one value. */
+export interface InputForm {
+  kind: "any" | "boolean" | "choice" | "date" | "integer" | "json" | "none" | "number" | "text";
+  label: string;
+  optional?: boolean;
+  choices?: unknown[];
 }
 
 export interface AgentList {
@@ -861,7 +887,9 @@ export type AgentFrame = StartedFrame | ToolCallFrame | ToolResultFrame | Narrat
 export interface RunsApi {
   /**
    * Runs, newest first. Page with the lowest `registeredSeq` as `beforeSeq`. `usage` adds each
-   * run's tokens and cost, at the price of reading its model calls.
+   * run's tokens and cost, at the price of reading its model calls. `byTime` puts an imported
+   * run where it started, and not where it was stored. Page such a list with its last run's
+   * `registeredSeq`.
    */
   list(
     options?: CallOptions & {
@@ -872,6 +900,7 @@ export interface RunsApi {
       sourceRun?: string;
       parentRun?: string;
       usage?: boolean;
+      byTime?: boolean;
       limit?: number;
       beforeSeq?: number;
     },
@@ -969,12 +998,14 @@ export interface RunsApi {
   ): Promise<Outcome>;
   /**
    * Carry on with a paused or interrupted run. Each of `limits` replaces the run's own. A
-   * gateway's own worker may have taken the run first. The call then waits for it.
+   * gateway's own worker may have taken the run first. The call then waits for it. A run that
+   * was given `connections` needs them again, as they are never stored.
    */
   resume(
     instanceId: string,
     options?: WatchOptions & {
       limits?: Limits | null;
+      connections?: { [key: string]: unknown } | null;
       timeoutS?: number | null;
     },
   ): Promise<Outcome>;
@@ -1153,6 +1184,11 @@ export interface ApprovalsApi {
       beforeSeq?: number;
     },
   ): Promise<ApprovalPage>;
+  /** One approval, waiting or not, with who decided it and how. */
+  get(
+    approvalId: string,
+    options?: CallOptions,
+  ): Promise<Approval>;
   /**
    * Let the step go ahead, or answer its question. The first decision stands. `by` is the
    * approver's name. With a token, the token's party is recorded beside it.
@@ -1184,6 +1220,12 @@ export interface EffectsApi {
       beforeSeq?: number;
     },
   ): Promise<EffectPage>;
+  /** Where one effect stands, in doubt or not. */
+  get(
+    instanceId: string,
+    moteId: string,
+    options?: CallOptions,
+  ): Promise<Effect>;
   /** End the doubt: it happened, with this `result`; or it did not, and may fire again. */
   settle(
     instanceId: string,
@@ -1210,13 +1252,14 @@ export interface AgentsApi {
   /**
    * Send an agent a message and wait for its answer. Hanging up does not stop it. Without
    * `sessionId` a new session starts. `connections` reach this run's steps and are never
-   * stored.
+   * stored. A message that is sent again with the same `key` gets the same run's answer.
    */
   run(
     name: string,
     message: string,
     options?: WatchOptions & {
       sessionId?: string | null;
+      key?: string | null;
       connections?: { [key: string]: unknown } | null;
     },
   ): Promise<AgentAnswer>;

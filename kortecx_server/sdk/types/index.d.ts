@@ -48,6 +48,8 @@ export interface TailOptions {
 export interface AskOptions {
   /** Continues a conversation. Without it, a socket keeps to one session of its own. */
   sessionId?: string;
+  /** A message that is sent again with the same key starts no second run. */
+  key?: string;
   /** Gets every frame, the last included. */
   onFrame?: (frame: AgentFrame) => void;
 }

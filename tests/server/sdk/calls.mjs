@@ -42,6 +42,8 @@ test("every operation is answered, in camelCase", async () => {
     await kx.approvals.list(),
     await kx.approvals.approve(waiting[0].pause.approvalId, { by: "ops" }),
     await kx.approvals.reject(waiting[1].pause.approvalId, { comment: "no" }),
+    await kx.approvals.get(waiting[1].pause.approvalId),
+    await kx.effects.get(effect.instanceId, effect.moteId),
     await kx.runs.resume(waiting[0].instanceId),
     await kx.runs.cancel(waiting[2].instanceId),
     await kx.effects.settle(effect.instanceId, effect.moteId, { happened: true, result: "sent" }),
@@ -176,4 +178,9 @@ test("the socket streams frames, keeps its session, and rejects once closed", as
   socket.close();
   await assert.rejects(socket.ask("too late"), { code: "closed" });
   await assert.rejects(kx.agents.connect("nobody").ask("hi"), refusal("closed", /be opened/));
+});
+
+test("a whole number that JavaScript would round comes and goes exactly", async () => {
+  const value = [{ $kx: "int", v: "-9007199254740993" }, 2 ** 53, '"9007199254740993"'];
+  assert.deepEqual((await kx.runs.run("echo", { value })).result, value);
 });

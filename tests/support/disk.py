@@ -1,6 +1,6 @@
 """A simulated power cut for a store in a folder."""
 
-import subprocess
+import shutil
 
 from kortecx.storage import open_backend
 
@@ -24,8 +24,7 @@ class Disk:
 
     def after_power_cut(self, copy):
         self._see("")
-        # Another process copies, because closing a file here would drop SQLite's locks on it.
-        subprocess.run(["cp", "-r", self._folder, copy], check=True)
+        shutil.copytree(self._folder, copy)
         (copy / "journal.db-shm").unlink()
         (copy / "journal.db-wal").write_bytes(self.files["journal.db-wal"])
         return open_backend(copy)

@@ -29,15 +29,13 @@ class Connection:
         self.lock = threading.RLock()
         self.raw: sqlite3.Connection | None = None
         self.flushing: bool | None = None
+        """Whether commits are being flushed. None until that has been set."""
         self._reserve = reserve
 
     def open(self, raw: sqlite3.Connection) -> None:
-        self.raw, self._cursor, self.flushing = raw, raw.cursor(), None
-
-    def close(self) -> None:
-        raw, self.raw = self.raw, None
-        if raw is not None:
-            raw.close()
+        self.raw = raw
+        self.flushing = None
+        self._cursor = raw.cursor()
 
     def query(self, sql: str, params: Params = ()) -> list[Row]:
         return self._cursor.execute(sql, params).fetchall()
@@ -69,6 +67,7 @@ class SqliteDatabase:
     words: Mapping[str, str] = _WORDS
 
     def __init__(self, location: str) -> None:
+        _faults.check_version()
         self.location = location
         self._closed = False
         self._writer = Connection(self._reserve)
@@ -108,36 +107,50 @@ class SqliteDatabase:
                     if writer.raw is not None:
                         writer.raw.rollback()
                     raise
+                finally:
+                    self._end_turn()
             except sqlite3.Error as error:
-                raise _faults.translate(error, self.location) from error
+                raise self._fault(error) from error
             return result
 
     def owner(self) -> int:
         return 1
 
     def compact(self, tables: Sequence[str]) -> None:
+        """SQLite rewrites every table or none. With none named, only the log is emptied."""
         with self._writer.lock:
             try:
-                self._patiently(lambda: self._opened(self._writer).execute("VACUUM"))
-                self._after_vacuum()
+                try:
+                    self._patiently(self._take_turn)
+                    if tables:
+                        self._patiently(self._writer.execute, "VACUUM")
+                    self._empty_log()
+                finally:
+                    self._end_turn()
             except sqlite3.Error as error:
-                raise _faults.translate(error, self.location) from error
+                raise self._fault(error) from error
 
     def close(self) -> None:
         with self._writer.lock:
             self._closed = True
-            self._writer.close()
+            self._disconnect(self._writer)
 
     def _reading(self, work: Callable[[Connection], T]) -> T:
         connection = self._take_reader()
         try:
             if connection.raw is None:
                 self._patiently(self._opened, connection)
-            return work(connection)
+            return self._undisturbed(work, connection)
         except sqlite3.Error as error:
-            raise _faults.translate(error, self.location) from error
+            raise self._fault(error) from error
         finally:
             self._return_reader(connection)
+
+    def _undisturbed(self, work: Callable[[Connection], T], connection: Connection) -> T:
+        return work(connection)
+
+    def _fault(self, error: sqlite3.Error) -> StorageError:
+        return _faults.translate(error, self.location)
 
     def _take_reader(self) -> Connection:
         self._writer.lock.acquire()
@@ -150,36 +163,39 @@ class SqliteDatabase:
         if connection.raw is None:
             if self._closed:
                 raise StorageError(f"The store at {self.location} is closed; open it again.")
-            writes = connection is self._writer
-            raw = self._connect(writes=writes)
-            try:
-                self._prepare(raw, writes=writes)
-            except BaseException as error:
-                raw.close()
-                if isinstance(error, UnicodeDecodeError):  # SQLite's message quotes the damage
-                    raise _faults.coded(sqlite3.SQLITE_CORRUPT, "malformed schema") from error
-                raise
+            raw = self._connect(connection)
             raw.create_function("now_ms", 0, lambda: time.time_ns() // 1_000_000)
             raw.create_function("alive", 1, self._liveness())
             connection.open(raw)
         return cast(sqlite3.Connection, connection.raw)
 
-    def _connect(self, *, writes: bool) -> sqlite3.Connection:
+    def _connect(self, connection: Connection) -> sqlite3.Connection:
         return sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
 
-    def _prepare(self, raw: sqlite3.Connection, *, writes: bool) -> None:
-        """Memory needs no settings."""
+    def _disconnect(self, connection: Connection) -> None:
+        raw = connection.raw
+        connection.raw = None
+        if raw is not None:
+            raw.close()
 
     def _liveness(self) -> Callable[[Any], bool]:
         return lambda owner: True
 
     def _begin(self, flush: bool) -> None:
-        self._opened(self._writer).execute("BEGIN IMMEDIATE")
+        self._take_turn()
+        self._writer.execute("BEGIN IMMEDIATE")
+
+    def _take_turn(self) -> None:
+        """Become the one connection that may write. Raises SQLite's busy error if another is."""
+        self._opened(self._writer)
+
+    def _end_turn(self) -> None:
+        """Memory has no other writer."""
 
     def _reserve(self, connection: Connection, seq: int) -> None:
         """Memory outlives no power cut, so there is nothing to protect."""
 
-    def _after_vacuum(self) -> None:
+    def _empty_log(self) -> None:
         """Memory has no log to empty."""
 
     def _patiently(self, attempt: Callable[..., T], *args: object) -> T:

@@ -6,12 +6,22 @@ import sqlite3
 from kortecx.errors import Corrupt, StorageError
 
 BUSY_S_MAX = 60.0
+VERSION_MIN = (3, 35)
+"""The first SQLite with RETURNING."""
 
 _SYSTEM_CODES = {
     errno.ENOSPC: sqlite3.SQLITE_FULL,
     errno.EDQUOT: sqlite3.SQLITE_FULL,
     errno.EROFS: sqlite3.SQLITE_READONLY,
 }
+
+
+def check_version() -> None:
+    if sqlite3.sqlite_version_info < VERSION_MIN:
+        raise StorageError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and kortecx needs "
+            f"{'.'.join(map(str, VERSION_MIN))} or later; use a newer Python build, or PostgreSQL."
+        )
 
 
 def is_busy(error: sqlite3.Error) -> bool:
@@ -31,7 +41,16 @@ def read_only(location: str) -> StorageError:
     )
 
 
+def locked_by(pid: int | None, location: str) -> StorageError:
+    process = "another process" if pid is None else f"another process (pid {pid})"
+    return StorageError(
+        f"The store at {location} has been locked by {process} for {BUSY_S_MAX:.0f} s; "
+        "end or resume that process and try again."
+    )
+
+
 def translate(error: sqlite3.Error | OSError, location: str) -> StorageError:
+    """The error to raise for one of SQLite's or the system's, met in the store at `location`."""
     store = f"The store at {location}"
     if isinstance(error, FileExistsError | NotADirectoryError):
         return StorageError(f"{store} cannot be made, as a file is in the way; name a folder.")
@@ -47,10 +66,7 @@ def translate(error: sqlite3.Error | OSError, location: str) -> StorageError:
                 f"{store} met a disk error; check the disk, its free space and any quota."
             )
         case sqlite3.SQLITE_BUSY:
-            return StorageError(
-                f"{store} has been locked by another process for {BUSY_S_MAX:.0f} s; "
-                "end or resume that process and try again."
-            )
+            return locked_by(None, location)
         case sqlite3.SQLITE_CANTOPEN:
             return StorageError(f"{store} cannot be opened; check its path and permissions.")
     if isinstance(error, OSError):
@@ -61,6 +77,8 @@ def translate(error: sqlite3.Error | OSError, location: str) -> StorageError:
 
 
 def _code(error: sqlite3.Error | OSError) -> int | None:
+    if isinstance(error, TimeoutError):
+        return sqlite3.SQLITE_BUSY
     if isinstance(error, OSError):
         return _SYSTEM_CODES.get(error.errno or 0)
     return getattr(error, "sqlite_errorcode", 0) & 0xFF

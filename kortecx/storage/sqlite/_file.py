@@ -1,24 +1,33 @@
 """A SQLite file in WAL mode, shared between threads and processes."""
 
-import atexit
 import os
 import sqlite3
-import threading
-import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from threading import RLock
 from typing import Any
 
 from kortecx.errors import StorageError
 from kortecx.storage.engine.database import T, Transaction
 from kortecx.storage.protocols import Durability
-from kortecx.storage.sqlite import _faults
+from kortecx.storage.sqlite import _faults, _forks
 from kortecx.storage.sqlite._database import Connection, SqliteDatabase
-from kortecx.storage.sqlite._presence import Presence, locked
+from kortecx.storage.sqlite._guard import Guard
+from kortecx.storage.sqlite._locks import WriteTurn, flush_folder, locked
+from kortecx.storage.sqlite._presence import Presence
 
 RESERVED_SEQS = 4096
 _READERS = 4
 _WAL_BYTES_KEPT = 8 * 1024 * 1024
+_PARSE_SCHEMA = "SELECT 1 FROM sqlite_master LIMIT 0"
+_WRITER_SETTINGS = (
+    "PRAGMA journal_mode = WAL",
+    _PARSE_SCHEMA,  # The first read in that mode makes the log's index.
+    f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}",
+    "PRAGMA fullfsync = ON",  # macOS flushes the drive's cache only if told.
+    "PRAGMA secure_delete = ON",  # Deleted rows are overwritten, as only some builds do unasked.
+)
 
 
 class _MustFlush(Exception):
@@ -26,19 +35,28 @@ class _MustFlush(Exception):
 
 
 class FileDatabase(SqliteDatabase):
+    """One connection for writes and a few for reads. Each opens when it is first needed."""
+
+    _closed = True  # until `__init__` has got far enough for there to be something to close
+
     def __init__(self, path: str, location: str, durability: Durability) -> None:
         super().__init__(location)
         self.path = path
+        self._folder = os.path.dirname(path)
+        self._turn: WriteTurn | None = None
+        self._guards: dict[Connection, Guard] = {}
         self._durable = durability == "full"
         self._readers = [Connection(self._reserve) for _ in range(_READERS)]
-        self._presence = Presence(os.path.join(os.path.dirname(path), "owners"))
+        self._presence = Presence(os.path.join(self._folder, "owners"))
         self._inode: int | None = None
         self._read_only = False
         self._recovered = False
-        self._reserved = self._reserving = 0
+        self._reserved = 0
+        """The seq up to which this process may append without flushing."""
+        self._reserving = 0
+        """What that becomes if the transaction under way commits."""
         self._must_reserve = False
-        with _registry_lock:
-            _open_files.add(self)
+        _forks.register(self)
 
     def create(self) -> None:
         """Make the file if it is not there, as at first or after it has been deleted."""
@@ -49,27 +67,26 @@ class FileDatabase(SqliteDatabase):
         except OSError as error:
             raise _faults.translate(error, self.location) from error
         if self._inode not in (None, inode):
-            self._disconnect()
+            self._disconnect_all()
         self._inode = inode
 
     def _make_file(self) -> None:
-        with locked(os.path.dirname(self.path)) as folder:
+        with locked(self._folder):
             if os.path.exists(self.path):
                 return
             for leftover in ("-wal", "-shm"):
                 with suppress(FileNotFoundError):
                     os.unlink(self.path + leftover)
-            # Not opened under its own name: closing that would drop the locks of a connection
-            # that another thread has made meanwhile. SQLite gives its side files the same mode.
-            os.close(os.open(self.path + "-new", os.O_CREAT | os.O_WRONLY, 0o600))
-            os.rename(self.path + "-new", self.path)
-            os.fsync(folder)
+            # SQLite would make it readable by all, and gives its side files the same mode.
+            os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
+            flush_folder(self._folder)
 
     def write(
         self, work: Callable[[Transaction], T], *, flush: bool = True, exclusive: bool = True
     ) -> T:
         with self._writer.lock:
-            self._reserving, self._must_reserve = self._reserved, False
+            self._reserving = self._reserved
+            self._must_reserve = False
             try:
                 result = super().write(work, flush=flush and self._durable)
             except _MustFlush:
@@ -80,14 +97,43 @@ class FileDatabase(SqliteDatabase):
 
     def _begin(self, flush: bool) -> None:
         writer = self._writer
-        if writer.raw is None:
-            self._opened(writer)
+        self._take_turn()
         if writer.flushing is not flush:
             writer.execute("PRAGMA synchronous = FULL" if flush else "PRAGMA synchronous = NORMAL")
             writer.flushing = flush
-        writer.execute("BEGIN IMMEDIATE")
+        try:
+            writer.execute("BEGIN IMMEDIATE")
+        except sqlite3.Error:
+            self._end_turn()  # or other writers would blame this one for the wait
+            raise
         if not self._recovered:
             self._recover(writer)
+
+    def _take_turn(self) -> None:
+        if self._writer.raw is None:
+            self._opened(self._writer)
+        try:
+            if self._turn is None:
+                self._turn = WriteTurn(self.path)
+            self._turn.take()
+        except OSError as error:
+            raise _faults.translate(error, self.location) from error
+
+    def _end_turn(self) -> None:
+        if self._turn is not None:
+            self._turn.give_back()
+
+    def _fault(self, error: sqlite3.Error) -> StorageError:
+        if not _faults.is_busy(error) or not self._writer.lock.acquire(blocking=False):
+            return super()._fault(error)
+        try:
+            guard = self._guards.get(self._writer)
+            pid = self._turn.holder() if self._turn else None
+            if pid is None and guard is not None:
+                pid = guard.writer()  # Another program takes no turn, but SQLite's own lock.
+        finally:
+            self._writer.lock.release()
+        return _faults.locked_by(pid, self.location)
 
     def _recover(self, writer: Connection) -> None:
         """Before this process first writes, move past every seq that the dead may have shown."""
@@ -140,36 +186,89 @@ class FileDatabase(SqliteDatabase):
     def _return_reader(self, connection: Connection) -> None:
         # A file opened as immutable would never show what its owner writes later.
         if self._read_only and connection.raw is not None and not connection.raw.in_transaction:
-            connection.close()
+            self._disconnect(connection)
         connection.lock.release()
 
-    def _connect(self, *, writes: bool) -> sqlite3.Connection:
-        there = os.path.exists(self.path)
-        paths = (self.path, os.path.dirname(self.path))
-        self._read_only = there and not all(os.access(path, os.W_OK) for path in paths)
+    def _undisturbed(self, work: Callable[[Connection], T], connection: Connection) -> T:
+        guard = self._guards.get(connection)
+        if guard is None:
+            return work(connection)
+        if not guard.holding:  # The file was still empty when this connection opened.
+            self._patiently(self._catch_up, connection, guard)
+        guard.begin_read()
+        try:
+            return work(connection)
+        finally:
+            guard.end_read()
+
+    def _catch_up(self, connection: Connection, guard: Guard) -> None:
+        try:
+            with locked(self._folder):
+                connection.query(_PARSE_SCHEMA)
+                guard.hold()
+        except OSError as error:
+            raise _faults.translate(error, self.location) from error
+
+    def _connect(self, connection: Connection) -> sqlite3.Connection:
+        writes = connection is self._writer
+        if not os.path.exists(self.path):
+            raise _faults.coded(sqlite3.SQLITE_CANTOPEN, "the file is not there")
+        self._read_only = not all(os.access(path, os.W_OK) for path in (self.path, self._folder))
         if self._read_only and writes:
             raise _faults.read_only(self.location)
-        mode = "mode=rw"
         if self._read_only:
             # Without a log there is no writer, and SQLite could not create one to read through.
             mode = "mode=ro" if os.path.exists(self.path + "-wal") else "immutable=1"
-        quoted = self.path.replace("%", "%25").replace("?", "%3F").replace("#", "%23")
+            return self._prepared(connection, self._dial(mode, writes=False), None)
+        try:
+            with locked(self._folder):
+                raw = self._dial("mode=rw", writes=writes)
+                return self._prepared(connection, raw, Guard.join(self.path))
+        except OSError as error:
+            raise _faults.translate(error, self.location) from error
+
+    def _dial(self, mode: str, *, writes: bool) -> sqlite3.Connection:
         return sqlite3.connect(
-            f"file://{quoted}?{mode}",
+            f"{Path(self.path).as_uri()}?{mode}",
             uri=True,
             timeout=0 if writes else _faults.BUSY_S_MAX,
             isolation_level=None,
             check_same_thread=False,
         )
 
-    def _prepare(self, raw: sqlite3.Connection, *, writes: bool) -> None:
-        raw.execute("SELECT 1 FROM sqlite_master LIMIT 0")  # parses the schema
-        if writes:
-            raw.execute("PRAGMA journal_mode = WAL").fetchall()
-            raw.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}").fetchall()
-            raw.execute("PRAGMA fullfsync = ON")  # macOS flushes the drive's cache only if told
+    def _prepared(
+        self, connection: Connection, raw: sqlite3.Connection, guard: Guard | None
+    ) -> sqlite3.Connection:
+        try:
+            raw.execute(_PARSE_SCHEMA)
+            if connection is self._writer:
+                for setting in _WRITER_SETTINGS:
+                    raw.execute(setting).fetchall()
+            if guard is not None:
+                guard.hold()
+                self._guards[connection] = guard
+        except BaseException as error:
+            _close(raw, guard)
+            if isinstance(error, UnicodeDecodeError):  # SQLite's message quotes the damage
+                raise _faults.coded(sqlite3.SQLITE_CORRUPT, "malformed schema") from error
+            raise
+        return raw
 
-    def _after_vacuum(self) -> None:
+    def _disconnect(self, connection: Connection) -> None:
+        raw = connection.raw
+        connection.raw = None
+        if connection is self._writer and self._turn is not None:
+            self._turn.close()
+            self._turn = None
+        if raw is None:
+            return
+        with ExitStack() as stack:
+            if not self._read_only:
+                with suppress(OSError):  # A store closes even if its folder has been deleted.
+                    stack.enter_context(locked(self._folder))
+            _close(raw, self._guards.pop(connection, None))
+
+    def _empty_log(self) -> None:
         # This has to outwait readers while it holds writers back, which only SQLite can do.
         self._writer.query(f"PRAGMA busy_timeout = {_faults.BUSY_S_MAX * 500:.0f}")
         try:
@@ -188,66 +287,33 @@ class FileDatabase(SqliteDatabase):
                 release = "DELETE FROM reservations WHERE owner = ?"
                 with suppress(StorageError):
                     self.write(lambda tx: tx.execute(release, (self._presence.owner,)), flush=False)
-            self._closed, self._reserved = True, 0
+            self._closed = True
+            self._reserved = 0
             self._presence.leave()
-        self._disconnect()
+        self._disconnect_all()
 
     def __del__(self) -> None:
-        self.close()
+        if not self._closed:
+            self.close()
 
-    def _connections(self) -> list[Connection]:
-        return [*self._readers, self._writer]
+    def connection_locks(self) -> "list[RLock]":
+        return [connection.lock for connection in (*self._readers, self._writer)]
 
-    def _disconnect(self) -> None:
-        for connection in self._connections():
+    def before_fork(self) -> None:
+        self._disconnect_all()
+
+    def in_forked_child(self) -> None:
+        self._presence.forget()
+        self._reserved = 0
+
+    def _disconnect_all(self) -> None:
+        for connection in (*self._readers, self._writer):
             with connection.lock:
-                connection.close()
+                self._disconnect(connection)
 
 
-_open_files: "weakref.WeakSet[FileDatabase]" = weakref.WeakSet()
-_registry_lock = threading.RLock()
-_held_for_fork: list[Connection] = []
-
-
-def _before_fork() -> None:
-    """Close every connection. They reopen on use.
-
-    A child inherits SQLite's notes of which file locks it holds, but not the locks. Even a new
-    connection of its own would then write unprotected.
-    """
-    while True:
-        _registry_lock.acquire()
-        for connection in [each for db in _open_files for each in db._connections()]:
-            if not connection.lock.acquire(timeout=0.2):
-                break  # its holder may be waiting for one of ours
-            _held_for_fork.append(connection)
-        else:
-            break
-        _after_fork()
-    for connection in _held_for_fork:
-        connection.close()
-
-
-def _after_fork() -> None:
-    while _held_for_fork:
-        _held_for_fork.pop().lock.release()
-    _registry_lock.release()
-
-
-def _in_child() -> None:
-    for db in _open_files:
-        db._presence.forget()
-        db._reserved = 0
-    _after_fork()
-
-
-@atexit.register
-def _close_all() -> None:
-    with _registry_lock:
-        still_open = list(_open_files)
-    for db in still_open:
-        db.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+def _close(raw: sqlite3.Connection, guard: Guard | None) -> None:
+    if guard is None:
+        raw.close()
+    else:
+        guard.leave(raw)

@@ -10,7 +10,7 @@ from kortecx.storage.engine.database import Transaction
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars import feedback, telemetry
 from kortecx.storage.sidecars.files import built_in
-from kortecx.storage.sqlite import JOURNAL_FILE, FolderBackend, translate
+from kortecx.storage.sqlite import JOURNAL_FILE, TURN_SUFFIX, FolderBackend, flush_folder, translate
 from kortecx.storage.upkeep._copy import copy
 from kortecx.storage.upkeep._reports import BackupReport
 
@@ -31,11 +31,13 @@ def backup(backend: Backend, destination: str | os.PathLike[str]) -> BackupRepor
         try:
             seq, runs = _fill(store, partial)
             size = _flush_files(partial)
+            if os.path.isdir(target):
+                os.rmdir(target)  # Windows renames nothing over a folder, however empty.
             os.rename(partial, target)
         except BaseException:
             shutil.rmtree(partial, ignore_errors=True)
             raise
-        _flush(parent)
+        flush_folder(parent)
     except OSError as error:
         raise translate(error, name) from error
     except StorageError as error:
@@ -64,15 +66,14 @@ def _disown(tx: Transaction) -> None:
 
 
 def _flush_files(folder: str) -> int:
-    files = [entry for entry in os.scandir(folder) if entry.is_file()]
-    for path in (*(entry.path for entry in files), folder):
-        _flush(path)
-    return sum(entry.stat().st_size for entry in files)
-
-
-def _flush(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    """Returns their size in bytes."""
+    size = 0
+    for entry in list(os.scandir(folder)):
+        if entry.name.endswith(TURN_SUFFIX):
+            os.unlink(entry.path)
+        elif entry.is_file():
+            with open(entry.path, "r+b") as file:  # Windows flushes no file that is only read.
+                os.fsync(file.fileno())
+            size += entry.stat().st_size
+    flush_folder(folder)
+    return size

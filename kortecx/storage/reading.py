@@ -22,10 +22,12 @@ def read_bytes(content: ContentStore, ref: str) -> bytes:
         raise Gone(f"The value {ref[:12]} has been erased or pruned.") from error
 
 
-def load(content: ContentStore, pointer: Pointer | None, as_type: Any = Any) -> Any:
-    """The value behind a pointer, as `as_type`. No pointer stands for None."""
+def load(
+    content: ContentStore, pointer: Pointer | None, as_type: Any = Any, *, strict: bool = False
+) -> Any:
+    """The value behind a pointer, as `values.decode` gives it. No pointer stands for None."""
     from kortecx import values  # A command that only lists runs never needs it.
 
     if pointer is None:
         return None
-    return values.decode(read_bytes(content, pointer.ref), pointer.encoding, as_type)
+    return values.decode(read_bytes(content, pointer.ref), pointer.encoding, as_type, strict=strict)

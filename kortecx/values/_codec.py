@@ -1,14 +1,15 @@
 """The public functions. What only typed values need is imported when one turns up."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from kortecx.errors import Corrupt, InvalidInput, Unencodable
+from kortecx.errors import Corrupt, InvalidInput, NoLongerFits, Unencodable
 from kortecx.facts import Blob, Encoding, blob
 from kortecx.values._form import RESERVED_KEY, VALUE_BYTES_MAX, tagged
-from kortecx.values._read import MALFORMED, read
-from kortecx.values._write import Writer, dump, is_json, too_large
+from kortecx.values._read import MALFORMED, FormReader
+from kortecx.values._write import FormBuilder, dump, is_json, too_large
 
 if TYPE_CHECKING:
     from kortecx.values._hints import Expected
@@ -25,33 +26,24 @@ def encode(value: object, *, what: str = "value", identity: bool = False) -> Blo
     With `identity`, instances are labelled with their class, so that equal fields in different
     classes give different bytes.
     """
-    return _quick(value, what) or _blob(Writer(what, marks=identity).write(value), what)
+    return _quick(value, what) or _blob(FormBuilder(what, marks=identity).build(value), what)
 
 
-def decode(data: bytes, encoding: Encoding, as_type: Any = Any) -> Any:
-    """The value in `data`, with the classes that `as_type` names. Raises `Corrupt`."""
-    want = _classes_in(as_type)
-    try:
-        value: Any
-        if encoding == "json":
-            value = _parse(data)
-            if _RESERVED in data:
-                value = read(value, marks=want is not None)
-        elif encoding == "text":
-            value = data.decode()
-        elif encoding == "bytes":
-            value = data
-        else:
-            raise ValueError(f"{encoding!r:.40} is not an encoding")
-        if want is None:
-            return value
-        from kortecx.values._restore import restore
+def decode(
+    data: bytes,
+    encoding: Encoding,
+    as_type: Any = Any,
+    *,
+    strict: bool = False,
+    what: str = "value",
+) -> Any:
+    """The value in `data`, with the classes that `as_type` names. Raises `Corrupt`.
 
-        return restore(value, want)
-    except (msgspec.MsgspecError, *MALFORMED) as error:
-        raise Corrupt(
-            f"A stored value cannot be read: {error!s:.200}. Check the store with kx verify."
-        ) from error
+    A part that its class no longer fits is left as plain data. With `strict` it raises
+    `NoLongerFits`, naming the class and the field under `what`. So does a numpy value in a process
+    that has not imported numpy. `strict` is for bytes that `encode_result` made.
+    """
+    return _decode(data, encoding, as_type, what, strict=strict, unambiguous=False)
 
 
 def encode_result(value: object, as_type: Any = Any, *, what: str = "result") -> tuple[Blob, Any]:
@@ -60,39 +52,43 @@ def encode_result(value: object, as_type: Any = Any, *, what: str = "result") ->
     That value equals `value` and has the same types throughout, or `Unencodable` is raised.
     """
     stored = _quick(value, what)
-    typed = False
+    has_instances = False
     if stored is None:
-        writer = Writer(what, marks=False)
-        stored = _blob(writer.write(value), what)
-        typed = writer.saw_class
-    if not typed and _classes_in(as_type) is None:
+        builder = FormBuilder(what, marks=False)
+        stored = _blob(builder.build(value), what)
+        has_instances = builder.saw_class
+    if not has_instances and _classes_in(as_type) is None:
         return stored, decode(stored.data, stored.pointer.encoding)
 
-    given = Writer(what, marks=True).write(value)
-    returned, form = _trial(stored, as_type, what)
-    if dump(form) != dump(given):
-        # The data alone misleads the annotation, so store which parts were instances.
-        stored = _blob(tagged("exact", given), what)
-        returned, form = _trial(stored, as_type, what)
-        if dump(form) != dump(given):
-            from kortecx.values._compare import describe_change
+    given = _labelled(value, what)
+    with suppress(NoLongerFits):
+        returned = _read_back(stored, as_type, what, strict=True)
+        if dump(_labelled(returned, what)) == dump(given):
+            return stored, returned
 
-            raise Unencodable(
-                f"{describe_change(given, form, what)}. Annotate the return type, and the fields "
-                "of its classes, with the exact classes, or return plain data."
-            )
+    # The data alone misleads the annotation, so store which parts were instances.
+    stored = _blob(tagged("exact", given), what)
+    returned = _read_back(stored, as_type, what, strict=False)
+    form = _labelled(returned, what)
+    if dump(form) != dump(given):
+        from kortecx.values._compare import describe_change
+
+        raise Unencodable(
+            f"{describe_change(given, form, what)}. Annotate the return type, and the fields "
+            "of its classes, with the exact classes, or return plain data."
+        )
     return stored, returned
 
 
 def to_json(value: object, *, what: str = "value") -> Any:
     """The stored form as data that any strict JSON writer accepts."""
-    return Writer(what, marks=False).write(value)
+    return FormBuilder(what, marks=False).build(value)
 
 
 def from_json(plain: Any, *, what: str = "value") -> Any:
     """The inverse of `to_json`. Raises `InvalidInput`."""
     try:
-        return read(plain)
+        return FormReader().read(plain)
     except MALFORMED as error:
         raise InvalidInput(f"{what} is not in the stored JSON form: {error!s:.200}.") from error
 
@@ -139,12 +135,57 @@ def _classes_in(as_type: Any) -> "Expected | None":
     return want if want.has_classes else None
 
 
-def _trial(stored: Blob, as_type: Any, what: str) -> tuple[Any, Any]:
-    """What a reader would get, and its form with marks."""
+def _decode(
+    data: bytes, encoding: Encoding, as_type: Any, what: str, *, strict: bool, unambiguous: bool
+) -> Any:
+    want = _classes_in(as_type)
     try:
-        returned = decode(stored.data, stored.pointer.encoding, as_type)
+        value: Any
+        if encoding == "json":
+            value = _parse(data)
+            if _RESERVED in data:
+                reader = FormReader(marks=want is not None)
+                value = reader.read(value)
+                if strict and reader.lacked_numpy:
+                    raise NoLongerFits(
+                        f"The stored {what} holds numpy values, and this process has not imported "
+                        "numpy. Import it at the top of the workflow's module."
+                    )
+        elif encoding == "text":
+            value = data.decode()
+        elif encoding == "bytes":
+            value = data
+        else:
+            raise ValueError(f"{encoding!r:.40} is not an encoding")
+        if want is None:
+            return value
+        from kortecx.values._restore import Fit, Misfit, restore
+
+        fit = Fit.UNAMBIGUOUS if unambiguous else Fit.STRICT if strict else Fit.LENIENT
+        try:
+            return restore(value, want, fit)
+        except Misfit as misfit:
+            raise NoLongerFits(
+                f"The stored {what}{misfit.path:.300} {misfit.reason}. "
+                "Change the class so that it accepts what was stored."
+            ) from misfit.__cause__
+    except (msgspec.MsgspecError, *MALFORMED) as error:
+        raise Corrupt(
+            f"A stored value cannot be read: {error!s:.200}. Check the store with kx verify."
+        ) from error
+
+
+def _labelled(value: object, what: str) -> Any:
+    """A form that is the same for two values only if their classes are the same too."""
+    return FormBuilder(what, marks=True, notes_absent=True).build(value)
+
+
+def _read_back(stored: Blob, as_type: Any, what: str, *, strict: bool) -> Any:
+    """What a reader would get. With `strict`, only if there is no other way to read it."""
+    encoding = stored.pointer.encoding
+    try:
+        return _decode(stored.data, encoding, as_type, what, strict=strict, unambiguous=strict)
     except Corrupt as error:
         raise Unencodable(
             f"{what} could not be read back ({error.__cause__!s:.200}). Return simpler data."
         ) from error
-    return returned, Writer(what, marks=True).write(returned)

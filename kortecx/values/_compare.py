@@ -3,6 +3,7 @@
 from typing import Any
 
 from kortecx.values._form import RESERVED_KEY, place
+from kortecx.values._mappings import MAPPINGS
 from kortecx.values._write import dump
 
 
@@ -20,9 +21,9 @@ def _name(node: Any) -> str:
 def _children(node: Any) -> dict[Any, tuple[str, Any]]:
     """By position, each with its step in a path."""
     tag = _tag(node)
-    if tag in ("object", "unset", "tuple", "set", "frozenset"):
+    if tag in ("object", "unset", "tuple", "set", "frozenset", "numpy"):
         return {0: ("", node["v"])}
-    if tag in ("dict", "fields") or (type(node) is dict and tag is None):
+    if tag in (*MAPPINGS, "fields") or (type(node) is dict and tag is None):
         pairs = node["v"] if tag else node.items()
         return {
             (i, side): (place(key) if side and type(key) is str else f"[entry {i}]", part)

@@ -5,7 +5,7 @@ string as a list of letters, so each hook here first checks the kind of data tha
 """
 
 import sys
-from collections import abc
+from collections import Counter, OrderedDict, abc, defaultdict
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -19,11 +19,14 @@ import cattrs
 import msgspec
 from cattrs.cols import list_structure_factory, mapping_structure_factory
 from cattrs.gen.typeddicts import make_dict_structure_fn
+from typing_inspection import typing_objects
 
 from kortecx.errors import InvalidInput
 from kortecx.values._classes import Member, Model, Record, Shape, shape_of
 from kortecx.values._form import place
 from kortecx.values._hints import alternatives, field_hints, is_typed_dict
+from kortecx.values._mappings import build_mapping
+from kortecx.values._sets import plain_type, stable
 from kortecx.values._write import too_deep
 from kortecx.values.signatures import annotations_of
 
@@ -110,7 +113,7 @@ def _first_fit(value: Any, checks: list[Check]) -> Any:
         except (_Mismatch, cattrs.BaseValidationError) as error:
             errors.append(error)
         else:
-            if type(fits[-1]) is type(value) or isinstance(value, dict):
+            if plain_type(fits[-1]) is plain_type(value) or isinstance(value, dict):
                 return fits[-1]
     if fits:
         return fits[0]
@@ -121,7 +124,7 @@ def _first_fit(value: Any, checks: list[Check]) -> Any:
 
 def _check_for(hint: Any) -> Check:
     cls, args = get_origin(hint) or hint, get_args(hint)
-    if getattr(cls, "__name__", None) == "Literal":
+    if typing_objects.is_literal(cls):
         return partial(_choice, args)
     if cls in (Any, object) or not isinstance(cls, type) or getattr(cls, "_is_protocol", False):
         return lambda value: value
@@ -132,6 +135,8 @@ def _check_for(hint: Any) -> Check:
     if shape := shape_of(cls):
         build = _builder(shape, hint)
         return lambda value: value if isinstance(value, cls) else build(value)
+    if cls in (OrderedDict, Counter, defaultdict):
+        return _special_mapping(cls, args)
     if issubclass(dict, cls) and issubclass(cls, abc.Mapping):
         return _mapping(*(args or (Any, Any)))
     if any(issubclass(kind, cls) for kind in _COLLECTIONS) and issubclass(cls, abc.Iterable):
@@ -175,7 +180,8 @@ def _collection(cls: Any, args: tuple[Any, ...]) -> Check:
     each = list_structure_factory(_generic(list, item), _CONVERTER)
 
     def check_items(value: Any) -> Any:
-        if type(value) is not list and not (isinstance(value, cls) and type(value) in _COLLECTIONS):
+        given = plain_type(value)
+        if given is not list and not (isinstance(value, cls) and given in _COLLECTIONS):
             raise _WrongKind(cls.__name__, value)
         if not fixed:
             items = each(value, list)
@@ -183,8 +189,9 @@ def _collection(cls: Any, args: tuple[Any, ...]) -> Check:
             items = each(zip(value, args, strict=True), list)
         else:
             raise _Mismatch(f"must have {len(args)} items, not {len(value)}")
-        kind = next(k for k in (type(value), *_COLLECTIONS) if issubclass(k, cls))
-        return _construct(kind, items)
+        kind = next(k for k in (given, *_COLLECTIONS) if issubclass(k, cls))
+        built = _construct(kind, items)
+        return stable(kind, built) if kind in (set, frozenset) else built
 
     return check_items
 
@@ -209,6 +216,19 @@ def _mapping(key: Any, item: Any) -> Check:
         return checked
 
     return check_entries
+
+
+def _special_mapping(cls: type, args: tuple[Any, ...]) -> Check:
+    key, item = (*args, Any, Any)[:2]  # A Counter names only the type of its keys.
+    check_entries = _mapping(key, item)
+
+    def check_mapping(value: Any) -> Any:
+        if cls is defaultdict:
+            _instance_of(cls, value)  # A plain dict does not say what the factory should be.
+        factory = getattr(value, "default_factory", None)
+        return build_mapping(cls, check_entries(value).items(), factory)
+
+    return check_mapping
 
 
 def _fields(hint: Any, required: abc.Set[str], names: abc.Iterable[str] | None = None) -> Check:
@@ -260,15 +280,28 @@ def _model(cls: Any, value: Any) -> Any:
     if not isinstance(value, dict) and not cls.__pydantic_root_model__:
         raise _WrongKind(f"a dict of the fields of {cls.__name__}", value)
     try:
-        return cls.model_validate_json(
-            msgspec.json.encode(value, enc_hook=_to_jsonable), strict=True
-        )
+        text = msgspec.json.encode(value, enc_hook=_to_jsonable)
+        return _with_stable_sets(cls.model_validate_json(text, strict=True))
     except sys.modules["pydantic_core"].ValidationError as errors:
         error = errors.errors()[0]
         below = "".join(map(place, error["loc"]))
         raise _Mismatch(f"is not valid: {error['msg']:.200}", below) from None
     except ValueError as error:
         raise _Mismatch(f"is not valid: {error!s:.200}") from None
+
+
+def _with_stable_sets(value: Any) -> Any:
+    """pydantic builds a model's sets itself, so they are given their order afterwards."""
+    kind: type = type(value)
+    if kind is set or kind is frozenset:
+        return stable(kind, value)
+    if kind is list or kind is tuple:
+        return kind(map(_with_stable_sets, value))
+    if kind is dict:
+        return {key: _with_stable_sets(item) for key, item in value.items()}
+    if isinstance(shape_of(kind), Model):
+        vars(value).update(_with_stable_sets(vars(value)))
+    return value
 
 
 def _to_jsonable(value: Any) -> Any:

@@ -15,6 +15,8 @@ class Marked(Struct, frozen=True):
 
     label: str
     value: Any
+    absent: tuple[str, ...] = ()
+    """Required fields that the instance did not have, as after pydantic's `model_construct`."""
 
 
 class Unset(Struct, frozen=True):

@@ -1,16 +1,27 @@
 """What an annotation allows at one place in a value, with unions, aliases and generics undone."""
 
 import collections.abc
-import types
 import typing
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar, get_args, get_origin
 
-from kortecx.values._classes import Record, Shape, shape_of, type_hints
+from typing_inspection import typing_objects
+from typing_inspection.introspection import is_union_origin
 
-_WRAPPERS = ("Annotated", "Required", "NotRequired", "ReadOnly", "Final")
+from kortecx.values._classes import Record, Shape, shape_of, type_hints
+from kortecx.values._sets import plain_type
+
+# typing and typing_extensions may each have their own of these, and typing-inspection knows both.
+_WRAPPER_TESTS = (
+    typing_objects.is_annotated,
+    typing_objects.is_required,
+    typing_objects.is_notrequired,
+    typing_objects.is_readonly,
+    typing_objects.is_final,
+)
+_COLLECTIONS = (list, tuple, set, frozenset)
 
 
 def is_typed_dict(cls: Any) -> bool:
@@ -48,16 +59,16 @@ def field_hints(hint: Any) -> dict[str, Any]:
 def alternatives(hint: Any) -> Iterator[Any]:
     """The members of a union, each without the wrappers that say nothing about its values."""
     origin = get_origin(hint)
-    if origin in (typing.Union, types.UnionType):
+    if is_union_origin(origin):
         for member in get_args(hint):
             yield from alternatives(member)
-    elif getattr(origin, "__name__", None) in _WRAPPERS:
+    elif any(is_wrapper(origin) for is_wrapper in _WRAPPER_TESTS):
         yield from alternatives(get_args(hint)[0])
-    elif type(origin or hint).__name__ == "TypeAliasType":
+    elif typing_objects.is_typealiastype(origin or hint):
         alias = origin or hint
         given = dict(zip(alias.__type_params__, get_args(hint), strict=False))
         yield from alternatives(_fill(alias.__value__, given))
-    elif isinstance(hint, typing.NewType):
+    elif typing_objects.is_newtype(hint):
         yield from alternatives(hint.__supertype__)
     elif isinstance(hint, TypeVar):
         for bound in hint.__constraints__ or (hint.__bound__ or Any,):
@@ -71,7 +82,7 @@ def alternatives(hint: Any) -> Iterator[Any]:
 class Candidate:
     """A class that may stand at a place."""
 
-    def __init__(self, shape: Shape, hint: Any) -> None:
+    def __init__(self, shape: Record, hint: Any) -> None:
         self.shape = shape
         self._hint = hint
 
@@ -99,7 +110,7 @@ class Expected:
 
     def _add(self, hint: Any) -> None:
         cls, args = get_origin(hint) or hint, get_args(hint)
-        if getattr(cls, "__name__", None) == "Literal":
+        if typing_objects.is_literal(cls):
             self.literals += [a.value if isinstance(a, Enum) else a for a in args]
             for kind in {type(a) for a in args if isinstance(a, Enum)}:
                 self._add(kind)
@@ -125,7 +136,27 @@ class Expected:
                 self._items += args[:1]
 
     def allows_plain(self, value: object) -> bool:
-        return type(value) in self.plain or object in self.plain or self.is_literal(value)
+        """Whether the annotation names the very type of `value`."""
+        return plain_type(value) in self.plain or object in self.plain or self.is_literal(value)
+
+    def admits(self, value: object) -> bool:
+        """Whether a program could fairly return `value` here: a tuple for a list, say."""
+        kinds: tuple[type, ...] = (
+            _COLLECTIONS if isinstance(value, _COLLECTIONS) else (type(value),)
+        )
+        if type(value) is int:
+            kinds += (float,)
+        return self.allows_plain(value) or any(
+            # A protocol cannot be asked, so it is taken to admit anything.
+            getattr(cls, "_is_protocol", False) or issubclass(kind, cls)
+            for cls in self.plain
+            for kind in kinds
+        )
+
+    @property
+    def class_names(self) -> list[str]:
+        shapes = [*(candidate.shape for candidate in self.records), *self.leaves]
+        return [shape.cls.__qualname__ for shape in shapes]
 
     def is_literal(self, value: object) -> bool:
         return any(type(value) is type(known) and value == known for known in self.literals)

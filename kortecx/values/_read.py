@@ -3,34 +3,109 @@
 from collections import Counter
 from typing import Any
 
-from kortecx.values._form import DEPTH_MAX, RESERVED_KEY, Exact, Marked, Unset
+from kortecx.values import _arrays
+from kortecx.values._form import DEPTH_MAX, RESERVED_KEY, VALUE_BYTES_MAX, Exact, Marked, Unset
+from kortecx.values._mappings import FACTORIES, MAPPINGS, Constant, build_mapping
 from kortecx.values._scalars import READERS
+from kortecx.values._sets import stable
 
 MALFORMED = (ValueError, TypeError, ArithmeticError, LookupError, RecursionError)
-"""What `read` raises for a form that no writer produced."""
+"""What `FormReader.read` raises for a form that kortecx did not produce."""
+
+Node = dict[str, Any]
 
 # Python's hash of a number is predictable, and a set of colliding ones takes quadratic time.
 _COLLISIONS_MAX = 256
 
 
-def read(node: Any, *, marks: bool = False) -> Any:
-    """With `marks`, what was recorded about classes is kept, as `Exact`, `Marked` and `Unset`."""
-    if type(node) is dict and node.get(RESERVED_KEY) == "exact":
-        value = _read(node["v"], 0, marks)
-        return Exact(value) if marks else value
-    return _read(node, 0, marks)
+class FormReader:
+    """Reads one value. With `marks`, it keeps what was recorded about classes."""
 
+    def __init__(self, *, marks: bool = False) -> None:
+        self.lacked_numpy = False
+        """Whether the value holds a `StoredArray` where numpy would have given the real thing."""
+        self._marks = marks
+        self._array_bytes = 0
 
-def _read(node: Any, depth: int, marks: bool) -> Any:
-    kind = type(node)
-    if kind is not dict and kind is not list:
-        return node
-    if kind is dict and RESERVED_KEY in node:
-        return _tagged(node, depth, marks)
-    depth = _deeper(depth)
-    if kind is list:
-        return [item if type(item) is str else _read(item, depth, marks) for item in node]
-    return {k: v if type(v) is str else _read(v, depth, marks) for k, v in node.items()}
+    def read(self, node: Any) -> Any:
+        if type(node) is dict and node.get(RESERVED_KEY) == "exact":
+            value = self._node(node["v"], 0)
+            return Exact(value) if self._marks else value
+        return self._node(node, 0)
+
+    def _node(self, node: Any, depth: int) -> Any:
+        kind = type(node)
+        if kind is not dict and kind is not list:
+            return node
+        if kind is dict and RESERVED_KEY in node:
+            return self._tagged(node, depth)
+        depth = _deeper(depth)
+        if kind is list:
+            return [item if type(item) is str else self._node(item, depth) for item in node]
+        return {k: v if type(v) is str else self._node(v, depth) for k, v in node.items()}
+
+    def _tagged(self, node: Node, depth: int) -> Any:
+        tag = node[RESERVED_KEY]
+        if type(tag) is not str or "v" not in node:
+            raise ValueError(f'an object with the key "{RESERVED_KEY}" needs a tag and a "v"')
+        if tag in READERS:
+            payload_type, reader = READERS[tag]
+            _payload(node, payload_type)
+            return reader(node)
+        if tag == "object":
+            value = self._node(node["v"], depth)
+            absent = tuple(map(str, node.get("absent", ())))
+            return Marked(str(node["of"]), value, absent) if self._marks else value
+        if tag == "unset":
+            value = self._node(node["v"], depth)
+            return Unset(value) if self._marks else value
+        if tag == "fields":
+            return tuple(self._pairs(node, _deeper(depth)))
+        if tag in MAPPINGS:
+            pairs = self._pairs(node, _deeper(depth))
+            _check_spread([key for key, _ in pairs])
+            return build_mapping(MAPPINGS[tag], pairs, self._factory(node, _deeper(depth)))
+        if tag == "tuple":
+            return tuple(self._node(_payload(node, list), depth))
+        if tag in ("set", "frozenset"):
+            members = self._node(_payload(node, list), depth)
+            _check_spread(members)
+            return stable(set if tag == "set" else frozenset, members)
+        if tag == "numpy":
+            return self._array(node, depth)
+        raise ValueError(f"the tag {tag!r:.40} is not one that this release knows")
+
+    def _pairs(self, node: Node, depth: int) -> list[tuple[Any, Any]]:
+        pairs = []
+        for pair in _payload(node, list):
+            if type(pair) is not list or len(pair) != 2:
+                raise ValueError(f"a {node[RESERVED_KEY]} holds pairs")
+            pairs.append((self._node(pair[0], depth), self._node(pair[1], depth)))
+        return pairs
+
+    def _factory(self, node: Node, depth: int) -> Any:
+        if "default" in node:
+            return Constant(self._unmarked(node["default"], depth))
+        return FACTORIES[node["factory"]] if "factory" in node else None
+
+    def _array(self, node: Node, depth: int) -> Any:
+        items = self._unmarked(_payload(node, list), depth)
+        stored = _arrays.checked(node["dtype"], node.get("shape"), items)
+        self._array_bytes += stored.size_bytes
+        if self._array_bytes > VALUE_BYTES_MAX:
+            raise ValueError(f"its arrays would take more than {VALUE_BYTES_MAX >> 20} MiB")
+        if _arrays.loaded_numpy() is None:
+            self.lacked_numpy = True
+            return stored
+        return _arrays.build(stored)
+
+    def _unmarked(self, node: Any, depth: int) -> Any:
+        """For a part that no annotation describes, where nothing would take the marks off."""
+        marks = self._marks
+        self._marks = False
+        value = self._node(node, depth)
+        self._marks = marks
+        return value
 
 
 def _deeper(depth: int) -> int:
@@ -39,43 +114,7 @@ def _deeper(depth: int) -> int:
     return depth + 1
 
 
-def _tagged(node: dict[str, Any], depth: int, marks: bool) -> Any:
-    tag = node[RESERVED_KEY]
-    if type(tag) is not str or "v" not in node:
-        raise ValueError(f'an object with the key "{RESERVED_KEY}" needs a tag and a "v"')
-    if tag in READERS:
-        payload_type, reader = READERS[tag]
-        _payload(node, payload_type)
-        return reader(node)
-    if tag == "object":
-        value = _read(node["v"], depth, marks)
-        return Marked(str(node["of"]), value) if marks else value
-    if tag == "unset":
-        value = _read(node["v"], depth, marks)
-        return Unset(value) if marks else value
-    if tag not in ("tuple", "set", "frozenset", "dict", "fields"):
-        raise ValueError(f"the tag {tag!r:.40} is not one that this release knows")
-
-    depth = _deeper(depth)
-    items = []
-    if tag in ("dict", "fields"):
-        for pair in _payload(node, list):
-            if type(pair) is not list or len(pair) != 2:
-                raise ValueError(f"a {tag} holds pairs")
-            items.append((_read(pair[0], depth, marks), _read(pair[1], depth, marks)))
-        if tag == "fields":
-            return tuple(items)
-        _check_spread([key for key, _ in items])
-        return dict(items)
-    for item in _payload(node, list):
-        items.append(_read(item, depth, marks))
-    if tag == "tuple":
-        return tuple(items)
-    _check_spread(items)
-    return set(items) if tag == "set" else frozenset(items)
-
-
-def _payload(node: dict[str, Any], expected: type) -> Any:
+def _payload(node: Node, expected: type) -> Any:
     if type(node["v"]) is not expected:
         raise ValueError(f'the "v" of a {node[RESERVED_KEY]} must be a {expected.__name__}')
     return node["v"]

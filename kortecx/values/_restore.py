@@ -1,76 +1,195 @@
-"""Plain data to the classes that an annotation names. What does not fit is left as it is.
+"""Plain data to the classes that an annotation names.
 
-Only the annotation supplies classes. A stored label can at most pick among those.
+Only the annotation supplies classes. A stored label can at most pick among those. Most values are
+stored without labels, and then the data itself shows which class it was. A value for which that
+would be unsafe is stored as `Exact`, where every instance has a label and nothing is inferred.
 """
 
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
-from kortecx.values._classes import Model, Record, Shape
-from kortecx.values._form import Exact, Marked, Unset
+from kortecx.values._classes import Model, Shape
+from kortecx.values._form import Exact, Marked, Unset, place
 from kortecx.values._hints import Candidate, Expected, expected
+from kortecx.values._mappings import MAPPINGS, build_mapping
+from kortecx.values._sets import plain_type, stable
 
 _ANYTHING = expected(Any)
 _NO_FIT: Any = object()
+_MAPPING_TYPES = frozenset(MAPPINGS.values())
 
 
-def restore(value: Any, want: Expected) -> Any:
+class Fit(Enum):
+    """What to do about data that the annotation does not describe."""
+
+    LENIENT = auto()
+    """Leave it as plain data."""
+    STRICT = auto()
+    """Raise `Misfit`."""
+    UNAMBIGUOUS = auto()
+    """Also raise it where the data could be read in two ways.
+
+    A result is tried so before it is stored without labels. Otherwise a later change to its class
+    would not be noticed, because the other reading would still fit.
+    """
+
+
+class Misfit(Exception):
+    """Collects its path on the way out, so that a walk that succeeds builds none."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+        self.path = ""
+
+
+class _Rank(NamedTuple):
+    """How well stored fields suit a class. More is better, and earlier parts count for more."""
+
+    likeness: int
+    """How much of the stored label is the class's."""
+    literals_matched: int
+    scalars_suited: int
+    """Minus the number of scalars that their field's annotation does not allow."""
+    names_known: int
+    """Minus the number of stored fields that the class lacks."""
+    fields_filled: int
+    """Minus the number of the class's fields that are not stored."""
+
+
+def restore(value: Any, want: Expected, fit: Fit) -> Any:
     if type(value) is Exact:
-        return _restore(value.value, want, False)
-    return _restore(value, want, True)
+        return _Restorer(fit, infers=False).part(value.value, want)
+    return _Restorer(fit, infers=True).part(value, want)
 
 
-def _restore(value: Any, want: Expected, guess: bool) -> Any:
-    """Without `guess`, only what is marked was an instance."""
-    label = None
-    while type(value) in (Marked, Unset):
-        if type(value) is Marked:
-            label = label or value.label
-        value = value.value
-    if (want.records or want.leaves) and (label or (guess and not want.allows_plain(value))):
-        built = _instance(value, want, label, guess)
-        if built is not _NO_FIT:
-            return built
-    elif guess and type(value) is dict and want.records:
-        # Beside a plain dict in a union, a class is chosen only when the keys are just its own.
-        built = _instance(value, want, label, guess, whole=True)
-        if built is not _NO_FIT:
-            return built
-    elif guess and want.leaves and want.is_literal(value):
-        built = _instance(value, want, label, guess)
-        if built is not _NO_FIT:
-            return built
-    return _container(value, want, guess)
+class _Restorer:
+    """Walks one value. Unless it `infers`, only what is marked was an instance."""
 
+    def __init__(self, fit: Fit, *, infers: bool) -> None:
+        self._is_strict = fit is not Fit.LENIENT
+        self._refuses_doubt = fit is Fit.UNAMBIGUOUS and infers
+        self._infers = infers
 
-def _container(value: Any, want: Expected, guess: bool) -> Any:
-    kind = type(value)
-    if kind is dict:
-        return {
-            _restore(k, want.key, guess): _restore(v, want.by_name.get(k, want.value), guess)
-            for k, v in value.items()
-        }
-    if kind is tuple:
-        return tuple([_restore(v, want.item_at(i, len(value)), guess) for i, v in enumerate(value)])
-    if kind is list or kind is set or kind is frozenset:
-        return kind([_restore(item, want.item, guess) for item in value])
-    return value
+    def part(self, value: Any, want: Expected, key: Any = _NO_FIT) -> Any:
+        """`key` is the place of `value` in what holds it, for the error."""
+        mark = None
+        while type(value) in (Marked, Unset):
+            if type(value) is Marked:
+                mark = mark or value
+            value = value.value
+        try:
+            built = self._instance(value, want, mark)
+            if built is not _NO_FIT:
+                return built
+            if self._is_strict and want.has_classes:
+                self._require_plain(value, want, mark)
+            return self._container(value, want)
+        except Misfit as misfit:
+            if key is not _NO_FIT:
+                misfit.path = place(key) + misfit.path
+            raise
 
+    def _require_plain(self, value: Any, want: Expected, mark: Marked | None) -> None:
+        """No class took `value`. Raise unless it was plain data when it was stored."""
+        # None says nothing about a class, and annotations often leave it out.
+        is_plain = not self._infers or value is None or want.admits(value)
+        if mark is not None or not is_plain:
+            names = " or ".join(want.class_names) or "its annotation"
+            raise Misfit(f"no longer fits {names}: it was stored as {_described(value, mark)}")
 
-def _instance(
-    value: Any, want: Expected, label: str | None, guess: bool, whole: bool = False
-) -> Any:
-    leaves = sorted(want.leaves, key=lambda shape: -_likeness(shape, label))
-    fields = _as_fields(value)
-    if fields is not None and not (leaves and _likeness(leaves[0], label)):
-        ranked = [(_rank(fields, c, label, whole), c) for c in want.records]
-        fitting = [(rank, candidate) for rank, candidate in ranked if rank]
-        if fitting:
-            return _record(fields, max(fitting, key=lambda pair: pair[0])[1], guess)
-    for shape in leaves:
-        built = _build(shape, _restore(value, _ANYTHING, guess))
-        if built is not _NO_FIT:
-            return built
-    return _NO_FIT
+    def _container(self, value: Any, want: Expected) -> Any:
+        kind = plain_type(value)
+        if kind in _MAPPING_TYPES:
+            pairs = [
+                (self.part(k, want.key), self.part(v, want.by_name.get(k, want.value), k))
+                for k, v in value.items()
+            ]
+            return build_mapping(kind, pairs, getattr(value, "default_factory", None))
+        if kind is tuple:
+            return tuple(
+                [self.part(v, want.item_at(i, len(value)), i) for i, v in enumerate(value)]
+            )
+        if kind is list:
+            return [self.part(item, want.item, i) for i, item in enumerate(value)]
+        if kind is set or kind is frozenset:
+            return stable(kind, [self.part(member, want.item) for member in value])
+        return value
+
+    def _instance(self, value: Any, want: Expected, mark: Marked | None) -> Any:
+        """`value` as one of the classes that may stand here, or `_NO_FIT`."""
+        if not (want.records or want.leaves) or not (mark or self._infers):
+            return _NO_FIT
+        may_be_plain = mark is None and want.allows_plain(value)
+        beside_dict = may_be_plain and type(value) is dict and bool(want.records)
+        if may_be_plain and not beside_dict and not want.is_literal(value):
+            return _NO_FIT
+
+        leaves = sorted(want.leaves, key=lambda shape: -_likeness(shape, mark))
+        fields = _as_fields(value)
+        if fields is not None and not (leaves and _likeness(leaves[0], mark)):
+            candidate = self._choose(fields, want, mark, beside_dict)
+            if candidate is not None:
+                return self._record(fields, candidate, mark)
+        if self._refuses_doubt and len(leaves) > 1 and not want.literals and value is not None:
+            raise Misfit("can be read in two ways")
+        if self._is_strict and leaves and _likeness(leaves[0], mark):
+            leaves = leaves[
+                :1
+            ]  # Another enum may have the same value, and it means something else.
+        for shape in leaves:
+            try:
+                return shape.build(self.part(value, _ANYTHING))
+            except RecursionError:
+                raise
+            except Exception:  # A user's class may refuse in any way that it likes.
+                continue
+        return _NO_FIT
+
+    def _choose(
+        self, fields: dict[str, Any], want: Expected, mark: Marked | None, beside_dict: bool
+    ) -> Candidate | None:
+        """The class that the fields suit best, judged one level deep."""
+        ranked = []
+        for candidate in want.records:
+            rank = _rank(fields, candidate, mark, beside_dict)
+            if rank is None:
+                continue
+            # A strict reading keeps a class that lacks a field, so as to say which one it lacks.
+            is_complete = candidate.shape.required <= fields.keys()
+            if is_complete or rank.likeness or (self._is_strict and not beside_dict):
+                ranked.append((rank, candidate))
+        if not ranked:
+            return None
+        best, chosen = max(ranked, key=lambda pair: pair[0])
+        if self._refuses_doubt:
+            rivals = [rank for rank, _ in ranked if rank[:-1] == best[:-1]]
+            if beside_dict or len(rivals) > 1:
+                raise Misfit("can be read in two ways")
+        return chosen
+
+    def _record(self, fields: dict[str, Any], candidate: Candidate, mark: Marked | None) -> Any:
+        shape = candidate.shape
+        name = shape.cls.__qualname__
+        missing = shape.required.difference(fields, mark.absent if mark else ())
+        if self._is_strict and missing:
+            raise Misfit(f"no longer fits {name}: it was stored without the field `{min(missing)}`")
+        restored = {}
+        for field, item in fields.items():
+            value = self.part(item, candidate.fields.get(field, _ANYTHING), field)
+            stays_unset = isinstance(shape, Model) and type(item) is Unset
+            restored[field] = Unset(value) if stays_unset else value
+        try:
+            return shape.build(restored)
+        except RecursionError:
+            raise
+        except Exception as error:  # A user's constructor may refuse in any way that it likes.
+            if self._is_strict:
+                raise Misfit(
+                    f"no longer fits {name}: given the stored {_listed(fields)}, its constructor "
+                    f"raised {type(error).__name__}: {error!s:.200}"
+                ) from error
+        # Walking the fields a second time would double the work at each level.
+        return {field: v.value if type(v) is Unset else v for field, v in restored.items()}
 
 
 def _as_fields(value: Any) -> dict[str, Any] | None:
@@ -80,53 +199,52 @@ def _as_fields(value: Any) -> dict[str, Any] | None:
     return value if type(value) is dict and all(type(name) is str for name in value) else None
 
 
-def _likeness(shape: Shape, label: str | None) -> int:
-    if label is None:
+def _likeness(shape: Shape, mark: Marked | None) -> int:
+    if mark is None:
         return 0
-    return (shape.label == label) + (shape.cls.__qualname__ == label.partition(":")[2])
+    return (shape.label == mark.label) + (shape.cls.__qualname__ == mark.label.partition(":")[2])
 
 
 def _rank(
-    fields: dict[str, Any], candidate: Candidate, label: str | None, whole: bool
-) -> tuple[int, ...]:
-    """How well the fields suit a class, judged one level deep. Empty when they cannot be its."""
+    fields: dict[str, Any], candidate: Candidate, mark: Marked | None, beside_dict: bool
+) -> _Rank | None:
+    """None when the fields cannot be this class's."""
     shape = candidate.shape
-    assert isinstance(shape, Record)
-    likeness = _likeness(shape, label)
+    likeness = _likeness(shape, mark)
     shared = fields.keys() & shape.fields.keys()
     strangers = len(fields) - len(shared)
-    tags = misfits = 0
+    literals = 0
+    misfits = 0
     for name in shared:
-        want, item = candidate.fields.get(name, _ANYTHING), fields[name]
+        want = candidate.fields.get(name, _ANYTHING)
+        item = fields[name]
         if want.is_literal(item.value if type(item) is Marked else item):
-            tags += 1
+            literals += 1
         elif type(item) in (str, int, float, bool) and not want.allows_plain(item):
             misfits += bool(want.literals or not want.leaves)
-    if not likeness and (
-        not shape.required <= shared
-        or (strangers and not shared and not shape.takes_extras)
-        or (whole and (strangers or misfits or not shared))
-    ):
-        return ()
-    return (likeness, tags, -misfits, -strangers, len(shared) - len(shape.fields))
+    if not likeness:
+        if strangers and not shared and not shape.takes_extras:
+            return None
+        # Beside a plain dict in a union, a class is chosen only when the keys are just its own.
+        if beside_dict and (strangers or misfits or not shared):
+            return None
+    return _Rank(
+        likeness=likeness,
+        literals_matched=literals,
+        scalars_suited=-misfits,
+        names_known=-strangers,
+        fields_filled=len(shared) - len(shape.fields),
+    )
 
 
-def _record(fields: dict[str, Any], candidate: Candidate, guess: bool) -> Any:
-    keeps_unset = isinstance(candidate.shape, Model)
-    restored = {}
-    for name, item in fields.items():
-        value = _restore(item, candidate.fields.get(name, _ANYTHING), guess)
-        restored[name] = Unset(value) if keeps_unset and type(item) is Unset else value
-    built = _build(candidate.shape, restored)
-    if built is _NO_FIT:  # Walking the fields a second time would double the work at each level.
-        return {name: v.value if type(v) is Unset else v for name, v in restored.items()}
-    return built
+def _listed(fields: dict[str, Any]) -> str:
+    return f"fields {', '.join(fields):.200}" if fields else "lack of fields"
 
 
-def _build(shape: Shape, plain: Any) -> Any:
-    try:
-        return shape.build(plain)
-    except RecursionError:
-        raise
-    except Exception:  # A user's constructor may refuse in any way that it likes.
-        return _NO_FIT
+def _described(value: Any, mark: Marked | None) -> str:
+    """What was stored, for a message."""
+    name = mark.label.partition(":")[2] if mark else plain_type(value).__name__
+    if fields := _as_fields(value):
+        return f"a {name:.60} with the {_listed(fields)}"
+    is_short = type(value) is str or (type(value) is int and value.bit_length() < 64)
+    return f"the {name:.60} {value!r:.60}" if is_short else f"a {name:.60}"

@@ -1,11 +1,13 @@
 """A value to its stored JSON form. The walk goes by exact type, so nothing changes silently."""
 
+from collections import Counter, OrderedDict, defaultdict
 from math import isfinite
 from typing import Any
 
 import msgspec
 
 from kortecx.errors import InvalidInput, TooLarge, Unencodable
+from kortecx.values import _arrays
 from kortecx.values._form import (
     DEPTH_MAX,
     INT_MAX,
@@ -16,7 +18,9 @@ from kortecx.values._form import (
     place,
     tagged,
 )
+from kortecx.values._mappings import is_constant, is_named
 from kortecx.values._scalars import WRITERS, has_surrogate
+from kortecx.values._sets import StableFrozenSet, StableSet, plain_type
 
 _QUICK_DEPTH_MAX = 24
 _NOT_JSON = VALUE_BYTES_MAX + 1
@@ -90,10 +94,15 @@ class _Refused(Exception):
         return Unencodable(f"{what}{''.join(steps)} {self.reason}.")
 
 
-class Writer:
-    """Walks one value. With `marks`, each instance of a class is labelled with that class."""
+class FormBuilder:
+    """Walks one value. With `marks`, each instance of a class is labelled with that class.
 
-    def __init__(self, what: str, *, marks: bool) -> None:
+    With `notes_absent`, a label also lists the required fields that the instance does not have, so
+    that a strict reader can tell them from fields that the class gained later.
+    """
+
+    def __init__(self, what: str, *, marks: bool, notes_absent: bool = False) -> None:
+        self._notes_absent = notes_absent
         self.saw_class = False
         self._what = what
         self._marks = marks
@@ -101,7 +110,7 @@ class Writer:
         self._open: set[int] = set()
         self._known: dict[tuple[int, int, bool], tuple[Any, int, Any]] = {}
 
-    def write(self, value: Any) -> Any:
+    def build(self, value: Any) -> Any:
         try:
             return self._node(value, False)
         except _Refused as refused:
@@ -144,7 +153,7 @@ class Writer:
         before = self._size
         self._grow(2)
         self._open.add(id(value))
-        node = _CONTAINERS.get(kind, Writer._instance)(self, value, hashed)
+        node = _CONTAINERS.get(kind, FormBuilder._instance)(self, value, hashed)
         self._open.remove(id(value))
         if self._size - before > _REMEMBER_BYTES:
             self._known[spot] = (
@@ -182,16 +191,49 @@ class Writer:
         return tagged("tuple", self._items(value, hashed))
 
     def _set(self, value: set[Any] | frozenset[Any], hashed: bool) -> Any:
-        _refuse_in_key(value, hashed and type(value) is set)
-        return tagged(type(value).__name__, sorted(self._items(value, True), key=dump))
+        _refuse_in_key(value, hashed and isinstance(value, set))
+        return tagged(plain_type(value).__name__, sorted(self._items(value, True), key=dump))
 
     def _dict(self, value: dict[Any, Any], hashed: bool) -> Any:
         _refuse_in_key(value, hashed)
         return self._fields(value, False)
 
-    def _fields(self, value: dict[Any, Any], hashed: bool) -> Any:
+    def _mapping(self, value: dict[Any, Any], hashed: bool) -> Any:
+        _refuse_in_key(value, hashed)
+        return self._fields(value, False, tag=type(value).__name__.lower())
+
+    def _defaultdict(self, value: defaultdict[Any, Any], hashed: bool) -> Any:
+        node = self._mapping(value, hashed)
+        factory = value.default_factory
+        if factory is None:
+            return node
+        if is_named(factory):
+            return node | {"factory": factory.__name__}
+        if is_constant(factory):
+            return node | {"default": self._node(factory(), False)}
+        raise _Refused(
+            "is a defaultdict whose factory cannot be stored. Use a built-in type or a lambda "
+            "that reads no variable, or make it a plain dict"
+        )
+
+    def _array(self, value: Any) -> Any:
+        # Checked before the items are listed: a broadcast array can be huge and take no memory.
+        if getattr(value, "nbytes", 0) > VALUE_BYTES_MAX:
+            raise too_large(self._what)
+        try:
+            stored = _arrays.take_apart(value)
+        except ValueError as error:
+            raise _Refused(str(error)) from None
+        self._grow(stored.size_bytes)
+        items = list(stored.items)
+        if stored.dtype[1] not in "biuf" or not is_json(items):
+            items = self._items(items, False)
+        node = tagged("numpy", items, dtype=stored.dtype)
+        return node if stored.shape is None else node | {"shape": list(stored.shape)}
+
+    def _fields(self, value: dict[Any, Any], hashed: bool, tag: str = "dict") -> Any:
         pairs: list[Any] = []
-        simple = True
+        simple = tag == "dict"
         for key, item in value.items():
             try:
                 name = self._node(key, True)
@@ -206,9 +248,11 @@ class Writer:
             pairs.append([name, node])
         if hashed:
             return tagged("fields", pairs)
-        return dict(pairs) if simple else tagged("dict", pairs)
+        return dict(pairs) if simple else tagged(tag, pairs)
 
     def _instance(self, value: Any, hashed: bool) -> Any:
+        if _arrays.is_array(value):
+            return self._array(value)
         from kortecx.values._classes import Record, shape_of
 
         cls: type = type(value)
@@ -220,22 +264,32 @@ class Writer:
         node = (
             self._fields(plain, hashed) if isinstance(shape, Record) else self._node(plain, hashed)
         )
-        return tagged("object", node, of=shape.label) if self._marks else node
+        if not self._marks:
+            return node
+        marked = tagged("object", node, of=shape.label)
+        if self._notes_absent and isinstance(shape, Record) and not shape.required <= plain.keys():
+            marked["absent"] = sorted(shape.required - plain.keys())
+        return marked
 
 
 _CONTAINERS: dict[type, Any] = {
-    list: Writer._list,
-    tuple: Writer._tuple,
-    set: Writer._set,
-    frozenset: Writer._set,
-    dict: Writer._dict,
+    list: FormBuilder._list,
+    tuple: FormBuilder._tuple,
+    set: FormBuilder._set,
+    frozenset: FormBuilder._set,
+    dict: FormBuilder._dict,
+    StableSet: FormBuilder._set,
+    StableFrozenSet: FormBuilder._set,
+    OrderedDict: FormBuilder._mapping,
+    Counter: FormBuilder._mapping,
+    defaultdict: FormBuilder._defaultdict,
 }
 
 
 def _refuse_in_key(value: object, hashed: bool) -> None:
     if hashed:
         raise _Refused(
-            f"is a {type(value).__name__} inside a key or a set, which cannot be stored. "
+            f"is a {plain_type(value).__name__} inside a key or a set, which cannot be stored. "
             "Use a tuple or a frozenset"
         )
 

@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from collections import OrderedDict
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from uuid import UUID
@@ -63,8 +62,8 @@ def spelled(value):
         return ("dict", [(spelled(k), spelled(v)) for k, v in value.items()])
     if type(value) in (list, tuple):
         return (type(value), [spelled(item) for item in value])
-    if type(value) in (set, frozenset):
-        return (type(value), sorted(repr(spelled(item)) for item in value))
+    if isinstance(value, set | frozenset):
+        return (isinstance(value, set), sorted(repr(spelled(item)) for item in value))
     return hex(value) if type(value) is int else repr(value)
 
 
@@ -166,7 +165,7 @@ def test_plain_values_load_no_class_library():
     loaded = run_python(
         "import sys; from kortecx.values import *;"
         "encode_result([{'a': (1,)}], list[dict[str, int]]); convert(1, int);"
-        "print([m for m in ('attr', 'cattrs', 'pydantic') if m in sys.modules])"
+        "print([m for m in ('attr', 'cattrs', 'numpy', 'pydantic') if m in sys.modules])"
     )
     assert loaded == "[]"
 
@@ -209,6 +208,13 @@ HOSTILE = [
     b'{"$kx":"set","v":[{"$kx":"decimal","v":"sNaN"}]}',
     b'{"$kx":"set","v":%s}' % COLLIDING,
     b'{"$kx":"dict","v":["ab"]}',
+    b'{"$kx":"defaultdict","v":[],"factory":"exit"}',
+    b'{"$kx":"numpy","v":[1]}',
+    b'{"$kx":"numpy","v":[1],"dtype":"|V8"}',
+    b'{"$kx":"numpy","v":[[1]],"dtype":"<i8"}',
+    b'{"$kx":"numpy","v":[1],"dtype":"<i8","shape":[2]}',
+    b'{"$kx":"numpy","v":[1],"dtype":"<i8","shape":[-1,-1]}',
+    b'{"$kx":"numpy","v":["a"],"dtype":"<U500000000","shape":[1]}',
     b'{"$kx":"bytes","v":"*"}',
     b'{"$kx":"int","v":"%s"}' % (b"9" * 100_000),
     b'{"$kx":"str","v":[99999999999]}',
@@ -246,7 +252,7 @@ class Seasonal(tzinfo):
     ("value", "message"),
     [
         ({"items": [0, {"a b": object()}]}, r"result\.items\[1\]\['a b'\] is of type object"),
-        ((OrderedDict(),), r"result\[0\] is of type OrderedDict.*plain dict"),
+        ((type("Bag", (dict,), {})(),), r"result\[0\] is of type Bag.*plain dict"),
         ({"n": type("Big", (int,), {})(1)}, r"result\.n is of type Big.*plain int"),
         ({"at": datetime(2026, 1, 1, tzinfo=Seasonal())}, r"result\.at has a time zone"),
         (int, "result is of type type"),

@@ -27,6 +27,7 @@ from typing_extensions import TypeAliasType
 
 from kortecx.errors import Unencodable
 from kortecx.values import decode, encode, encode_result, to_json
+from kortecx.values._sets import plain_type
 
 T = TypeVar("T")
 serial = itertools.count()
@@ -159,7 +160,7 @@ def test_the_first_execution_and_a_resume_get_equal_values_of_equal_types(value,
     again = decode(stored.data, stored.pointer.encoding, hint)
     assert first == again == value
     assert repr(first) == repr(again)
-    assert type(first) is type(value)
+    assert plain_type(first) is type(value)
     assert encode(again, identity=True) == encode(value, identity=True)
 
 

@@ -172,6 +172,8 @@ class EffectSettled(_Fact, frozen=True, tag="effect_settled"):
 class Committed(_Fact, frozen=True, tag="committed"):
     step: Hash
     result: Pointer | None = None
+    depends: Pointer | None = None
+    """What the step was seen to depend on, where its fingerprint does not say all."""
 
 
 class Reused(_Fact, frozen=True, tag="reused"):
@@ -180,6 +182,10 @@ class Reused(_Fact, frozen=True, tag="reused"):
     step: Hash
     result: Pointer | None
     from_run: RunId
+    depends: Pointer | None = None
+    """As in `Committed`."""
+    saved: "tuple[ModelUsed, ...] | None" = None
+    """The model calls that it made where it executed, which a fresh run would pay for again."""
 
 
 class Failed(_Fact, frozen=True, tag="failed"):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from kortecx.views._attention import Alert, Approval, Effect, alert, approvals, effects
     from kortecx.views._diff import Diff, DiffRun, DiffSide, StepDiff, diff, text_diff
     from kortecx.views._events import Event, event
+    from kortecx.views._fresh_usage import FreshUsage, fresh_usage
     from kortecx.views._markdown import render_record
     from kortecx.views._projection import Edge, Mote, Projection, projection
     from kortecx.views._reasoning import (
@@ -57,6 +58,7 @@ __all__ = [
     "Edge",
     "Effect",
     "Event",
+    "FreshUsage",
     "Guardrail",
     "Kickback",
     "Load",
@@ -87,6 +89,7 @@ __all__ = [
     "display_status",
     "effects",
     "event",
+    "fresh_usage",
     "outline",
     "projection",
     "proposed_writes",
@@ -146,6 +149,7 @@ if not TYPE_CHECKING:
             "kortecx.views._trace": ["Span", "Trace", "trace"],
             "kortecx.views._trace_lines": ["TraceFeed", "TraceLine", "trace_lines"],
             "kortecx.views._tree": ["walk_tree"],
+            "kortecx.views._fresh_usage": ["FreshUsage", "fresh_usage"],
             "kortecx.views._usage": ["ModelUsage", "UsageTotals", "usage_by_model"],
         },
     )

@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from kortecx.facts import Entry, Pointer
 from kortecx.fold import StepState
+from kortecx.views._fresh_usage import FreshUsage, ReadRun, fresh_usage_of
 from kortecx.views._history import History
 from kortecx.views._status import DisplayState, DisplayStatus, step_state
-from kortecx.views._usage import UsageTotals, run_totals, totals
+from kortecx.views._usage import UsageTotals, totals
 from kortecx.views.content import ERASED, Load, Preview, outline
 
 _DIFFED_STEPS_MAX = 200
@@ -24,7 +25,10 @@ class DiffRun(Struct, frozen=True):
     name: str
     status: DisplayStatus
     usage: UsageTotals
+    """What it spent, which is nothing for a step that it reused."""
     duration_ms: int | None
+    fresh_usage: UsageTotals
+    """What it would have used had every step executed."""
 
 
 class DiffSide(Struct, frozen=True):
@@ -32,7 +36,10 @@ class DiffSide(Struct, frozen=True):
     state: DisplayState
     reused: bool
     usage: UsageTotals | None
+    """What it spent."""
     duration_ms: int | None
+    fresh_usage: UsageTotals | None
+    """What it uses when it executes."""
 
 
 class StepDiff(Struct, frozen=True):
@@ -47,7 +54,7 @@ class StepDiff(Struct, frozen=True):
 
 
 class DiffDelta(Struct, frozen=True):
-    """B less A. None where either side is unknown."""
+    """B less A, by what each would use in a fresh run. None where either side is unknown."""
 
     input_tokens: int | None
     output_tokens: int | None
@@ -75,9 +82,13 @@ def diff(
     load: Load | None = None,
     *,
     live: tuple[bool | None, bool | None] = (None, None),
+    read_run: ReadRun | None = None,
 ) -> Diff:
-    """What changed from run `a` to run `b`. Steps are paired by name and occurrence."""
-    runs = _Runs(History(a, load, live[0]), History(b, load, live[1]))
+    """What changed from run `a` to run `b`. Steps are paired by name and occurrence.
+
+    read_run: as for `fresh_usage`.
+    """
+    runs = _Runs(History(a, load, live[0]), History(b, load, live[1]), read_run)
     steps = [runs.step(*pair) for pair in _paired(runs.a, runs.b)]
     start_a, start_b = runs.a.state.registered, runs.b.state.registered
     end_a, end_b = runs.a.state.ended, runs.b.state.ended
@@ -87,7 +98,8 @@ def diff(
         (end_b.result or end_b.error) if end_b else None,
     )
     parted = next((i for i, step in enumerate(steps) if step.change != "same"), None)
-    old, new = _run(runs.a), _run(runs.b)
+    old = _run(runs.a, runs.usage_a)
+    new = _run(runs.b, runs.usage_b)
     return Diff(
         a=old,
         b=new,
@@ -116,12 +128,16 @@ def text_diff(old: str, new: str) -> str:
 
 
 class _Runs:
-    def __init__(self, a: History, b: History) -> None:
-        self.a, self.b = a, b
+    def __init__(self, a: History, b: History, read_run: ReadRun | None) -> None:
+        self.a = a
+        self.b = b
+        self.usage_a = fresh_usage_of(a, read_run)
+        self.usage_b = fresh_usage_of(b, read_run)
         self.changed = 0
 
     def step(self, old: StepState | None, new: StepState | None, name: str, nth: int) -> StepDiff:
-        a, b = _side(self.a, old), _side(self.b, new)
+        a = _side(self.a, old, self.usage_a)
+        b = _side(self.b, new, self.usage_b)
         if old is None or new is None:
             return StepDiff(name, nth, "added" if old is None else "removed", a, b)
         inputs, outputs = (old.proposed.input, new.proposed.input), (_said(old), _said(new))
@@ -202,7 +218,7 @@ def _shown(preview: Preview | None) -> str:
     return ERASED if preview.erased else outline(preview.value)
 
 
-def _side(history: History, step: StepState | None) -> DiffSide | None:
+def _side(history: History, step: StepState | None, usage: FreshUsage) -> DiffSide | None:
     if step is None:
         return None
     tried = history.by_step[step.id]
@@ -213,12 +229,18 @@ def _side(history: History, step: StepState | None) -> DiffSide | None:
         reused=step.reused_from is not None,
         usage=totals(calls) if calls else None,
         duration_ms=tried[-1].duration_ms,
+        fresh_usage=usage.by_step.get(step.id),
     )
 
 
-def _run(history: History) -> DiffRun:
+def _run(history: History, usage: FreshUsage) -> DiffRun:
     return DiffRun(
-        history.run_id, history.state.name, history.status, run_totals(history), history.duration_ms
+        instance_id=history.run_id,
+        name=history.state.name,
+        status=history.status,
+        usage=usage.spent,
+        duration_ms=history.duration_ms,
+        fresh_usage=usage.total,
     )
 
 
@@ -226,7 +248,8 @@ def _delta(a: DiffRun, b: DiffRun) -> DiffDelta:
     def less(new: int | None, old: int | None) -> int | None:
         return None if new is None or old is None else new - old
 
-    old, new = a.usage, b.usage
+    old = a.fresh_usage
+    new = b.fresh_usage
     return DiffDelta(
         input_tokens=less(new.input_tokens, old.input_tokens),
         output_tokens=less(new.output_tokens, old.output_tokens),

@@ -34,7 +34,7 @@ def event(entry: Entry) -> Event:
         if isinstance(value, Pointer):
             data[f"{field}_ref"], data[f"{field}_encoding"] = value.ref, value.encoding
         else:
-            data[field] = list(value) if isinstance(value, tuple) else msgspec.to_builtins(value)
+            data[field] = msgspec.to_builtins(list(value) if isinstance(value, tuple) else value)
     return Event(
         seq=entry.seq,
         instance_id=entry.run_id,

@@ -65,18 +65,25 @@ def _label(step: views.StepDiff) -> str:
 
 
 def _totals(it: views.Diff) -> None:
-    a, b, delta, count = it.a.usage, it.b.usage, it.delta, words.count_words
-    out.table(
-        ("", ">A", ">B", ">CHANGE"),
-        [
-            _row("tokens in", count, a.input_tokens, b.input_tokens, delta.input_tokens),
-            _row("tokens out", count, a.output_tokens, b.output_tokens, delta.output_tokens),
-            _row("cost", words.cost_words, a.cost_usd, b.cost_usd, delta.cost_usd),
-            _row(
-                "time", words.duration_words, it.a.duration_ms, it.b.duration_ms, delta.duration_ms
-            ),
-        ],
-    )
+    a = it.a.fresh_usage
+    b = it.b.fresh_usage
+    delta = it.delta
+    count = words.count_words
+    rows = [
+        _row("tokens in", count, a.input_tokens, b.input_tokens, delta.input_tokens),
+        _row("tokens out", count, a.output_tokens, b.output_tokens, delta.output_tokens),
+        _row("cost", words.cost_words, a.cost_usd, b.cost_usd, delta.cost_usd),
+        _row("time", words.duration_words, it.a.duration_ms, it.b.duration_ms, delta.duration_ms),
+    ]
+    has_saved = a != it.a.usage or b != it.b.usage
+    if has_saved:
+        spent = (words.cost_words(run.usage.cost_usd) for run in (it.a, it.b))
+        rows.insert(3, ("spent", *spent, ""))
+    out.table(("", ">A", ">B", ">CHANGE"), rows)
+    if has_saved:
+        out.line(
+            dim("Tokens and cost are those of a fresh run. Nothing was spent on reused steps.")
+        )
 
 
 def _row(

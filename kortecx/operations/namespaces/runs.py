@@ -130,7 +130,14 @@ class Runs(Execution[Mode]):
     def diff(self, instance_id: RunRef, other_id: RunRef) -> views.Diff:
         """Two runs side by side: where they part, and the difference in tokens, cost and time."""
         (a, a_live), (b, b_live) = self._site.read(instance_id), self._site.read(other_id)
-        return views.diff(a, b, self._site.store.load, live=(a_live, b_live))
+        store = self._site.store
+        return views.diff(
+            a,
+            b,
+            store.load,
+            live=(a_live, b_live),
+            read_run=lambda run_id: store.journal.read(run_id=run_id),
+        )
 
     @operation("GET", "/runs/{instance_id}/export")
     def export(

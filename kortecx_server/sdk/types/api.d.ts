@@ -539,9 +539,10 @@ export interface DiffRun {
   status: "cancelled" | "failed" | "finished" | "interrupted" | "paused" | "queued" | "running";
   usage: UsageTotals;
   durationMs: number | null;
+  freshUsage: UsageTotals;
 }
 
-/** B less A. null where either side is unknown. */
+/** B less A, by what each would use in a fresh run. null where either side is unknown. */
 export interface DiffDelta {
   inputTokens: number | null;
   outputTokens: number | null;
@@ -565,6 +566,7 @@ export interface DiffSide {
   reused: boolean;
   usage: UsageTotals | null;
   durationMs: number | null;
+  freshUsage: UsageTotals | null;
 }
 
 export interface Imported {

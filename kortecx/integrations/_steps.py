@@ -11,7 +11,7 @@ from attrs import frozen
 import kortecx
 from kortecx.facts import clean_name
 from kortecx.runtime import Context, RunRecorder, Step, StepRecorder, current
-from kortecx.runtime.extending import can_rebuild
+from kortecx.runtime.extending import DependsOn, can_rebuild
 
 Location: TypeAlias = "kortecx.Store | str | os.PathLike[str]"
 Reporter: TypeAlias = Context | StepRecorder
@@ -44,11 +44,13 @@ class Operation:
     secrets: object = None
     """Strings in here are kept out of the text of a failure."""
     raises: tuple[type[Exception], ...] = ()
+    depends_on: Mapping[str, object] | None = None
+    """What else decides the result, each under the name that a re-run gives when it has changed."""
 
     def run(self, work: Callable[[Reporter], Any]) -> Any:
         """The result of `work`, or the one in the record."""
         if (recorder := _open_recorder()) is None:
-            return self._step(_perform)(work, self.secrets, **self.input)
+            return self._step(_perform)(work, self.secrets, self._declared(), **self.input)
         with self._recorded(recorder) as step:
             step.commit(result := work(step))
         return result
@@ -61,7 +63,7 @@ class Operation:
                 return await work(reporter)
 
         if (recorder := _open_recorder()) is None:
-            return self._step(_aperform)(marked, self.secrets, **self.input)  # type: ignore[no-any-return]
+            return self._step(_aperform)(marked, self.secrets, self._declared(), **self.input)  # type: ignore[no-any-return]
 
         async def record() -> Any:
             async with self._recorded(recorder) as step:
@@ -76,22 +78,27 @@ class Operation:
             name=clean_name(self.name),
             kind=self.kind,
             agent=self.agent and clean_name(self.agent),
-            ignore=("work", "secrets"),
+            ignore=("work", "secrets", "depends_on"),
             raises=(Unsuccessful, *filter(can_rebuild, self.raises)),
             version=self.code,
         )
         # An effect calls no steps. It is durable as a whole, and takes the usage.
         return perform if current().nd_class == "effect" else step
 
+    def _declared(self) -> DependsOn | None:
+        return None if self.depends_on is None else DependsOn(self.depends_on)
+
     def _recorded(self, recorder: RunRecorder) -> StepRecorder:
         return recorder.step(self.name, input=self.input, agent=self.agent, kind=self.kind)
 
 
-def _perform(work: Callable[[Reporter], Any], secrets: object, **_: Any) -> Any:
+def _perform(work: Callable[[Reporter], Any], secrets: object, depends_on: object, **_: Any) -> Any:
     return work(current())
 
 
-async def _aperform(work: Callable[[Reporter], Awaitable[Any]], secrets: object, **_: Any) -> Any:
+async def _aperform(
+    work: Callable[[Reporter], Awaitable[Any]], secrets: object, depends_on: object, **_: Any
+) -> Any:
     return await work(current())
 
 

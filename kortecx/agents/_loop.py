@@ -31,6 +31,8 @@ class DeadLettered(KortecxError):
 
 @frozen
 class Outcome:
+    """The answer of a tool loop, the conversation that led to it, and what that took."""
+
     answer: str
     messages: list[Message]
     """The whole conversation, the answer included."""

@@ -8,6 +8,7 @@ from attrs import field, frozen
 from kortecx import values
 
 Message: TypeAlias = dict[str, Any]
+"""One message of a conversation, as a dict with a `role`."""
 
 
 @frozen

@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 @frozen
 class Ranking(Generic[T]):
+    """Candidates, best first. `permutation` holds the index that each had when it was given."""
+
     items: list[T]
     """Best first; or as they were given, if the re-rank failed closed."""
     permutation: list[int] | None

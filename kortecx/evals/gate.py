@@ -48,6 +48,8 @@ class CaseResult(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True):
+    """How a suite scored against its baseline. `ok` is what decides a build."""
+
     suite: str
     suite_digest: str
     ok: bool

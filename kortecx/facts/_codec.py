@@ -13,6 +13,7 @@ FACT_BYTES_MAX = 256 * 1024
 
 _TAGS: dict[type, str] = {cls: cls.__struct_config__.tag for cls in get_args(KnownFact)}
 KINDS: tuple[str, ...] = tuple(_TAGS.values())
+"""The kind of every built-in fact."""
 
 _POINTER_FIELDS = {
     cls: tuple(name for name, hint in cls.__annotations__.items() if Pointer in get_args(hint))

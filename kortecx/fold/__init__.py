@@ -5,9 +5,12 @@ of the host's own, over one run or many.
 """
 
 from kortecx.fold._fold import fold
-from kortecx.fold._projection import Projection, fallen, projection, standing
+from kortecx.fold._projection import Projection, projection
+from kortecx.fold._projection import fallen as fallen
+from kortecx.fold._projection import standing as standing
 from kortecx.fold._state import RunState, RunStatus, StepState, StepStatus, Usage
 
+# A name that is imported `as` itself is for kortecx's other packages, and is not public.
 __all__ = [
     "Projection",
     "RunState",
@@ -15,8 +18,6 @@ __all__ = [
     "StepState",
     "StepStatus",
     "Usage",
-    "fallen",
     "fold",
     "projection",
-    "standing",
 ]

@@ -24,6 +24,8 @@ class RunUsage(Struct, frozen=True):
 
 
 class RunSummary(Struct, frozen=True):
+    """A run as it appears in a list."""
+
     instance_id: str
     name: str
     status: DisplayStatus
@@ -44,6 +46,8 @@ class RunSummary(Struct, frozen=True):
 
 
 class RunList(Struct, frozen=True):
+    """A page of runs, newest first."""
+
     runs: list[RunSummary]
     has_more: bool
     head_seq: int
@@ -69,6 +73,8 @@ class RunPause(Struct, frozen=True):
 
 
 class RunDetail(RunSummary, frozen=True):
+    """One run: its summary, and its arguments, result, error or pause."""
+
     args: Any
     """In the stored JSON form; None when there are none, or they were erased."""
     args_ref: str | None

@@ -30,6 +30,7 @@ class Delta(Struct, frozen=True):
 
 
 Listener: TypeAlias = Callable[[Event | Delta], object]
+"""Is given each event of a run, and each piece of text that it emits, as they happen."""
 
 
 class _Names:

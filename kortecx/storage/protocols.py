@@ -31,7 +31,9 @@ __all__ = [
 ]
 
 Durability: TypeAlias = Literal["full", "process"]
+"""What a flushed append survives: a power cut (full), or only a killed process."""
 PendingKind: TypeAlias = Literal["approval", "effect"]
+"""What can be pending: an approval's decision or an effect's outcome."""
 
 
 class Lease(Struct, frozen=True):
@@ -49,6 +51,8 @@ class Unless(Struct, frozen=True):
 
 
 class Appended(Struct, frozen=True):
+    """Where a run stands after an append."""
+
     seq: int
     """Of the batch's last fact."""
     count: int

@@ -5,7 +5,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import Any, TypedDict, Unpack, get_args
+from typing import Any, get_args
 
 from attrs import frozen
 
@@ -43,6 +43,8 @@ class CrashCheckFailed(KortecxError, AssertionError):
 
 @frozen
 class CrashReport:
+    """A crash check that passed: the undisturbed run, and how much was tried."""
+
     run: Run[Any]
     """The run that had no crash."""
     schedules: int
@@ -51,19 +53,18 @@ class CrashReport:
     """How often a crash left an effect in doubt. In production each would wait for a person."""
 
 
-class _Options(TypedDict, total=False):
-    deps: Any
-    observe: Callable[[Any], object] | None
-    varies: Iterable[str]
-    approve: Approve
-    answers: Mapping[str, Any] | None
-    crashes: int
-    app: Any
-    prices: Any
-
-
 def check_crashes(
-    workflow: Workflow[..., Any], args: Mapping[str, Any] | None = None, **options: Unpack[_Options]
+    workflow: Workflow[..., Any],
+    args: Mapping[str, Any] | None = None,
+    *,
+    deps: Any = None,
+    observe: Callable[[Any], object] | None = None,
+    varies: Iterable[str] = (),
+    approve: Approve = True,
+    answers: Mapping[str, Any] | None = None,
+    crashes: int = 1,
+    app: Any = None,
+    prices: Any = None,
 ) -> CrashReport:
     """Crash a workflow before and after each of its writes, resume it, and check how it ends.
 
@@ -78,15 +79,49 @@ def check_crashes(
     app, prices: as for `kortecx.open`.
     """
     __tracebackhide__ = True
-    return _raising(drive(_Check(workflow, args, **options).search()))
+    check = _Check(
+        workflow,
+        args,
+        deps=deps,
+        observe=observe,
+        varies=varies,
+        approve=approve,
+        answers=answers,
+        crashes=crashes,
+        app=app,
+        prices=prices,
+    )
+    return _raising(drive(check.search()))
 
 
 async def acheck_crashes(
-    workflow: Workflow[..., Any], args: Mapping[str, Any] | None = None, **options: Unpack[_Options]
+    workflow: Workflow[..., Any],
+    args: Mapping[str, Any] | None = None,
+    *,
+    deps: Any = None,
+    observe: Callable[[Any], object] | None = None,
+    varies: Iterable[str] = (),
+    approve: Approve = True,
+    answers: Mapping[str, Any] | None = None,
+    crashes: int = 1,
+    app: Any = None,
+    prices: Any = None,
 ) -> CrashReport:
     """`check_crashes`, on the caller's event loop."""
     __tracebackhide__ = True
-    return _raising(await adrive(_Check(workflow, args, **options).search()))
+    check = _Check(
+        workflow,
+        args,
+        deps=deps,
+        observe=observe,
+        varies=varies,
+        approve=approve,
+        answers=answers,
+        crashes=crashes,
+        app=app,
+        prices=prices,
+    )
+    return _raising(await adrive(check.search()))
 
 
 def _raising(outcome: CrashReport | CrashCheckFailed) -> CrashReport:

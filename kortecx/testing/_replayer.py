@@ -3,7 +3,7 @@
 import os
 from collections.abc import Coroutine, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypeVar, overload
 
 from kortecx import values
 from kortecx.errors import InvalidInput, KortecxError, NotFound, ReplayDiverged
@@ -16,16 +16,6 @@ from kortecx.testing._driving import Approve, call, decide
 
 R = TypeVar("R")
 Args = Mapping[str, Any] | None
-
-
-class _Options(TypedDict, total=False):
-    file: str | os.PathLike[str] | None
-    deps: Any
-    live: Iterable[str]
-    approve: Approve | None
-    answers: Mapping[str, Any] | None
-    app: Any
-    prices: Any
 
 
 class Replayer:
@@ -43,13 +33,42 @@ class Replayer:
         self,
         workflow: Workflow[..., Coroutine[Any, Any, R]],
         args: Args = None,
-        **options: Unpack[_Options],
+        *,
+        file: str | os.PathLike[str] | None = None,
+        deps: Any = None,
+        live: Iterable[str] = (),
+        approve: Approve | None = None,
+        answers: Mapping[str, Any] | None = None,
+        app: Any = None,
+        prices: Any = None,
     ) -> Run[R]: ...
     @overload
     def run(
-        self, workflow: Workflow[..., R], args: Args = None, **options: Unpack[_Options]
+        self,
+        workflow: Workflow[..., R],
+        args: Args = None,
+        *,
+        file: str | os.PathLike[str] | None = None,
+        deps: Any = None,
+        live: Iterable[str] = (),
+        approve: Approve | None = None,
+        answers: Mapping[str, Any] | None = None,
+        app: Any = None,
+        prices: Any = None,
     ) -> Run[R]: ...
-    def run(self, workflow: Any, args: Args = None, **options: Unpack[_Options]) -> Run[Any]:
+    def run(
+        self,
+        workflow: Any,
+        args: Args = None,
+        *,
+        file: str | os.PathLike[str] | None = None,
+        deps: Any = None,
+        live: Iterable[str] = (),
+        approve: Approve | None = None,
+        answers: Mapping[str, Any] | None = None,
+        app: Any = None,
+        prices: Any = None,
+    ) -> Run[Any]:
         """Replay the test's recording of a workflow. Raises `ReplayDiverged`.
 
         file: a recording or `kx export` file, relative to the test, which is never written.
@@ -59,18 +78,50 @@ class Replayer:
         answers: while recording, to `kortecx.ask`, by question.
         """
         __tracebackhide__ = True
+        script = self._script(
+            workflow,
+            args,
+            file=file,
+            deps=deps,
+            live=live,
+            approve=approve,
+            answers=answers,
+            app=app,
+            prices=prices,
+        )
         try:
-            return drive(self._script(workflow, args, **options))
+            return drive(script)
         except KortecxError as error:
             raise error.with_traceback(None) from error.__cause__
 
     async def arun(
-        self, workflow: Workflow[..., Any], args: Args = None, **options: Unpack[_Options]
+        self,
+        workflow: Workflow[..., Any],
+        args: Args = None,
+        *,
+        file: str | os.PathLike[str] | None = None,
+        deps: Any = None,
+        live: Iterable[str] = (),
+        approve: Approve | None = None,
+        answers: Mapping[str, Any] | None = None,
+        app: Any = None,
+        prices: Any = None,
     ) -> Run[Any]:
         """`run`, on the caller's event loop."""
         __tracebackhide__ = True
+        script = self._script(
+            workflow,
+            args,
+            file=file,
+            deps=deps,
+            live=live,
+            approve=approve,
+            answers=answers,
+            app=app,
+            prices=prices,
+        )
         try:
-            return await adrive(self._script(workflow, args, **options))
+            return await adrive(script)
         except KortecxError as error:
             raise error.with_traceback(None) from error.__cause__
 

@@ -12,7 +12,8 @@ from kortecx import lazy_exports
 
 if TYPE_CHECKING:
     from kortecx.views._attention import Alert, Approval, Effect, alert, approvals, effects
-    from kortecx.views._diff import Diff, DiffRun, DiffSide, StepDiff, diff, text_diff
+    from kortecx.views._diff import Diff, DiffRun, DiffSide, StepDiff, diff
+    from kortecx.views._diff import text_diff as text_diff
     from kortecx.views._events import Event, event
     from kortecx.views._fresh_usage import FreshUsage, fresh_usage
     from kortecx.views._markdown import render_record
@@ -38,13 +39,16 @@ if TYPE_CHECKING:
         proposed_writes,
     )
     from kortecx.views._span_detail import SpanDetail, span_detail
-    from kortecx.views._status import DisplayState, DisplayStatus, display_status
+    from kortecx.views._status import DisplayState, DisplayStatus
+    from kortecx.views._status import display_status as display_status
     from kortecx.views._trace import Span, Trace, trace
     from kortecx.views._trace_lines import TraceFeed, TraceLine, trace_lines
-    from kortecx.views._tree import walk_tree
+    from kortecx.views._tree import walk_tree as walk_tree
     from kortecx.views._usage import ModelUsage, UsageTotals, usage_by_model
-    from kortecx.views.content import Load, Preview, outline
+    from kortecx.views.content import Load, Preview
+    from kortecx.views.content import outline as outline
 
+# A name that is imported `as` itself is for kortecx's other packages, and is not public.
 __all__ = [
     "Alert",
     "Approval",
@@ -86,11 +90,9 @@ __all__ = [
     "approvals",
     "chain_links",
     "diff",
-    "display_status",
     "effects",
     "event",
     "fresh_usage",
-    "outline",
     "projection",
     "proposed_writes",
     "react_turns",
@@ -100,11 +102,9 @@ __all__ = [
     "score",
     "span_detail",
     "summarize_record",
-    "text_diff",
     "trace",
     "trace_lines",
     "usage_by_model",
-    "walk_tree",
 ]
 
 if not TYPE_CHECKING:

@@ -18,6 +18,8 @@ EffectState: TypeAlias = Literal["firing", "in_doubt", "will_refire", "committed
 
 
 class Alert(Struct, frozen=True):
+    """A run that failed, with the step and the error that ended it."""
+
     instance_id: str
     name: str
     mote_id: str | None
@@ -31,6 +33,8 @@ class Alert(Struct, frozen=True):
 
 
 class Approval(Struct, frozen=True):
+    """A request for a person's approval or answer, and what became of it."""
+
     approval_id: str
     instance_id: str
     run_name: str
@@ -48,6 +52,8 @@ class Approval(Struct, frozen=True):
 
 
 class Effect(Struct, frozen=True):
+    """An effect that was staged, and what is known of its outcome."""
+
     instance_id: str
     run_name: str
     mote_id: str

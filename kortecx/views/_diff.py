@@ -21,6 +21,8 @@ _UNSEEN = "(they differ only in type, or beyond the part compared)"
 
 
 class DiffRun(Struct, frozen=True):
+    """One of the two runs that a `Diff` compares."""
+
     instance_id: str
     name: str
     status: DisplayStatus
@@ -32,6 +34,8 @@ class DiffRun(Struct, frozen=True):
 
 
 class DiffSide(Struct, frozen=True):
+    """A step as it stands in one of the two runs of a `Diff`."""
+
     mote_id: str
     state: DisplayState
     reused: bool
@@ -43,6 +47,8 @@ class DiffSide(Struct, frozen=True):
 
 
 class StepDiff(Struct, frozen=True):
+    """The same step in two runs, and how it changed. A side is None where it is absent."""
+
     name: str
     occurrence: int
     """Among the run's steps of this name, from 1."""
@@ -63,6 +69,8 @@ class DiffDelta(Struct, frozen=True):
 
 
 class Diff(Struct, frozen=True):
+    """What differs between the runs `a` and `b`, step by step."""
+
     a: DiffRun
     b: DiffRun
     same: bool

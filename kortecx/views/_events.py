@@ -11,6 +11,8 @@ _LIFTED = frozenset({"at_ms", "step", "name"})
 
 
 class Event(Struct, frozen=True):
+    """A fact as the event tail delivers it. `data` holds the fields of its kind."""
+
     seq: int
     instance_id: str
     kind: str
@@ -26,6 +28,7 @@ class Event(Struct, frozen=True):
 
 
 def event(entry: Entry) -> Event:
+    """An entry as the event tail delivers it."""
     fact = entry.as_stored().fact
     data: dict[str, Any] = {}
     for field in () if isinstance(fact, Unknown) else fact.__struct_fields__:

@@ -14,6 +14,8 @@ from kortecx.views._status import DisplayState, DisplayStatus, run_status, step_
 
 
 class Edge(Struct, frozen=True, gc=False):
+    """A link to a step that this one depends on, for its data or only for its order."""
+
     parent_id: str
     edge_kind: Literal["data", "control"]
 
@@ -45,6 +47,8 @@ class Mote(Struct, frozen=True):
 
 
 class Projection(Struct, frozen=True):
+    """A run's steps and the edges between them, as they stood at `current_seq`."""
+
     instance_id: str
     name: str
     status: DisplayStatus

@@ -26,6 +26,8 @@ from kortecx.views.content import Load, Preview
 
 
 class Receipt(Struct, frozen=True):
+    """A run's answer, what it rests on, how it was checked and what it cost."""
+
     instance_id: str
     message_id: str
     """What feedback on this answer is filed under."""

@@ -34,6 +34,8 @@ class ToolCount(Struct, frozen=True):
 
 
 class StepRun(Struct, frozen=True):
+    """One execution of a step in a `Record`."""
+
     call: int
     """Among the different calls of steps with this name, from 1."""
     number: int
@@ -59,11 +61,15 @@ class StepRun(Struct, frozen=True):
 
 
 class RecordStep(Struct, frozen=True):
+    """The part of a `Record` that covers every execution of the steps with one name."""
+
     name: str
     runs: list[StepRun]
 
 
 class Record(Struct, frozen=True):
+    """A run as an account for people to read. `render_record` turns it into Markdown."""
+
     instance_id: str
     name: str
     started_unix_ms: int | None

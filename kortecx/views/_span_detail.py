@@ -44,6 +44,8 @@ class SpanError(Struct, frozen=True):
 
 
 class SpanDetail(Struct, frozen=True):
+    """One step of a trace with its content: input, output, model calls, tools and errors."""
+
     instance_id: str
     span: Span
     nd_class: facts.NdClass

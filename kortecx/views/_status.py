@@ -8,9 +8,11 @@ from kortecx.fold import RunState, RunStatus, StepState
 DisplayStatus: TypeAlias = Literal[
     "queued", "running", "interrupted", "paused", "finished", "failed", "cancelled"
 ]
+"""A run's status, which also tells running from queued and from interrupted."""
 DisplayState: TypeAlias = Literal[
     "running", "interrupted", "waiting", "in_doubt", "committed", "failed", "skipped"
 ]
+"""A step's state, which also tells a running step from one whose process has gone."""
 
 NO_END = "no end recorded"
 

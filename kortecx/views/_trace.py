@@ -36,6 +36,8 @@ class Span(Struct, frozen=True, omit_defaults=True):
 
 
 class Trace(Struct, frozen=True):
+    """A run's steps as a tree of timed spans, listed depth first."""
+
     instance_id: str
     name: str
     status: DisplayStatus

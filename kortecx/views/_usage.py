@@ -10,6 +10,8 @@ from kortecx.views._history import History
 
 
 class UsageTotals(Struct, frozen=True, gc=False):
+    """Sums over model calls. They are lower bounds where some calls reported nothing."""
+
     calls: int
     input_tokens: int | None
     """Includes the cached tokens."""

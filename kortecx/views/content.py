@@ -11,6 +11,7 @@ from kortecx.errors import NotFound
 from kortecx.facts import Encoding, Pointer
 
 Load: TypeAlias = Callable[[Pointer], object]
+"""Reads the value behind a pointer, as `store.load` does."""
 
 ERASED = "[erased]"
 LINE_CHARS_MAX = 280

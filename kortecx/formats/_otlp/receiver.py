@@ -23,6 +23,8 @@ _REMEMBERED_SPANS = 100_000
 
 
 class Received(msgspec.Struct, frozen=True):
+    """What became of the spans of one OTLP request."""
+
     runs: list[ImportedRun]
     rejected_spans: int
     warnings: list[str]

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class ImportedRun(Struct, frozen=True, gc=False):
+    """One run of an import. `created` is false if the store already had it."""
+
     instance_id: str
     name: str
     format: str
@@ -15,6 +17,8 @@ class ImportedRun(Struct, frozen=True, gc=False):
 
 
 class ImportReport(Struct, frozen=True):
+    """What an import added, and what it skipped or refused."""
+
     runs: list[ImportedRun]
     """Every run in the source, also those that the store already had."""
     warnings: list[str]

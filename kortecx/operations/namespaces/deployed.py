@@ -42,6 +42,8 @@ class AgentList(Struct, frozen=True):
 
 
 class AgentAnswer(Struct, frozen=True):
+    """What an agent made of one message, or why it has no answer yet."""
+
     instance_id: str
     message_id: str
     """What to rate the answer by."""

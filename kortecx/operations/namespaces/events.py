@@ -17,6 +17,8 @@ POLL_S = 0.5
 
 
 class EventPage(Struct, frozen=True):
+    """Events in order. Pass `next_seq` as `since` to read on."""
+
     events: list[Event]
     next_seq: int
     """The `since` for the next page. Without `has_more`, it is where the journal has got to."""

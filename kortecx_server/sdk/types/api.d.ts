@@ -13,6 +13,7 @@ export interface ErrorInfo {
   message: string;
 }
 
+/** A fact as the event tail delivers it. `data` holds the fields of its kind. */
 export interface Event {
   seq: number;
   instanceId: string;
@@ -118,6 +119,7 @@ export interface RunPause {
   needsConnections: boolean;
 }
 
+/** Sums over model calls. They are lower bounds where some calls reported nothing. */
 export interface UsageTotals {
   calls: number;
   inputTokens: number | null;
@@ -177,12 +179,14 @@ export interface ErrorFrame {
   error: ErrorInfo;
 }
 
+/** A page of runs, newest first. */
 export interface RunList {
   runs: RunSummary[];
   hasMore: boolean;
   headSeq: number;
 }
 
+/** A run as it appears in a list. */
 export interface RunSummary {
   instanceId: string;
   name: string;
@@ -211,6 +215,7 @@ export interface RunUsage {
   costUsd: number | null;
 }
 
+/** One run: its summary, and its arguments, result, error or pause. */
 export interface RunDetail {
   instanceId: string;
   name: string;
@@ -250,6 +255,7 @@ export interface Limits {
   kickbacks?: number | null;
 }
 
+/** A run's steps and the edges between them, as they stood at `currentSeq`. */
 export interface Projection {
   instanceId: string;
   name: string;
@@ -292,6 +298,7 @@ export interface Mote {
   errorType: string | null;
 }
 
+/** A link to a step that this one depends on, for its data or only for its order. */
 export interface Edge {
   parentId: string;
   edgeKind: "control" | "data";
@@ -309,6 +316,7 @@ export interface Return {
   redoneId: string | null;
 }
 
+/** A run as an account for people to read. `renderRecord` turns it into Markdown. */
 export interface Record {
   instanceId: string;
   name: string;
@@ -347,11 +355,13 @@ export interface RecordLine {
   seq: number;
 }
 
+/** The part of a `Record` that covers every execution of the steps with one name. */
 export interface RecordStep {
   name: string;
   runs: StepRun[];
 }
 
+/** One execution of a step in a `Record`. */
 export interface StepRun {
   call: number;
   number: number;
@@ -380,6 +390,7 @@ export interface Kickback {
   seq: number;
 }
 
+/** A run's steps as a tree of timed spans, listed depth first. */
 export interface Trace {
   instanceId: string;
   name: string;
@@ -434,6 +445,7 @@ export interface Tokens {
   output?: number | null;
 }
 
+/** One step of a trace with its content: input, output, model calls, tools and errors. */
 export interface SpanDetail {
   instanceId: string;
   span: Span;
@@ -498,6 +510,7 @@ export interface SpanEvent {
   seq: number;
 }
 
+/** A run's answer, what it rests on, how it was checked and what it cost. */
 export interface Receipt {
   instanceId: string;
   messageId: string;
@@ -521,6 +534,7 @@ export interface Receipt {
   tracePath: string | null;
 }
 
+/** What differs between the runs `a` and `b`, step by step. */
 export interface Diff {
   a: DiffRun;
   b: DiffRun;
@@ -533,6 +547,7 @@ export interface Diff {
   truncated: boolean;
 }
 
+/** One of the two runs that a `Diff` compares. */
 export interface DiffRun {
   instanceId: string;
   name: string;
@@ -550,6 +565,7 @@ export interface DiffDelta {
   durationMs: number | null;
 }
 
+/** The same step in two runs, and how it changed. A side is null where it is absent. */
 export interface StepDiff {
   name: string;
   occurrence: number;
@@ -560,6 +576,7 @@ export interface StepDiff {
   outputDiff?: string | null;
 }
 
+/** A step as it stands in one of the two runs of a `Diff`. */
 export interface DiffSide {
   moteId: string;
   state: "committed" | "failed" | "in_doubt" | "interrupted" | "running" | "skipped" | "waiting";
@@ -596,6 +613,7 @@ export interface Outcome {
   pause: RunPause | null;
 }
 
+/** Events in order. Pass `nextSeq` as `since` to read on. */
 export interface EventPage {
   events: Event[];
   nextSeq: number;
@@ -699,6 +717,7 @@ export interface AlertPage {
   hasMore: boolean;
 }
 
+/** A run that failed, with the step and the error that ended it. */
 export interface Alert {
   instanceId: string;
   name: string;
@@ -747,6 +766,7 @@ export interface ApprovalPage {
   hasMore: boolean;
 }
 
+/** A request for a person's approval or answer, and what became of it. */
 export interface Approval {
   approvalId: string;
   instanceId: string;
@@ -768,6 +788,7 @@ export interface EffectPage {
   hasMore: boolean;
 }
 
+/** An effect that was staged, and what is known of its outcome. */
 export interface Effect {
   instanceId: string;
   runName: string;
@@ -813,6 +834,7 @@ export interface AgentList {
   agents: WorkflowInfo[];
 }
 
+/** What an agent made of one message, or why it has no answer yet. */
 export interface AgentAnswer {
   instanceId: string;
   messageId: string;

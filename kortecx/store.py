@@ -6,53 +6,24 @@ import os
 import threading
 from collections.abc import Coroutine, Iterable, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from kortecx.errors import InvalidInput
 from kortecx.facts import EffectsPolicy, Limits, Pointer
 from kortecx.fold import RunState, fold
 from kortecx.storage import open_backend
-from kortecx.storage._reading import load, read_run
 from kortecx.storage.protocols import Backend, Durability
+from kortecx.storage.reading import load, read_run
 
 if TYPE_CHECKING:
-    from kortecx.runtime import Run, RunRecorder, Worker, Workflow
-    from kortecx.runtime._define.app import Code
-    from kortecx.runtime._services import StoreServices
-    from kortecx.runtime._write.prices import Prices
-    from kortecx.runtime._write.writer import Listener
+    from kortecx.runtime import Clock, Run, RunRecorder, Worker, Workflow
+    from kortecx.runtime.runs import Code, Listener, Prices, StoreServices
 
 __all__ = ["Store", "open"]
 
 R = TypeVar("R")
 Args = Mapping[str, Any] | None
-
-
-class _Labels(TypedDict, total=False):
-    key: str | None
-    session: str | None
-    tags: Iterable[str]
-    limits: Limits | None
-
-
-class _Given(TypedDict, total=False):
-    deps: Any
-    connections: Mapping[str, Any] | None
-    listener: Listener | None
-
-
-class _RunOptions(_Labels, _Given, total=False):
-    pass
-
-
-class _ResumeOptions(_Given, total=False):
-    limits: Limits | None
-
-
-class _RerunOptions(_Given, total=False):
-    redo: Iterable[str]
-    effects: EffectsPolicy
-    wait: bool
+Connections = Mapping[str, Any] | None
 
 
 def open(
@@ -66,6 +37,7 @@ def open(
     prices: Prices | None = None,
     trace_dir: str | os.PathLike[str] | None = None,
     trace_prefix: str = "",
+    clock: Clock | None = None,
 ) -> Store:
     """Open a store.
 
@@ -73,10 +45,12 @@ def open(
         else ./.kortecx.
     app: workflows, or modules or files that hold them. This is how resumes and workers find code.
     deps: a function that makes `current().deps` for each run.
+    create: False refuses a store that does not exist yet.
     durability: "full" survives a power cut, and "process" only a crash.
     lease_s: how long a frozen process keeps its runs.
     prices: dollars per million tokens by model, or a function that prices one call.
     trace_dir, trace_prefix: write each run's trace to `trace_dir/<prefix-><run id>.jsonl`.
+    clock: where runs get the time of day. A test can pass one that it moves by hand.
     """
     if not lease_s > 0:
         raise InvalidInput(f"lease_s must be above 0, not {lease_s!r}.")
@@ -94,6 +68,7 @@ def open(
         "prices": prices,
         "trace_dir": trace_dir,
         "trace_prefix": trace_prefix,
+        "clock": clock,
     }
     return Store(backend, settings)
 
@@ -104,8 +79,11 @@ class Store:
     def __init__(self, backend: Backend, settings: dict[str, Any]) -> None:
         self.backend = backend
         self.journal = backend.journal
+        """The log of all runs' facts."""
         self.content = backend.content
+        """The values that facts point to."""
         self.location = backend.location
+        """Where the store is, with no password."""
         self._settings = settings
         self._made: StoreServices | None = None
         self._making = threading.Lock()
@@ -113,7 +91,7 @@ class Store:
 
     @property
     def _services(self) -> StoreServices:
-        from kortecx.runtime._services import StoreServices
+        from kortecx.runtime.runs import StoreServices
 
         with self._making:
             self._made = self._made or StoreServices(self.backend, **self._settings)
@@ -146,9 +124,9 @@ class Store:
 
     def get(self, run_id: str) -> Run[Any]:
         """A run as it stands. Nothing executes."""
-        from kortecx.runtime.runs import _start as _runner
+        from kortecx.runtime import runs
 
-        return _runner.as_it_stands(self._services, self.state(run_id))
+        return runs.as_it_stands(self._services, self.state(run_id))
 
     @property
     def workflows(self) -> Mapping[str, Workflow[..., Any]]:
@@ -170,11 +148,11 @@ class Store:
 
         With `best_effort`, no fault in storing reaches your code: it leaves a gap in the record.
         """
-        from kortecx.runtime import RunRecorder
-        from kortecx.runtime._services import loose_registration, registration
+        from kortecx.runtime import RunRecorder, runs
 
-        label = loose_registration if best_effort else registration
-        registered = label(name, key=key, session=session, tags=tags, origin=origin)
+        register = runs.loose_registration if best_effort else runs.registration
+        labels = runs.Labels(key=key, session=session, tags=tags, origin=origin)
+        registered = register(name, labels, self._services.clock.now_ms())
         return RunRecorder(self._services, registered, args, best_effort)
 
     @overload
@@ -182,15 +160,56 @@ class Store:
         self,
         workflow: Workflow[..., Coroutine[Any, Any, R]],
         args: Args = None,
-        **options: Unpack[_RunOptions],
+        *,
+        key: str | None = None,
+        session: str | None = None,
+        tags: Iterable[str] = (),
+        limits: Limits | None = None,
+        deps: Any = None,
+        connections: Connections = None,
+        listener: Listener | None = None,
     ) -> Run[R]: ...
     @overload
     def run(
-        self, workflow: Workflow[..., R], args: Args = None, **options: Unpack[_RunOptions]
+        self,
+        workflow: Workflow[..., R],
+        args: Args = None,
+        *,
+        key: str | None = None,
+        session: str | None = None,
+        tags: Iterable[str] = (),
+        limits: Limits | None = None,
+        deps: Any = None,
+        connections: Connections = None,
+        listener: Listener | None = None,
     ) -> Run[R]: ...
     @overload
-    def run(self, workflow: str, args: Args = None, **options: Unpack[_RunOptions]) -> Run[Any]: ...
-    def run(self, workflow: Any, args: Args = None, **options: Unpack[_RunOptions]) -> Run[Any]:
+    def run(
+        self,
+        workflow: str,
+        args: Args = None,
+        *,
+        key: str | None = None,
+        session: str | None = None,
+        tags: Iterable[str] = (),
+        limits: Limits | None = None,
+        deps: Any = None,
+        connections: Connections = None,
+        listener: Listener | None = None,
+    ) -> Run[Any]: ...
+    def run(
+        self,
+        workflow: Any,
+        args: Args = None,
+        *,
+        key: str | None = None,
+        session: str | None = None,
+        tags: Iterable[str] = (),
+        limits: Limits | None = None,
+        deps: Any = None,
+        connections: Connections = None,
+        listener: Listener | None = None,
+    ) -> Run[Any]:
         """Execute a workflow until it ends or pauses. A run that fails is returned, not raised.
 
         key: the same key resumes, waits for or returns the same run.
@@ -199,70 +218,150 @@ class Store:
         deps, connections: reach the run's code through `current()`, and are never stored.
         listener: is called with the run's id and each fact or `Delta`.
         """
-        from kortecx.runtime._drive import script as _script
-        from kortecx.runtime.runs import _start as _runner
+        from kortecx.runtime import runs
 
-        return _script.drive(_runner.run(self._services, workflow, args, **options))
+        labels = runs.Labels(key=key, session=session, tags=tags, limits=limits)
+        supplies = runs.Supplies(deps=deps, connections=connections, listener=listener)
+        return runs.drive(runs.run(self._services, workflow, args, labels, supplies))
 
     @overload
     async def arun(
         self,
         workflow: Workflow[..., Coroutine[Any, Any, R]],
         args: Args = None,
-        **options: Unpack[_RunOptions],
+        *,
+        key: str | None = None,
+        session: str | None = None,
+        tags: Iterable[str] = (),
+        limits: Limits | None = None,
+        deps: Any = None,
+        connections: Connections = None,
+        listener: Listener | None = None,
     ) -> Run[R]: ...
     @overload
     async def arun(
-        self, workflow: Workflow[..., R], args: Args = None, **options: Unpack[_RunOptions]
+        self,
+        workflow: Workflow[..., R],
+        args: Args = None,
+        *,
+        key: str | None = None,
+        session: str | None = None,
+        tags: Iterable[str] = (),
+        limits: Limits | None = None,
+        deps: Any = None,
+        connections: Connections = None,
+        listener: Listener | None = None,
     ) -> Run[R]: ...
     @overload
     async def arun(
-        self, workflow: str, args: Args = None, **options: Unpack[_RunOptions]
+        self,
+        workflow: str,
+        args: Args = None,
+        *,
+        key: str | None = None,
+        session: str | None = None,
+        tags: Iterable[str] = (),
+        limits: Limits | None = None,
+        deps: Any = None,
+        connections: Connections = None,
+        listener: Listener | None = None,
     ) -> Run[Any]: ...
     async def arun(
-        self, workflow: Any, args: Args = None, **options: Unpack[_RunOptions]
+        self,
+        workflow: Any,
+        args: Args = None,
+        *,
+        key: str | None = None,
+        session: str | None = None,
+        tags: Iterable[str] = (),
+        limits: Limits | None = None,
+        deps: Any = None,
+        connections: Connections = None,
+        listener: Listener | None = None,
     ) -> Run[Any]:
         """`run`, for async code. Cancelling it interrupts the run, which can be resumed."""
-        from kortecx.runtime._drive import script as _script
-        from kortecx.runtime.runs import _start as _runner
+        from kortecx.runtime import runs
 
-        return await _script.adrive(_runner.run(self._services, workflow, args, **options))
+        labels = runs.Labels(key=key, session=session, tags=tags, limits=limits)
+        supplies = runs.Supplies(deps=deps, connections=connections, listener=listener)
+        return await runs.adrive(runs.run(self._services, workflow, args, labels, supplies))
 
     def start(
-        self, workflow: Workflow[..., Any] | str, args: Args = None, **options: Unpack[_Labels]
+        self,
+        workflow: Workflow[..., Any] | str,
+        args: Args = None,
+        *,
+        key: str | None = None,
+        session: str | None = None,
+        tags: Iterable[str] = (),
+        limits: Limits | None = None,
     ) -> Run[Any]:
-        """Queue a run for a worker, and return at once."""
-        from kortecx.runtime._drive import script as _script
-        from kortecx.runtime.runs import _start as _runner
+        """Queue a run for a worker, and return at once. The options are those of `run`."""
+        from kortecx.runtime import runs
 
-        return _script.drive(_runner.start(self._services, workflow, args, **options))
+        labels = runs.Labels(key=key, session=session, tags=tags, limits=limits)
+        return runs.drive(runs.start(self._services, workflow, args, labels))
 
     async def astart(
-        self, workflow: Workflow[..., Any] | str, args: Args = None, **options: Unpack[_Labels]
+        self,
+        workflow: Workflow[..., Any] | str,
+        args: Args = None,
+        *,
+        key: str | None = None,
+        session: str | None = None,
+        tags: Iterable[str] = (),
+        limits: Limits | None = None,
     ) -> Run[Any]:
-        from kortecx.runtime._drive import script as _script
-        from kortecx.runtime.runs import _start as _runner
+        """`start`, for async code."""
+        from kortecx.runtime import runs
 
-        return await _script.adrive(_runner.start(self._services, workflow, args, **options))
+        labels = runs.Labels(key=key, session=session, tags=tags, limits=limits)
+        return await runs.adrive(runs.start(self._services, workflow, args, labels))
 
-    def resume(self, run_id: str, **options: Unpack[_ResumeOptions]) -> Run[Any]:
+    def resume(
+        self,
+        run_id: str,
+        *,
+        limits: Limits | None = None,
+        deps: Any = None,
+        connections: Connections = None,
+        listener: Listener | None = None,
+    ) -> Run[Any]:
         """Carry on with a run, serving what it committed. Each of `limits` replaces the run's own.
 
         Raises `RunHeld` while another process has it. A run that has ended comes back as it is.
         """
-        from kortecx.runtime._drive import script as _script
-        from kortecx.runtime.runs import _start as _runner
+        from kortecx.runtime import runs
 
-        return _script.drive(_runner.resume(self._services, run_id, **options))
+        supplies = runs.Supplies(deps=deps, connections=connections, listener=listener)
+        return runs.drive(runs.resume(self._services, run_id, limits, supplies))
 
-    async def aresume(self, run_id: str, **options: Unpack[_ResumeOptions]) -> Run[Any]:
-        from kortecx.runtime._drive import script as _script
-        from kortecx.runtime.runs import _start as _runner
+    async def aresume(
+        self,
+        run_id: str,
+        *,
+        limits: Limits | None = None,
+        deps: Any = None,
+        connections: Connections = None,
+        listener: Listener | None = None,
+    ) -> Run[Any]:
+        """`resume`, for async code."""
+        from kortecx.runtime import runs
 
-        return await _script.adrive(_runner.resume(self._services, run_id, **options))
+        supplies = runs.Supplies(deps=deps, connections=connections, listener=listener)
+        return await runs.adrive(runs.resume(self._services, run_id, limits, supplies))
 
     def rerun(
-        self, run_id: str, changes: Args = None, **options: Unpack[_RerunOptions]
+        self,
+        run_id: str,
+        changes: Args = None,
+        *,
+        redo: Iterable[str] = (),
+        effects: EffectsPolicy = "ask",
+        wait: bool = True,
+        deps: Any = None,
+        connections: Connections = None,
+        listener: Listener | None = None,
     ) -> Run[Any]:
         """Run again with `changes` to the arguments, executing only the steps that differ.
 
@@ -272,34 +371,51 @@ class Store:
         wait: False queues the new run for a worker.
         If nothing differs, the source run itself is returned.
         """
-        from kortecx.runtime._drive import script as _script
-        from kortecx.runtime.runs import _start as _runner
+        from kortecx.runtime import runs
 
-        return _script.drive(_runner.rerun(self._services, run_id, changes, **options))
+        supplies = runs.Supplies(deps=deps, connections=connections, listener=listener)
+        return runs.drive(
+            runs.rerun(
+                self._services, run_id, changes, supplies, redo=redo, effects=effects, wait=wait
+            )
+        )
 
     async def arerun(
-        self, run_id: str, changes: Args = None, **options: Unpack[_RerunOptions]
+        self,
+        run_id: str,
+        changes: Args = None,
+        *,
+        redo: Iterable[str] = (),
+        effects: EffectsPolicy = "ask",
+        wait: bool = True,
+        deps: Any = None,
+        connections: Connections = None,
+        listener: Listener | None = None,
     ) -> Run[Any]:
-        from kortecx.runtime._drive import script as _script
-        from kortecx.runtime.runs import _start as _runner
+        """`rerun`, for async code."""
+        from kortecx.runtime import runs
 
-        return await _script.adrive(_runner.rerun(self._services, run_id, changes, **options))
+        supplies = runs.Supplies(deps=deps, connections=connections, listener=listener)
+        return await runs.adrive(
+            runs.rerun(
+                self._services, run_id, changes, supplies, redo=redo, effects=effects, wait=wait
+            )
+        )
 
     def replay(self, run_id: str, *, live: Iterable[str] = (), deps: Any = None) -> Run[Any]:
         """Run today's code against the record, writing nothing. Raises `ReplayDiverged`.
 
         The steps named in `live` really execute.
         """
-        from kortecx.runtime._drive import script as _script
-        from kortecx.runtime.runs import _replay as _replay
+        from kortecx.runtime import runs
 
-        return _script.drive(_replay.replay(self._services, run_id, live, deps))
+        return runs.drive(runs.replay(self._services, run_id, live, deps))
 
     async def areplay(self, run_id: str, *, live: Iterable[str] = (), deps: Any = None) -> Run[Any]:
-        from kortecx.runtime._drive import script as _script
-        from kortecx.runtime.runs import _replay as _replay
+        """`replay`, for async code."""
+        from kortecx.runtime import runs
 
-        return await _script.adrive(_replay.replay(self._services, run_id, live, deps))
+        return await runs.adrive(runs.replay(self._services, run_id, live, deps))
 
     def worker(
         self, *, concurrency: int = 4, max_crashes: int = 5, listener: Listener | None = None
@@ -310,22 +426,27 @@ class Store:
         """
         from kortecx.runtime import Worker
 
-        self._workers.append(worker := Worker(self._services, concurrency, max_crashes, listener))
+        worker = Worker(self._services, concurrency, max_crashes, listener)
+        self._workers.append(worker)
         return worker
 
     def approve(
         self, approval_id: str, *, by: str | None = None, comment: str = "", answer: object = None
     ) -> str:
         """Let a waiting step go ahead, or answer its question. Returns the id of its run."""
-        from kortecx.runtime.runs import _decisions as _decisions
+        from kortecx.runtime import runs
 
-        return _decisions.decide(self.backend, approval_id, True, by, comment, answer)
+        return runs.decide_approval(
+            self._services, approval_id, approved=True, by=by, comment=comment, answer=answer
+        )
 
     def reject(self, approval_id: str, *, by: str | None = None, comment: str = "") -> str:
         """Refuse a waiting step, whose caller gets `Rejected`. Returns the id of its run."""
-        from kortecx.runtime.runs import _decisions as _decisions
+        from kortecx.runtime import runs
 
-        return _decisions.decide(self.backend, approval_id, False, by, comment, None)
+        return runs.decide_approval(
+            self._services, approval_id, approved=False, by=by, comment=comment
+        )
 
     def settle(
         self,
@@ -337,14 +458,12 @@ class Store:
         by: str | None = None,
     ) -> None:
         """An effect in doubt happened, with this result; or it did not, and may fire again."""
-        from kortecx.runtime.runs import _decisions as _decisions
+        from kortecx.runtime import runs
 
-        _decisions.settle(self.backend, run_id, step_id, happened, result, by)
+        runs.settle(self._services, run_id, step_id, happened=happened, result=result, by=by)
 
     def cancel(self, run_id: str, *, by: str | None = None) -> Run[Any]:
         """End a run. One that is executing stops at its next step or `await`."""
-        from kortecx.runtime.runs import _decisions as _decisions
-        from kortecx.runtime.runs._run import run_of
+        from kortecx.runtime import runs
 
-        _decisions.cancel(self._services, run_id, by)
-        return run_of(self.content, self.state(run_id))
+        return runs.cancel(self._services, run_id, by)

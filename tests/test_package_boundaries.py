@@ -60,7 +60,6 @@ def test_no_package_imports_a_private_name_of_another():
         f"{path}: {name}"
         for path in SOURCES
         for name in trespasses(path, (ROOT / path).read_text())
-        if "runtime" not in f"{path} {name}" and path.name != "store.py"
     ]
     assert found == []
 

@@ -12,7 +12,7 @@ from kortecx.agents._steps import Invocation, model_step
 from kortecx.agents._tools import Tool, toolbox
 from kortecx.errors import InvalidInput, KortecxError, Rejected, StepFailed, WorkflowError
 from kortecx.runtime import current
-from kortecx.runtime.extending import Script, adrive, drive, place
+from kortecx.runtime.extending import Script, active_execution, adrive, drive
 
 Model: TypeAlias = Callable[
     [list[Message], list[dict[str, Any]]], Reply | str | Awaitable[Reply | str]
@@ -136,8 +136,9 @@ class _Loop:
 
     def _keep_recorded_caps(self) -> None:
         """A resume has the budget that the loop began with, whatever the code says by then."""
-        if (here := place.get()) and here[0]._execution.resumed:
-            for entry in here[0]._execution.past.entries:
+        execution = active_execution()
+        if execution and execution.resumed:
+            for entry in execution.record.entries:
                 if isinstance(fact := entry.fact, facts.TurnTaken) and fact.step == self.chain:
                     self.max_turns = fact.max_turns or self.max_turns
                     self.max_tool_calls = fact.max_tool_calls or 0
@@ -184,8 +185,8 @@ class _Loop:
             "Raise max_turns, or catch DeadLettered.",
             self.messages,
         )
-        if here := place.get():
-            here[0]._execution.blamed.append((error, self.step_id, "dead_letter"))
+        if execution := active_execution():
+            execution.failures.blame(error, self.step_id, "dead_letter")
         return error
 
     def _record(self, branch: facts.Branch, tools: Iterable[str] = ()) -> None:

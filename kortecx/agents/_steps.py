@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 from attrs import define
 
 from kortecx.errors import InvalidInput
-from kortecx.runtime import Step
-from kortecx.runtime.extending import Call, Play, Script, place, previous
+from kortecx.runtime import Step, current
+from kortecx.runtime.extending import Play, Script, place, previous
 
 _OPTIONS = (
     "name retries backoff_s timeout_s nd_class idempotent approval raises version depends agent"
+    " vouched"
 )
 
 
@@ -74,15 +75,16 @@ class Invocation:
 
     def __init__(self, step: Step[Any, Any], /, *args: Any, **kwargs: Any) -> None:
         here = place.get()
-        self._call = Call(step, *here, args, kwargs) if here else None
+        self._call = here.frame.call(step, here.scope, args, kwargs) if here else None
+        self._context = current()
         self._plain = _Outside(functools.partial(step, *args, **kwargs), step.is_async)
         self.id = self._call.id if self._call else ""
 
     def result(self) -> Script[Any]:
         if (call := self._call) is None:
             return (yield Play(self._plain.script(), self._plain.is_async))
-        result = yield Play(call.script(), call.step.is_async)
-        previous.set((call.frame, call.id))  # A step played in a thread set it only there.
+        result = yield Play(call.script(), self._plain.is_async)
+        previous.set((self._context, call.id))  # A step played in a thread set it only there.
         return result
 
 

@@ -13,16 +13,8 @@ from kortecx import facts, values
 from kortecx.errors import ReplayDiverged
 from kortecx.evals.suites import PYTHON, Case, ToolUse
 from kortecx.fold import StepState
-from kortecx.runtime import Proposal
-from kortecx.runtime._drive.script import Script, drive
-from kortecx.runtime._engine import attempts as _attempts
-from kortecx.runtime._engine import gates as _gates
-from kortecx.runtime._engine.call import Call
-from kortecx.runtime._engine.perform import fingerprint_of, proposed, serve
-from kortecx.runtime._recorded.record import BUILTIN, WORKFLOW_KINDS, RunRecord, has_failed
-from kortecx.runtime._write import failures as _failures
-from kortecx.runtime.runs._execute import on_its_driver, play
-from kortecx.runtime.runs._offline import offline
+from kortecx.runtime import extending as runtime
+from kortecx.runtime.extending import BUILTIN, WORKFLOW_KINDS, Call, RunRecord, Script, has_outcome
 from kortecx.store import Store
 
 
@@ -49,10 +41,6 @@ def is_tool(kind: str, nd_class: str) -> bool:
     return kind in ("tool", "agent") or nd_class == "effect"
 
 
-def has_outcome(step: StepState) -> bool:
-    return step.state == "committed" or has_failed(step)
-
-
 def plain(blob: facts.Blob | None) -> Any:
     return values.to_json(values.decode(blob.data, blob.pointer.encoding)) if blob else None
 
@@ -60,29 +48,34 @@ def plain(blob: facts.Blob | None) -> Any:
 def attempt(store: Store, case: Case, recording: RunRecord | None) -> Trajectory:
     blank = facts.Entry(1, "0" * 32, facts.RunRegistered(case.workflow, mode="durable"))
     trial = _Trial(store, case, recording or RunRecord(store.content, [blank]))
-    return drive(on_its_driver(trial.execution, trial.run()))  # type: ignore[no-any-return]
+    return runtime.drive(runtime.on_its_driver(trial.execution, trial.run()))
 
 
 class _Trial:
-    def __init__(self, store: Store, case: Case, past: RunRecord) -> None:
-        self._case, self._past, self._seen = case, past, Trajectory(evidence=[case.args])
-        self._parents = {step.name for step in past.state.steps.values() if not past.is_leaf(step)}
+    def __init__(self, store: Store, case: Case, record: RunRecord) -> None:
+        self._case = case
+        self._record = record
+        self._seen = Trajectory(evidence=[case.args])
+        self._parents = {
+            step.name for step in record.state.steps.values() if not record.is_leaf(step)
+        }
         self._unused: dict[str | None, dict[str, StepState]] = defaultdict(dict)
-        for step in filter(has_outcome, past.state.steps.values()):
+        for step in filter(has_outcome, record.state.steps.values()):
             self._unused[step.proposed.call][step.id] = step
         args = values.from_json(case.args, what="args")
-        self.execution = offline(
-            store._services, past, self._perform, case.workflow, args, case.deps
+        self.execution = runtime.offline(
+            store._services, record, args, case.deps, name=case.workflow
         )
 
     def run(self) -> Script[Trajectory]:
-        ending, seen = (yield from play(self.execution)), self._seen
+        seen = self._seen
+        ending = yield from runtime.play(self.execution, self._perform)
         if isinstance(ending.escaping, KeyboardInterrupt):
             raise ending.escaping
         if ending.stop.kind != "end" and not ending.escaping:
             seen.trouble = str(ending.stop.error or ending.stop.detail or "It was interrupted.")
         elif error := ending.escaping or ending.error:
-            seen.error_type, message = _failures.describe(error, self.execution.secrets)
+            seen.error_type, message = runtime.describe(error, self.execution.failures.secrets())
             seen.trouble = f"It fails with {seen.error_type}: {message}"
         else:
             seen.answered, seen.answer = True, plain(ending.result)
@@ -90,12 +83,12 @@ class _Trial:
 
     def _perform(self, call: Call) -> Script[Any]:
         step, seen = call.step, self._seen
-        seen.in_order &= call._branch is call.frame._branch
+        seen.in_order &= call.branch is call.frame.branch
         seen.model_calls += step.kind == "model"
         if tool := is_tool(step.kind, step.nd_class):
             seen.tools.append(ToolUse(step.name, plain(call.input) or {}))
         if self._executes(call):
-            result = yield from _attempts.execute(call, proposed(call, None), None)
+            result = yield from runtime.execute(call, runtime.start_of(call, None), None)
         else:
             result = yield from self._serve(call)
         if tool or step.nd_class == "read":
@@ -111,27 +104,25 @@ class _Trial:
 
     def _serve(self, call: Call) -> Script[Any]:
         step, case, unused = call.step, self._case, self._unused[call.identity]
-        recorded = self._past.find(call.id)
+        recorded = self._record.find(call.id)
         if not (recorded and has_outcome(recorded)):  # The same call may have had another parent.
             recorded = next(iter(unused.values()), None)
         if recorded is None:
             if step.propose:
-                self.execution.proposals.add(call.id)
-                return Proposal(step.name, dict(call.arguments))
+                return runtime.as_proposal(call)
             raise ReplayDiverged((yield from self._unrecorded(call)))
         unused.pop(recorded.id, None)
         if step.kind != BUILTIN and case.python in (None, PYTHON):
             self._seen.served.add(step.name)
-            changed = recorded.proposed.fingerprint != fingerprint_of(call)
+            changed = recorded.proposed.fingerprint != runtime.fingerprint_of(call)
             if changed and step.name not in case.trusted:
                 self._seen.stale.add(step.name)
-        return (yield from serve(call, recorded, self._past))
+        return (yield from runtime.serve(call, recorded, self._record))
 
     def _unrecorded(self, call: Call) -> Script[str]:
         name = call.step.name
         unused = (step for steps in tuple(self._unused.values()) for step in tuple(steps.values()))
         if near := next((step for step in unused if step.name == name), None):
-            was = yield from self._past.value(near.proposed.input)
-            change = _gates.difference(call, near, was)
+            change = yield from runtime.call_diff(call, near)
             return f"It calls {name} with arguments that the recording has no result for.\n{change}"
         return f"It calls {name}, which is not pure or live and has no recorded result."

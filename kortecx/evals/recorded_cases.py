@@ -7,11 +7,11 @@ from typing import Any
 
 from kortecx import values
 from kortecx.errors import InvalidInput
-from kortecx.evals._trial import has_outcome, is_tool
+from kortecx.evals._trial import is_tool
 from kortecx.evals.suites import PYTHON, Case, Expect, ToolUse
 from kortecx.facts import Pointer
 from kortecx.formats import import_runs
-from kortecx.runtime.extending import RunRecord, executable
+from kortecx.runtime.extending import RunRecord, executable, has_outcome
 from kortecx.storage.reading import read_run
 from kortecx.store import Store
 from kortecx.store import open as open_store

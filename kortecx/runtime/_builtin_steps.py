@@ -6,20 +6,24 @@ from uuid import UUID, uuid4
 
 from kortecx.errors import Gone
 from kortecx.facts import RunEnded, RunRegistered
-from kortecx.runtime._define.current import place
 from kortecx.runtime._define.step import step
 from kortecx.runtime._drive.script import Blocking
+from kortecx.runtime._engine.call import active_execution
 from kortecx.runtime._engine.execution import Execution
-from kortecx.runtime._engine.gates import QUESTION
-from kortecx.runtime._recorded.record import BUILTIN
-from kortecx.storage._reading import load
+from kortecx.runtime._recorded.call_key import BUILTIN, QUESTION
 from kortecx.storage.protocols import RunQuery
+from kortecx.storage.reading import load
 
 
 @step(name="now", kind=BUILTIN)
 def now() -> datetime:
     """The time in UTC. A resume, re-run or replay gets the time that was recorded."""
-    return datetime.now(UTC)
+    execution = active_execution()
+    return (
+        datetime.fromtimestamp(execution.log.now_ms() / 1000, UTC)
+        if execution
+        else datetime.now(UTC)
+    )
 
 
 @step(name="uuid", kind=BUILTIN)
@@ -41,20 +45,22 @@ async def aask(question: str) -> Any:
 @step(name="history", kind=BUILTIN)
 def history(exchanges: int = 50) -> list[dict[str, Any]]:
     """The session's latest messages and their answers, oldest first, as `role` and `content`."""
-    here = place.get()
-    return _messages(here[0]._execution, exchanges) if here else []
+    execution = active_execution()
+    return _messages(execution, exchanges) if execution else []
 
 
 @step(name="history", kind=BUILTIN)
 async def ahistory(exchanges: int = 50) -> list[dict[str, Any]]:
     """`history`, for async code."""
-    if (here := place.get()) is None:
+    execution = active_execution()
+    if execution is None:
         return []
-    return await Blocking(lambda: _messages(here[0]._execution, exchanges)).arun()  # type: ignore[no-any-return]
+    return await Blocking(lambda: _messages(execution, exchanges)).arun()  # type: ignore[no-any-return]
 
 
 def _messages(execution: Execution, exchanges: int) -> list[dict[str, Any]]:
-    backend, session = execution.services.backend, execution.registered.session
+    backend = execution.services.backend
+    session = execution.registered.session
     first = backend.journal.run(execution.family) if session else None
     before_seq = first.registered_seq if first else None
     newest_first: list[dict[str, Any]] = []

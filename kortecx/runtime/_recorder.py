@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -12,14 +11,16 @@ from typing import Self
 from msgspec.structs import replace
 
 from kortecx import facts
-from kortecx.errors import Conflict, KortecxError, WorkflowError
+from kortecx.errors import Conflict, WorkflowError
 from kortecx.facts import clean_name
 from kortecx.fold import fold
 from kortecx.runtime._drive.script import Blocking
-from kortecx.runtime._services import StoreServices, new_run_id
+from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.failures import describe
-from kortecx.runtime._write.reporter import Reporter, name_or_none
-from kortecx.runtime._write.writer import Batch, now_ms
+from kortecx.runtime._write.kickbacks import Kickbacks
+from kortecx.runtime._write.registration import new_run_id
+from kortecx.runtime._write.reporter import MakeRemark, Reporter, name_or_none
+from kortecx.runtime._write.writer import Batch
 
 _open_step: ContextVar["StepRecorder | None"] = ContextVar("kortecx_open_step", default=None)
 
@@ -29,7 +30,7 @@ class _Recorder(Reporter):
     _run: "RunRecorder"
     _last_settled: str | None = None
 
-    def _say(self, make: Callable[[Batch], facts.Remark]) -> None:
+    def _say(self, make: MakeRemark) -> None:
         with self._run._guard():
             super()._say(make)
 
@@ -38,7 +39,8 @@ class _Recorder(Reporter):
 
     def _record(self, make: Callable[[Batch], facts.Fact], *, flush: bool = False) -> None:
         with self._run._guard():
-            fact = replace(make(batch := Batch()), at_ms=now_ms())
+            batch = Batch()
+            fact = replace(make(batch), at_ms=self._writer.clock.now_ms())
             facts.encode(fact)
             self._run._write(batch.add(fact), flush=flush)
 
@@ -63,24 +65,26 @@ class _Recorder(Reporter):
         It nests under this step or, on a run, under the step whose block is open. `uses` names
         the steps whose results went into it.
         """
-        run, parent = self._run, self if isinstance(self, StepRecorder) else _open_step.get()
+        run = self._run
+        parent = self if isinstance(self, StepRecorder) else _open_step.get()
         if parent is not None and parent._run is not run:
             parent = None
         before: _Recorder = parent or run
-        pointer = self._keep(batch := Batch(), input, f"the input of {name}")
+        batch = Batch()
+        pointer = self._keep(batch, input, f"the input of {name}")
         name = clean_name(str(name))
         call = facts.call_id(name, pointer)
         edges = tuple(step.id for step in uses)
         step = StepRecorder(
             run,
             facts.Proposed(
-                run._new_step_id(call, before.step_id),
-                name,
-                pointer,
-                nd_class,
-                clean_name(str(kind)),
-                name_or_none(agent) or (parent._proposed.agent if parent else None),
-                before.step_id,
+                step=run._new_step_id(call, before.step_id),
+                name=name,
+                input=pointer,
+                nd_class=nd_class,
+                kind=clean_name(str(kind)),
+                agent=name_or_none(agent) or (parent._proposed.agent if parent else None),
+                parent=before.step_id,
                 uses=edges,
                 after=None if edges else before._last_settled,
             ),
@@ -94,10 +98,7 @@ class _Recorder(Reporter):
         self, to: str, reason: str, *, sender: str | None = None, limit: int | None = None
     ) -> bool:
         """Send work back to the step named `to`. False when that is past `limit`."""
-        counts = self._run._kickbacks
-        count = counts[to] + 1
-        counts[to] += (accepted := limit is None or count <= limit)
-        self._kickback(to, reason, sender or self.name, count, limit, accepted)
+        _, accepted = self._send_back(self._run._kickbacks, to, reason, sender or self.name, limit)
         return accepted
 
 
@@ -113,12 +114,18 @@ class StepRecorder(_Recorder):
     ) -> None:
         self.id = self.step_id = proposed.step
         self.name = proposed.name
-        self._run, self._writer, self._pricer = run, run._writer, run._pricer
-        self._proposed, self._parent, self._blobs = proposed, parent, blobs
-        self._settled = self._staged = self._reported_tool = False
+        self._run = run
+        self._writer = run._writer
+        self._pricer = run._pricer
+        self._proposed = proposed
+        self._parent = parent
+        self._blobs = blobs
 
     def _begin(self) -> None:
-        self._clock = self._began = time.monotonic()
+        self._settled = False
+        self._staged = False
+        """An effect that is not idempotent may have fired, so a failure leaves it in doubt."""
+        self._start_timing()
 
         def make(batch: Batch) -> facts.Proposed:
             batch.blobs += self._blobs
@@ -130,21 +137,20 @@ class StepRecorder(_Recorder):
         with self._run._guard():
             if self._settled:
                 raise WorkflowError(f"Step {self.name} is settled already.")
-            fact = replace(make(batch := Batch()), at_ms=now_ms())
-            used = self._proposed.kind == "tool" and not isinstance(fact, facts.Skipped)
-            if used and not self._reported_tool:
-                wall_ms = round((time.monotonic() - self._began) * 1000)
-                self.tool(self.name, wall_ms=wall_ms, failed=isinstance(fact, facts.Failed))
-            self._settled, self._parent._last_settled = True, self.id
+            batch = Batch()
+            fact = replace(make(batch), at_ms=self._writer.clock.now_ms())
+            if self._proposed.kind == "tool" and not isinstance(fact, facts.Skipped):
+                batch.add(*self._own_tool_use(self.name, failed=isinstance(fact, facts.Failed)))
+            self._settled = True
+            self._parent._last_settled = self.id
             self._run._write(batch.add(fact), flush=True)
 
-    def _store(self, fact: facts.Remark, batch: Batch) -> None:
-        self._reported_tool |= isinstance(fact, facts.ToolUsed)
-        super()._store(fact, batch)
-
     def commit(self, result: object = None) -> None:
+        """Settle the step with its result."""
         what = f"the result of {self.name}"
-        self._settle(lambda batch: facts.Committed(self.id, self._keep(batch, result, what)))
+        self._settle(
+            lambda batch: facts.Committed(step=self.id, result=self._keep(batch, result, what))
+        )
 
     def fail(
         self, error: BaseException | str, *, retry: bool = False, in_doubt: bool = False
@@ -153,33 +159,40 @@ class StepRecorder(_Recorder):
         type_name, message = ("Error", error) if isinstance(error, str) else describe(error)
         self._settle(
             lambda batch: facts.Failed(
-                self.id,
-                type_name,
-                batch.keep(message),
-                "exception" if isinstance(error, Exception | str) else "cancelled",
-                retry,
-                in_doubt,
+                step=self.id,
+                error_type=type_name,
+                error=batch.keep(message),
+                reason_class="exception" if isinstance(error, Exception | str) else "cancelled",
+                will_retry=retry,
+                in_doubt=in_doubt,
             )
         )
         if retry:
             self._proposed = replace(self._proposed, attempt=self._proposed.attempt + 1)
-            self._settled = self._staged = self._reported_tool = False
             self._begin()
 
     def skip(self, reason: str | None = None) -> None:
-        self._settle(lambda batch: facts.Skipped(self.id, self._keep(batch, reason, "reason")))
+        """Settle the step as one that was not done."""
+        self._settle(
+            lambda batch: facts.Skipped(step=self.id, reason=self._keep(batch, reason, "reason"))
+        )
 
     def stage(self, key: str, *, idempotent: bool = False) -> None:
         """An effect is about to fire. If no outcome follows, it is listed as in doubt."""
         self._staged = not idempotent
-        self._record(lambda _: facts.EffectStaged(self.id, key, idempotent), flush=True)
+        self._record(
+            lambda _: facts.EffectStaged(step=self.id, key=key, idempotent=idempotent), flush=True
+        )
 
     def request_approval(self, prompt: str | None = None, *, question: bool = False) -> str:
         """List the step among the approvals, and return the id by which it is decided."""
         approval_id = facts.derive_id("approval", self._run.id, self.id)[:32]
         self._record(
             lambda batch: facts.ApprovalRequested(
-                self.id, approval_id, question, batch.keep(prompt, "prompt")
+                step=self.id,
+                approval_id=approval_id,
+                question=question,
+                prompt=batch.keep(prompt, "prompt"),
             ),
             flush=True,
         )
@@ -224,21 +237,30 @@ class RunRecorder(_Recorder):
         args: object,
         best_effort: bool,
     ) -> None:
-        self.name, self.step_id = registered.name, None
+        self.name = registered.name
+        self.step_id = None
         self.cancel_requested = False
         """Someone has asked for the run to stop. Only the host can do that."""
-        self._run, self._services, self._pricer = self, services, services.pricer
-        self._registered, self._args, self._best_effort = registered, args, best_effort
+        self._run = self
+        self._services = services
+        self._pricer = services.pricer
+        self._registered = registered
+        self._args = args
+        self._best_effort = best_effort
         self._writer = services.writer(new_run_id(), best_effort=best_effort)
-        self._clock = time.monotonic()
+        self._start_timing()
         self._step_ids: set[str] = set()
         self._counts: Counter[tuple[str, str | None]] = Counter()
-        self._kickbacks: Counter[str] = Counter()
+        self._kickbacks = Kickbacks()
         self._lock = threading.Lock()
-        self._open = self._queueing = self._paused = False
+        self._open = False
+        self._paused = False
+        self._queueing = False
+        """It was entered with `async with`, so no method may wait for the store."""
 
     @property
     def id(self) -> str:
+        """The run's id."""
         return self._writer.run_id
 
     @property
@@ -248,22 +270,33 @@ class RunRecorder(_Recorder):
 
     def finish(self, result: object = None) -> None:
         """End the run with its answer. Leaving the block ends it without one."""
-        self._end(lambda batch: facts.RunEnded("finished", self._keep(batch, result, "the result")))
+        self._end(
+            lambda batch: facts.RunEnded(
+                status="finished", result=self._keep(batch, result, "the result")
+            )
+        )
 
     def fail(self, error: BaseException | str) -> None:
+        """End the run as failed, which raises an alert."""
         type_name, message = ("Error", error) if isinstance(error, str) else describe(error)
         self._end(
             lambda batch: facts.RunEnded(
-                "failed", None, "exception", type_name, batch.keep(message)
+                status="failed",
+                reason_class="exception",
+                error_type=type_name,
+                error=batch.keep(message),
             )
         )
 
     def cancel(self) -> None:
-        self._end(lambda _: facts.RunEnded("cancelled"))
+        """End the run as cancelled."""
+        self._end(lambda _: facts.RunEnded(status="cancelled"))
 
     def pause(self, reason: str, detail: str | None = None) -> None:
         """Leave the run waiting. Recording again with the same key carries it on."""
-        self._end(lambda batch: facts.RunPaused(clean_name(reason), None, batch.keep(detail)))
+        self._end(
+            lambda batch: facts.RunPaused(reason=clean_name(reason), detail=batch.keep(detail))
+        )
         self._paused = True
 
     def _end(self, make: Callable[[Batch], facts.Fact]) -> None:
@@ -299,43 +332,38 @@ class RunRecorder(_Recorder):
                     return step_id
 
     def _reopen(self, run_id: str) -> None:
-        journal = self._services.backend.journal
-        writer = self._services.writer(run_id, best_effort=self._best_effort)
-        row = journal.run(run_id)
+        """Carry on with the run that has our key."""
+        services = self._services
+        row = services.backend.journal.run(run_id)
         if row is None or row.mode != "recorded" or row.ended_seq or row.erased:
             raise Conflict(
                 f"The key {self._registered.key!r} belongs to run {run_id[:8]}, "
                 "which cannot be recorded further. Use another key."
             )
-        writer.acquire()
-        try:
-            entries = journal.read(run_id=run_id)
-        except KortecxError:
-            writer.close()
-            raise
-        writer.count, writer.seq, self._writer = len(entries), entries[-1].seq, writer
+        writer = services.writer(run_id, best_effort=self._best_effort)
+        entries = services.take_over(writer)
         state = fold(entries)
-        self._step_ids, self.cancel_requested = set(state.steps), state.cancel_requested
-        for entry in entries:
-            if isinstance(entry.fact, facts.KickedBack):
-                self._kickbacks[entry.fact.to] += entry.fact.accepted
+        self.cancel_requested = state.cancel_requested
+        self._writer = writer
+        self._step_ids = set(state.steps)
+        self._kickbacks.add(entry.fact for entry in entries)
 
     def __enter__(self) -> Self:
         key = self._registered.key
         with self._guard():
             if key and (taken := self._services.backend.journal.key(self.name, key)):
                 self._reopen(taken.run_id)
+        batch = Batch()
         if self._writer.count:
-            batch = Batch(facts.RunResumed(at_ms=now_ms()))
+            batch.add(facts.RunResumed(at_ms=self._writer.clock.now_ms()))
         else:
-            args = self._keep(batch := Batch(), self._args, f"the arguments of {self.name}")
+            args = self._keep(batch, self._args, f"the arguments of {self.name}")
             self._services.register(batch, self.id, replace(self._registered, args=args))
         self._writer.on_cancel = lambda: setattr(self, "cancel_requested", True)
-        self._writer.add(batch)
         try:
-            self._writer.drain()
+            self._writer.write(batch)
         except BaseException:
-            self._writer.close()
+            self._services.let_go(self._writer)
             raise
         self._open = True
         self._services.heartbeat.add(self._writer)

@@ -7,18 +7,26 @@ runtime's insides, so that the rooms behind it can change freely.
 from kortecx.facts import RULES
 from kortecx.runtime._define.app import Code
 from kortecx.runtime._define.current import place, previous
+from kortecx.runtime._drive.clock import now_ms
 from kortecx.runtime._drive.script import Play, Script, adrive, drive
-from kortecx.runtime._engine.call import Call
-from kortecx.runtime._engine.gates import value_diff
-from kortecx.runtime._recorded.record import BUILTIN, RunRecord, executable
+from kortecx.runtime._engine.attempts import execute, start_of
+from kortecx.runtime._engine.call import Call, active_execution
+from kortecx.runtime._engine.dependencies import fingerprint_of
+from kortecx.runtime._engine.differences import call_diff, value_diff
+from kortecx.runtime._engine.play import on_its_driver, play
+from kortecx.runtime._engine.serve import as_proposal, serve
+from kortecx.runtime._recorded.call_key import BUILTIN, WORKFLOW_KINDS
+from kortecx.runtime._recorded.record import RunRecord, executable, has_outcome
 from kortecx.runtime._reuse.declared import DependsOn
-from kortecx.runtime._services import new_run_id
-from kortecx.runtime._write.failures import can_rebuild
+from kortecx.runtime._write.failures import can_rebuild, describe
 from kortecx.runtime._write.prices import Pricer
-from kortecx.runtime._write.writer import Batch, Listener, RunWriter, now_ms
+from kortecx.runtime._write.registration import new_run_id
+from kortecx.runtime._write.writer import Batch, Listener, RunWriter
+from kortecx.runtime.runs import offline
 
 __all__ = [
     "BUILTIN",
+    "WORKFLOW_KINDS",
     "Batch",
     "Call",
     "Code",
@@ -29,20 +37,32 @@ __all__ = [
     "RunRecord",
     "RunWriter",
     "Script",
+    "active_execution",
     "adrive",
+    "as_proposal",
+    "call_diff",
     "can_rebuild",
+    "describe",
     "drive",
     "executable",
+    "execute",
+    "fingerprint_of",
+    "has_outcome",
     "new_run_id",
     "now_ms",
+    "offline",
+    "on_its_driver",
     "place",
+    "play",
     "previous",
     "rules",
+    "serve",
+    "start_of",
     "value_diff",
 ]
 
 
 def rules() -> int:
     """Which rules give the steps of the current run their identities: see `RunRegistered.rules`."""
-    here = place.get()
-    return here[0]._execution.registered.rules if here else RULES
+    execution = active_execution()
+    return execution.registered.rules if execution else RULES

@@ -33,7 +33,8 @@ class Process:
 
 class _MortalWriter(RunWriter):
     def __init__(self, process: Process, run_id: str) -> None:
-        super().__init__(process.store.backend, run_id, process.store._services.lease_s)
+        services = process.store._services
+        super().__init__(services.backend, run_id, services.lease_s, services.clock)
         self._process = process
 
     def add(self, batch: Batch, *, flush: bool = False) -> None:

@@ -20,16 +20,15 @@ from hypothesis.stateful import (
 import kortecx
 from kortecx import facts
 from kortecx.errors import Gone
-from kortecx.runtime._engine import attempts as _attempts
-from kortecx.runtime._engine import call as _call
-from kortecx.runtime._engine import gates as _gates
-from kortecx.runtime._engine import perform as _perform
-from kortecx.runtime._recorded import source as _family
+from kortecx.runtime._engine.call import Call
+from kortecx.runtime._recorded.family import Firings, Relatives
+from kortecx.runtime._recorded.source import SourceRun
 from kortecx.storage import open_backend, upkeep
 from kortecx.storage.protocols import RunQuery
 from kortecx.storage.upkeep import _erase, _prune
 from kortecx.testing._process import Died, Process
 from tests.crashes.model import ENDED, STEPS, Model, World, order
+from tests.support.planted import fire_again_when_in_doubt
 
 LONG = int(os.environ.get("KX_TEST_HISTORIES", 0))
 
@@ -206,24 +205,19 @@ def test_store_behaves_as_the_model():
     run_state_machine_as_test(Machine, settings=chosen)
 
 
-def fire_again_when_in_doubt(patch):
-    patch.setattr(_gates, "settle_doubt", lambda call, past: iter(()))
-
-
 def forget_what_relatives_fired(patch):
-    for module in (_perform, _attempts):  # It is checked before an effect is staged, and after.
-        patch.setattr(module, "firings", lambda *_: _family.Firings(0, 0, None))
+    patch.setattr(Relatives, "firings", lambda *_: Firings())
 
 
 def new_key_in_each_process(patch):
-    patch.setattr(_call.Call, "key", property(lambda call: f"{call.execution.writer.lease.epoch}"))
+    patch.setattr(Call, "idempotency_key", lambda call: f"{call.execution.log.writer.lease.epoch}")
 
 
 def reuse_by_name_alone(patch):
-    def match(source, call):
-        return next((s for s in source.past.state.steps.values() if s.name == call.step.name), None)
+    def match(source, key):
+        return next((s for s in source.record.state.steps.values() if s.name == key.name), None)
 
-    patch.setattr(_family.Source, "match", match)
+    patch.setattr(SourceRun, "match", match)
 
 
 def erase_only_the_first_of_a_family(patch):

@@ -14,8 +14,8 @@ import pytest
 
 import kortecx
 from kortecx.errors import InvalidInput
-from kortecx.runtime._engine import gates as _gates
 from kortecx.testing import CrashCheckFailed, acheck_crashes, check_crashes
+from tests.support.planted import fire_again_when_in_doubt
 
 
 @dataclass
@@ -267,7 +267,7 @@ def test_step_may_vary_once_it_is_named():
 
 
 def test_effect_that_a_faulty_runtime_fires_again_is_caught(monkeypatch):
-    monkeypatch.setattr(_gates, "settle_doubt", lambda call, past: iter(()))
+    fire_again_when_in_doubt(monkeypatch)
     schedule, message = failure(lambda: send("once").text)
     assert schedule == [("before", "committed send")]
     assert "The effect send fired 2 times." in message

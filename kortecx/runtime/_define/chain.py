@@ -1,22 +1,37 @@
 """An agent's follow-ups. Each is noted, whether it ran or not."""
 
-from __future__ import annotations
-
 import functools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
 
 from kortecx.errors import KortecxError
 from kortecx.facts import notes
-from kortecx.runtime._define.current import Frame, place
+from kortecx.runtime._define.current import ActiveFrame, place
 from kortecx.runtime._drive.script import Play, Script, adrive, drive
-from kortecx.runtime._engine.call import Call
 
-if TYPE_CHECKING:
-    from kortecx.runtime._define.workflow import Workflow
+Condition: TypeAlias = Callable[[Any], object]
 
 
-def with_follow_ups(agent: Workflow[Any, Any]) -> Callable[..., Any]:
+class ChainedAgent(Protocol):
+    """What a chain needs to know of a `Workflow`."""
+
+    name: str
+    is_async: bool
+    max_depth: int
+
+    @property
+    def fn(self) -> Callable[..., Any]: ...
+
+    @property
+    def then(self) -> Sequence[tuple[Any, Condition | None]]: ...
+
+    @property
+    def _child(self) -> Any: ...
+
+
+def with_follow_ups(agent: ChainedAgent) -> Callable[..., Any]:
+    """The agent's function, followed by its chain."""
+
     @functools.wraps(agent.fn)
     async def async_body(*args: Any, **kwargs: Any) -> Any:
         return await adrive(_follow(agent, await agent.fn(*args, **kwargs)))
@@ -28,11 +43,13 @@ def with_follow_ups(agent: Workflow[Any, Any]) -> Callable[..., Any]:
     return async_body if agent.is_async else body
 
 
-def _follow(agent: Workflow[Any, Any], answer: Any) -> Script[Any]:
-    if (here := place.get()) is None:
+def _follow(agent: ChainedAgent, answer: Any) -> Script[Any]:
+    here = place.get()
+    if here is None:
         return answer
-    frame, scope = here
-    path, first = frame._agents, frame._execution.workflow
+    frame = here.frame
+    path = frame.agents
+    first = frame.workflow
     max_depth = min(agent.max_depth, first.max_depth) if first.is_agent else agent.max_depth
     for target, condition in agent.then:
         link = _resolve(frame, agent, target)
@@ -45,52 +62,47 @@ def _follow(agent: Workflow[Any, Any], answer: Any) -> Script[Any]:
         elif condition and not condition(answer):
             outcome["reason"] = "condition_false"
         else:
-            call = Call(link._child, frame, scope, (), {"message": answer})
-            step_id = call.id
+            call = frame.call(link._child, here.scope, (), {"message": answer})
             try:
-                outcome = {
-                    "status": "success",
-                    "answer": (
-                        yield Play(
-                            call.script(), link.is_async, frame._execution.registered.on_trio
-                        )
-                    ),
-                }
+                its_answer = yield Play(call.script(), link.is_async, frame.on_trio)
+                outcome = {"status": "success", "answer": its_answer}
             except KortecxError as error:
                 outcome = {"status": "error", "error": str(error)}
+            step_id = call.id
         _note(frame, link, path, outcome, step_id)
         if outcome["status"] != "success" and link.name not in path:
-            _cut(frame, link, (*path, link.name), {link.name})
+            _note_cut_links(frame, link, (*path, link.name), {link.name})
     return answer
 
 
-def _cut(frame: Frame, agent: Workflow[Any, Any], path: tuple[str, ...], seen: set[str]) -> None:
+def _note_cut_links(
+    frame: ActiveFrame, agent: ChainedAgent, path: tuple[str, ...], seen: set[str]
+) -> None:
     for target, _ in agent.then:
         link = _resolve(frame, agent, target)
         _note(frame, link, path, {"status": "skipped", "reason": "cut_before"})
         if link.name not in seen and link.name not in path:
             seen.add(link.name)
-            _cut(frame, link, (*path, link.name), seen)
+            _note_cut_links(frame, link, (*path, link.name), seen)
 
 
 def _note(
-    frame: Frame,
-    link: Workflow[Any, Any],
+    frame: ActiveFrame,
+    link: ChainedAgent,
     path: tuple[str, ...],
     outcome: dict[str, Any],
     step_id: str | None = None,
 ) -> None:
     fields = {"agent": link.name, "depth": len(path), "via": path[-1]} | outcome
-    frame._note_about(step_id, notes.CHAIN_LINK, fields)
+    frame.context._note_about(step_id, notes.CHAIN_LINK, fields)
 
 
-def _resolve(
-    frame: Frame, agent: Workflow[Any, Any], target: Workflow[Any, Any] | str
-) -> Workflow[Any, Any]:
+def _resolve(frame: ActiveFrame, agent: ChainedAgent, target: ChainedAgent | str) -> ChainedAgent:
     """A name is looked up beside the agent that uses it, then in the store's app."""
     if not isinstance(target, str):
         return target
     for value in list(getattr(agent, "__globals__", {}).values()):
         if isinstance(value, type(agent)) and value.name == target:
             return value
-    return frame._execution.services.app.find(target)
+    found: ChainedAgent = frame.find_workflow(target)
+    return found

@@ -15,18 +15,20 @@ from attrs import frozen
 from kortecx import values
 from kortecx.errors import InvalidInput, Unencodable
 from kortecx.facts import Blob
-from kortecx.runtime._define.chain import with_follow_ups
-from kortecx.runtime._define.step import Step, Wrapper
+from kortecx.runtime._define.chain import Condition, with_follow_ups
+from kortecx.runtime._define.step import Step
+from kortecx.runtime._define.wrapper import Wrapper
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-Condition: TypeAlias = Callable[[Any], object]
 FollowUp: TypeAlias = "Workflow[..., Any] | str | tuple[Workflow[..., Any] | str, Condition]"
 
 
 @frozen
 class Parameter:
+    """One parameter of a workflow, as lists and forms show it."""
+
     name: str
     type: str
     required: bool
@@ -46,7 +48,8 @@ class Workflow(Wrapper[P, R]):
     ) -> None:
         super().__init__(fn, name or getattr(fn, "__name__", None))
         self.doc = inspect.getdoc(fn) or ""
-        self.is_agent, self.max_depth = then is not None, max_depth
+        self.is_agent = then is not None
+        self.max_depth = max_depth
         self.then = [link if isinstance(link, tuple) else (link, None) for link in then or ()]
         parameters = self._signature.parameters.values()
         self._named = {
@@ -66,6 +69,7 @@ class Workflow(Wrapper[P, R]):
                     f"with a condition. It has {link[0]!r:.60}."
                 )
         self.body: Callable[..., Any] = with_follow_ups(self) if self.then else fn
+        """What a run executes: the function, and for an agent its follow-ups too."""
         self._child: Step[P, R] = Step(
             self.body,
             name=self.name,
@@ -79,6 +83,7 @@ class Workflow(Wrapper[P, R]):
 
     @property
     def parameters(self) -> list[Parameter]:
+        """What a run of it takes."""
         return [
             Parameter(
                 name,

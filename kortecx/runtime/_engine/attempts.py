@@ -1,7 +1,6 @@
 """Executing a step: each attempt is started, run and settled in the record."""
 
 import random
-import time
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,25 +8,24 @@ from msgspec.structs import replace
 from kortecx import facts
 from kortecx.errors import NotApplied, Rejected, WorkflowError
 from kortecx.fold import StepState
-from kortecx.runtime._define.current import Frame
 from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.stop import Stop, Unwind, pause
 from kortecx.runtime._engine.body import Body, TimedOut
-from kortecx.runtime._engine.call import Call, Deliver
-from kortecx.runtime._recorded.record import BUILTIN, WORKFLOW_KINDS
-from kortecx.runtime._recorded.source import firings
-from kortecx.runtime._write import failures as _failures
-from kortecx.runtime._write import results as _results
-from kortecx.runtime._write.writer import Batch, now_ms
+from kortecx.runtime._engine.call import Call, Deliver, Frame
+from kortecx.runtime._engine.dependencies import fingerprint_of
+from kortecx.runtime._recorded.call_key import BUILTIN, WORKFLOW_KINDS
+from kortecx.runtime._write import failures, results
+from kortecx.runtime._write.writer import Batch
 
 _BACKOFF_S_MAX = 60.0
-_RETRIED = ("exception", "timeout", "not_applied")
+_RETRIED_REASONS = ("exception", "timeout", "not_applied")
 _jitter = random.Random()  # not the module's own, which a workflow may have seeded
 
 
-class _Failure(Exception):
-    def __init__(self, error: Exception, reason: str) -> None:
-        self.error, self.reason = error, reason
+class _AttemptFailed(Exception):
+    def __init__(self, error: Exception, reason_class: str) -> None:
+        self.error = error
+        self.reason_class = reason_class
 
 
 class Overtaken(Exception):
@@ -35,6 +33,7 @@ class Overtaken(Exception):
 
 
 def in_doubt(call: Call, cause: str = "") -> Stop:
+    """The pause of a run whose effect may or may not have happened."""
     failed = f"It failed with {cause:.500}\n" if cause else ""
     return pause(
         "in_doubt",
@@ -44,20 +43,57 @@ def in_doubt(call: Call, cause: str = "") -> Stop:
     )
 
 
+def start_of(call: Call, recorded: StepState | None, why: str | None = None) -> facts.Proposed:
+    """The fact with which the call's next attempt starts."""
+    step = call.step
+    attempt = 1
+    if recorded:
+        # The attempt that asked a person has not executed yet, so it keeps its number.
+        only_asked = recorded.state == "waiting" and recorded.decision is not None
+        attempt = recorded.proposed.attempt + (not only_asked)
+    uses = call.execution.edges.used_in(call.arguments, call.id)
+    return facts.Proposed(
+        step=call.id,
+        name=step.name,
+        input=call.pointer,
+        nd_class=step.nd_class,
+        kind=step.kind,
+        agent=call.agent,
+        parent=call.frame.context.step_id,
+        attempt=attempt,
+        uses=uses,
+        after=None if uses else call.after,
+        call=call.identity,
+        occurrence=call.key.occurrence,
+        fingerprint=fingerprint_of(call),
+        why=why,
+        at_ms=call.execution.log.now_ms(),
+    )
+
+
 def execute(
-    call: Call, start: facts.Proposed, past: StepState | None, *, once: bool = False
+    call: Call, start: facts.Proposed, recorded: StepState | None, *, once: bool = False
 ) -> Script[Any]:
-    step, execution, latch = call.step, call.execution, call.execution.latch
-    retries, failed_seq = (past.retries, past.failed_seq) if past else (0, 0)
+    """Make attempts until one succeeds or the step gives up. With `once`, make only one."""
+    step = call.step
+    execution = call.execution
+    retries = recorded.retries if recorded else 0
+    failed_seq = recorded.failed_seq if recorded else 0
     # A parent that a crash or a pause unwound goes on with the attempt that it was in.
-    continuing = bool(past and past.state == "running" and not execution.past.is_leaf(past))
-    if past and continuing:
-        start = past.proposed
+    continuing = False
+    if recorded and recorded.state == "running" and not execution.record.is_leaf(recorded):
+        continuing = True
+        start = recorded.proposed
     while True:
         frame = Frame(
-            execution, call, attempt=start.attempt, continuing=continuing, failed_seq=failed_seq
+            execution,
+            call.frame.performer,
+            call,
+            attempt=start.attempt,
+            continuing=continuing,
+            failed_seq=failed_seq,
         )
-        if not latch.enter(frame, effect=step.is_effect):
+        if not execution.latch.enter(frame, effect=step.is_effect):
             yield from call.wait(None)
         body = Body(
             frame, lambda: step.fn(*call.args, **call.kwargs), step.timeout_s, step.is_effect
@@ -65,14 +101,17 @@ def execute(
         try:
             try:
                 return (yield from _attempt(call, body, None if continuing else start))
-            except _Failure as failure:
-                doubt = step.is_effect and not step.idempotent and failure.reason != "not_applied"
-                again = failure.reason in _RETRIED and retries < step.retries and not once
-                error = yield from fail(call, failure.error, failure.reason, frame, again, doubt)
+            except _AttemptFailed as failure:
+                reason = failure.reason_class
+                doubt = step.is_effect and not step.idempotent and reason != "not_applied"
+                again = reason in _RETRIED_REASONS and retries < step.retries and not once
+                error = yield from fail(
+                    call, failure.error, reason, frame, again=again, doubt=doubt
+                )
         finally:
-            frame._closed = True
-            execution.firing.discard(call.id)
-            latch.leave(frame)
+            frame.status.closed = True
+            execution.effects.firing.discard(call.id)
+            execution.latch.leave(frame)
             if body.cancellation:
                 raise body.cancellation
         if doubt:
@@ -80,25 +119,26 @@ def execute(
         if not again:
             raise Deliver(error)
         delay_s = min(step.backoff_s * 2 ** min(retries, 30), _BACKOFF_S_MAX)
-        yield from latch.sleep(delay_s * _jitter.uniform(1, 1.25))
-        retries, continuing = retries + 1, False
-        failed_seq = execution.state().steps[call.id].failed_seq
-        start = replace(start, attempt=start.attempt + 1, at_ms=now_ms())
+        yield from execution.latch.sleep(delay_s * _jitter.uniform(1, 1.25))
+        retries += 1
+        continuing = False
+        failed_seq = execution.log.state().steps[call.id].failed_seq
+        start = replace(start, attempt=start.attempt + 1, at_ms=execution.log.now_ms())
 
 
 def _attempt(call: Call, body: Body, start: facts.Proposed | None) -> Script[Any]:
-    step, execution, frame = call.step, call.execution, body.frame
-    if step.kind in WORKFLOW_KINDS or start is None:
-        frame._is_parent = True
-        execution.latch.leave(frame)
-    elif step.kind != BUILTIN:
-        execution.executed.add(call.id)
+    """Without `start`, the record has this attempt's start already."""
+    frame = body.frame
+    if call.step.kind in WORKFLOW_KINDS or start is None:
+        frame.become_parent()
+    elif call.step.kind != BUILTIN:
+        call.execution.counts.executed.add(call.id)
     began = False
     try:
         if start:
             yield from _start(call, start)
         began = True
-        frame._began = frame._clock = time.monotonic()
+        frame.context._start_timing()
         try:
             value = yield body
         except Exception as error:
@@ -107,137 +147,169 @@ def _attempt(call: Call, body: Body, start: facts.Proposed | None) -> Script[Any
     except Exception:
         raise
     except BaseException:
-        _cut_short(call, frame, began)
+        _cut_short(call, frame, began=began)
         raise
     _refuse_if_over(call, frame)
-    if call.changed_its_arguments():
-        raise _mutation(call)
-    try:
-        blob, value = _results.keep(
-            value, step._returns, step.name, proposals=bool(execution.proposals)
-        )
-    except Exception as error:
-        raise _Failure(error, "unencodable") from None
-    batch = _tool_use(call, frame, failed=False)
-    if blob:
-        batch.blobs.append(blob)
-        call.blob = blob
-    batch.add(facts.Committed(call.id, blob.pointer if blob else None, at_ms=now_ms()))
-    yield from store(call, batch, flush=True)
-    return value
+    return (yield from _commit(call, frame, value))
 
 
 def _start(call: Call, start: facts.Proposed) -> Script[None]:
-    batch = Batch(start, blobs=[call.input] if call.input else ())
-    if effect := call.step.is_effect:
-        call.execution.firing.add(call.id)
-        batch.add(facts.EffectStaged(call.id, call.key, call.step.idempotent, at_ms=start.at_ms))
-        if call.execution.source:
-            call.execution.source.world_changed = True
-    yield from store(call, batch, flush=effect)
-    if (effect or call.step.approval) and call.changed_its_arguments():
-        text = f"The arguments of {call.step.name} were changed after it was called. Pass a copy."
-        raise _Failure(WorkflowError(text), "not_applied")
-    seen = call.staged_elsewhere
-    if seen is not None and (yield Blocking(lambda: firings(call))).staged > seen:
-        withdrawn = facts.Failed(call.id, "Overtaken", None, "not_applied", True, at_ms=now_ms())
-        yield from call.execution.store(Batch(withdrawn), flush=True)
+    step = call.step
+    execution = call.execution
+    batch = Batch(start, blobs=call.blobs)
+    if step.is_effect:
+        execution.effects.firing.add(call.id)
+        staged = facts.EffectStaged(
+            step=call.id, key=call.idempotency_key(), idempotent=step.idempotent, at_ms=start.at_ms
+        )
+        batch.add(staged)
+        if execution.source:
+            execution.source.world_changed = True
+    yield from store(call, batch, flush=step.is_effect)
+    if (step.is_effect or step.approval) and call.changed_its_arguments():
+        text = f"The arguments of {step.name} were changed after it was called. Pass a copy."
+        raise _AttemptFailed(WorkflowError(text), "not_applied")
+    if call.relatives_staged is not None:
+        yield from _withdraw_if_overtaken(call, call.relatives_staged)
+
+
+def _withdraw_if_overtaken(call: Call, staged_before: int) -> Script[None]:
+    """Each of two relatives stages and then looks, so at least one of them sees the other."""
+    execution = call.execution
+    fired = yield Blocking(lambda: execution.relatives.firings(call.key))
+    if fired.staged > staged_before:
+        withdrawn = facts.Failed(
+            step=call.id,
+            error_type="Overtaken",
+            reason_class="not_applied",
+            will_retry=True,
+            at_ms=execution.log.now_ms(),
+        )
+        yield from execution.log.store(Batch(withdrawn), flush=True)
         raise Overtaken
 
 
+def _commit(call: Call, frame: Frame, value: object) -> Script[Any]:
+    execution = call.execution
+    if call.changed_its_arguments():
+        raise _mutation(call)
+    try:
+        call.result, as_stored = results.keep(
+            value, call.step._returns, call.step.name, proposals=bool(execution.effects.proposed)
+        )
+    except Exception as error:
+        raise _AttemptFailed(error, "unencodable") from None
+    batch = _tool_use(call, frame, failed=False)
+    if call.result:
+        batch.blobs.append(call.result)
+    pointer = call.result.pointer if call.result else None
+    batch.add(facts.Committed(step=call.id, result=pointer, at_ms=execution.log.now_ms()))
+    yield from store(call, batch, flush=True)
+    return as_stored
+
+
 def store(call: Call, batch: Batch, *, flush: bool) -> Script[None]:
+    """Store facts about a call. A built-in one never flushes, or blocks an event loop."""
+    log = call.execution.log
     if call.step.kind != BUILTIN:
-        yield from call.execution.store(batch, flush=flush)
+        yield from log.store(batch, flush=flush)
     elif call.blocks_loop:
-        call.execution.queue(batch)
-        call.execution.writer.kick()
+        log.queue(batch)
+        log.writer.kick()
     else:  # Whatever uses the value is stored after it, and that flush covers both.
-        yield from call.execution.store(batch)
+        yield from log.store(batch)
 
 
 def _refuse_if_over(call: Call, frame: Frame) -> None:
-    if frame._tainted or (frame._abandoned and not call.step.is_effect):
+    """An effect's outcome is kept even when it comes late, because it has happened."""
+    if frame.status.unwound or (frame.status.is_over and not call.step.is_effect):
         raise Unwind
 
 
-def _classify(call: Call, error: Exception) -> _Failure:
+def _classify(call: Call, error: Exception) -> _AttemptFailed:
     if isinstance(error, TimedOut):
         text = f"{call.step.name} took longer than {call.step.timeout_s:g} s."
-        return _Failure(TimeoutError(text), "timeout")
+        return _AttemptFailed(TimeoutError(text), "timeout")
     if isinstance(error, NotApplied):
-        return _Failure(error, "not_applied")
+        return _AttemptFailed(error, "not_applied")
     if call.step.retries and call.changed_its_arguments():
         return _mutation(call)
-    return _Failure(error, "rejected" if isinstance(error, Rejected) else "exception")
+    return _AttemptFailed(error, "rejected" if isinstance(error, Rejected) else "exception")
 
 
-def _mutation(call: Call) -> _Failure:
+def _mutation(call: Call) -> _AttemptFailed:
     text = (
         f"The arguments of {call.step.name} changed while it ran, and a resume would lose that "
         "change. Work on a copy in the step, or pass it one."
     )
-    return _Failure(WorkflowError(text), "mutated_input")
+    return _AttemptFailed(WorkflowError(text), "mutated_input")
 
 
 def _tool_use(call: Call, frame: Frame | None, *, failed: bool) -> Batch:
-    if call.step.kind != "tool" or frame is None or frame._reported_tool:
+    if call.step.kind != "tool" or frame is None:
         return Batch()
-    wall_ms = round((time.monotonic() - frame._began) * 1000)
-    return Batch(facts.ToolUsed(call.id, call.step.name, None, wall_ms, failed, at_ms=now_ms()))
+    return Batch(*frame.context._own_tool_use(call.step.name, failed=failed))
 
 
 def fail(
     call: Call,
     error: Exception,
-    reason: str,
+    reason_class: str,
     frame: Frame | None = None,
+    *,
     again: bool = False,
     doubt: bool = False,
 ) -> Script[Exception]:
     """Record a failed attempt, and return what its caller would get."""
-    execution, declared = call.execution, call.step.raises
+    execution = call.execution
+    declared = call.step.raises
     if frame:
-        frame._closed = True
+        frame.status.closed = True
     call.note_failure()
-    secrets = (*execution.secrets, *call.frame._ignored())
-    type_name, message = _failures.describe(error, secrets)
-    state = _failures.state_of(error, declared, secrets)
+    secrets = execution.failures.secrets(*call.frame.ignored_arguments())
+    type_name, message = failures.describe(error, secrets)
+    state = failures.state_of(error, declared, secrets)
     batch = _tool_use(call, frame, failed=True)
-    batch.add(
-        facts.Failed(
-            call.id,
-            type_name,
-            batch.keep(message),
-            reason,
-            again,
-            doubt,
-            batch.keep(state),
-            at_ms=now_ms(),
-        )
+    failed = facts.Failed(
+        step=call.id,
+        error_type=type_name,
+        error=batch.keep(message),
+        reason_class=reason_class,
+        will_retry=again,
+        in_doubt=doubt,
+        detail=batch.keep(state),
+        at_ms=execution.log.now_ms(),
     )
     if doubt:
         execution.latch.expect(in_doubt(call, f"{type_name}: {message}"))
-    yield from execution.store(batch, flush=True)
-    rebuilt = _failures.rebuild(type_name, message, state, declared)
-    rebuilt.__cause__ = error
-    origin, its_reason = execution.blame(error)
-    execution.blamed.append((rebuilt, origin or call.id, its_reason if origin else reason))
+    yield from execution.log.store(batch.add(failed), flush=True)
+    rebuilt = failures.rebuild(type_name, message, state, declared)
+    rebuilt.__cause__ = secrets.printable(error)
+    origin, its_reason = execution.failures.origin(error)
+    execution.failures.blame(rebuilt, origin or call.id, its_reason if origin else reason_class)
     return rebuilt
 
 
-def _cut_short(call: Call, frame: Frame, began: bool) -> None:
+def _cut_short(call: Call, frame: Frame, *, began: bool) -> None:
     """A cancellation or Ctrl-C is no outcome: a resume executes the step again, if that is safe."""
-    step, execution = call.step, call.execution
-    if not step.is_effect and (frame._is_parent or call.frame._abandoned):
+    step = call.step
+    execution = call.execution
+    if not step.is_effect and (frame.is_parent or call.frame.status.is_over):
         return
     doubt = began and step.is_effect and not step.idempotent
     unfired = step.is_effect and not began and call.staged_key is None
     if doubt:
         execution.latch.close(in_doubt(call))
-    reason = "not_applied" if unfired else "cancelled"
-    failed = facts.Failed(call.id, "Cancelled", None, reason, not doubt, doubt, at_ms=now_ms())
+    failed = facts.Failed(
+        step=call.id,
+        error_type="Cancelled",
+        reason_class="not_applied" if unfired else "cancelled",
+        will_retry=not doubt,
+        in_doubt=doubt,
+        at_ms=execution.log.now_ms(),
+    )
     try:
-        execution.queue(Batch(failed))
+        execution.log.queue(Batch(failed))
     except Unwind:
         return
-    execution.writer.kick()
+    execution.log.writer.kick()

@@ -7,9 +7,10 @@ from typing import Any
 
 from attrs import define
 
-from kortecx.runtime._define.current import Frame
 from kortecx.runtime._drive.stop import PATIENCE_S, Unwind
 from kortecx.runtime._drive.threads import asyncio_task, in_thread, loop_caller
+from kortecx.runtime._engine.call import Frame
+from kortecx.runtime._engine.dependencies import observing
 
 _SHELTER_S = 2.0
 
@@ -20,6 +21,8 @@ class TimedOut(Exception):
 
 @define
 class Body:
+    """The command that runs one attempt's code."""
+
     frame: Frame
     work: Callable[[], Any]
     timeout_s: float | None = None
@@ -37,14 +40,14 @@ class Body:
         return future.result()
 
     def _call(self) -> Any:
-        with self.frame:
+        with self.frame, observing(self.frame):
             return self.work()
 
     async def arun(self) -> Any:
         return await (self._in_shelter() if self.sheltered else self._await())
 
     async def _await(self) -> Any:
-        with self.frame:
+        with self.frame, observing(self.frame):
             if self.timeout_s is None:
                 return await self._work()
             import anyio
@@ -66,7 +69,8 @@ class Body:
         import anyio
 
         outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
-        shelter, done = anyio.CancelScope(shield=True), anyio.Event()
+        shelter = anyio.CancelScope(shield=True)
+        done = anyio.Event()
 
         async def fire() -> None:
             with shelter:
@@ -85,7 +89,7 @@ class Body:
                 try:
                     await done.wait()
                 finally:
-                    stopping = self.frame._execution.latch.stop is not None
+                    stopping = self.frame.execution.latch.stop is not None
                     wait_s = PATIENCE_S if stopping else _SHELTER_S
                     shelter.deadline = math.inf if done.is_set() else anyio.current_time() + wait_s
         except BaseException as cancellation:
@@ -105,6 +109,6 @@ class RootBody(Body):
 
         call_soon = loop_caller()
         with anyio.CancelScope() as scope:
-            self.frame._execution.abort = lambda: call_soon(scope.cancel)
+            self.frame.execution.stopping.abort = lambda: call_soon(scope.cancel)
             return await self._await()
         raise Unwind

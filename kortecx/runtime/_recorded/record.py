@@ -4,24 +4,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
 from msgspec.structs import replace
 
-from kortecx import facts, values
+from kortecx import facts
 from kortecx.errors import Gone, InvalidInput
-from kortecx.facts import Entry, Pointer, clean_name
+from kortecx.facts import Entry, clean_name
 from kortecx.fold import RunState, StepState, fold
-from kortecx.runtime._drive.script import Blocking, Script
-from kortecx.storage._reading import read_bytes
+from kortecx.runtime._recorded.call_key import BUILTIN, WORKFLOW_KINDS
+from kortecx.runtime._recorded.stored_values import StoredValues
 from kortecx.storage.protocols import ContentStore
-
-BUILTIN = "builtin"
-"""The kind of `now`, `uuid` and `history`. Calling one does not make a step a parent."""
-WORKFLOW_KINDS = ("workflow", "agent")
-
-_WINDOW_BYTES = 4 << 20
-_CACHE_BYTES = 32 << 20
 
 
 def executable(state: RunState, verb: str) -> facts.RunRegistered:
@@ -41,31 +33,34 @@ def executable(state: RunState, verb: str) -> facts.RunRegistered:
 
 
 def has_failed(step: StepState) -> bool:
+    """It failed for good: its caller was given the failure."""
     return step.state == "failed" and step.failure is not None and not step.failure.will_retry
 
 
+def has_outcome(step: StepState) -> bool:
+    """Its caller was given a result or a failure."""
+    return step.state == "committed" or has_failed(step)
+
+
 class RunRecord:
+    """A run's facts as they stood when it was read."""
+
     def __init__(self, content: ContentStore, entries: list[Entry]) -> None:
         self.entries = entries
         self.state: RunState = fold(entries)
         self.find = self.state.steps.find
+        """The step with an id, or None."""
+        self.load = StoredValues(content, self.state).load
         self.children: dict[str | None, list[StepState]] = {}
-        self._content = content
-        self._refs: list[str] = []
-        builtins: list[str] = []
+        """The steps that each step called, built-in ones aside. None stands for the workflow."""
         for step in self.state.steps.values():
             if step.proposed.kind != BUILTIN:
                 self.children.setdefault(step.proposed.parent, []).append(step)
-            if step.result:
-                (builtins if step.name in ("now", "uuid") else self._refs).append(step.result.ref)
-        # These two are called without `await`, so serving them must never touch storage.
-        self._builtins = content.get_many(builtins) if builtins else {}
-        self._cache: dict[str, bytes] = {}
-        self._cached_bytes, self._window = 0, 8
 
     def named(self, names: Iterable[str], option: str) -> tuple[str, ...]:
         """The recorded names that `names` stand for. A method's name may leave out its class."""
-        known, found = dict.fromkeys(step.name for step in self.state.steps.values()), []
+        known = dict.fromkeys(step.name for step in self.state.steps.values())
+        found = []
         for name in [names] if isinstance(names, str) else names:
             matches = [name] if name in known else [k for k in known if k.endswith(f".{name}")]
             if not matches:
@@ -77,9 +72,11 @@ class RunRecord:
         return tuple(found)
 
     def is_leaf(self, step: StepState) -> bool:
+        """It called no steps, and is no workflow."""
         return step.id not in self.children and step.proposed.kind not in WORKFLOW_KINDS
 
     def below(self, step_id: str | None) -> Iterator[StepState]:
+        """The steps inside a step, at any depth."""
         for child in self.children.get(step_id, ()):
             yield child
             yield from self.below(child.id)
@@ -148,31 +145,6 @@ class RunRecord:
     @cached_property
     def _unrepeated(self) -> Counter[facts.Remark]:
         return Counter(_untimed(e.fact) for e in self.entries if isinstance(e.fact, facts.Remark))
-
-    def value(self, pointer: Pointer | None, as_type: Any = Any) -> Script[Any]:
-        if pointer is None:
-            return None
-        ref = pointer.ref
-        if (data := self._cache.get(ref, self._builtins.get(ref))) is None:
-            data = yield Blocking(lambda: self._fetch(ref))
-        return values.decode(data, pointer.encoding, as_type)
-
-    def _fetch(self, ref: str) -> bytes:
-        """Results are asked for roughly in order, so those that follow are read along."""
-        if (at := self._places.get(ref)) is None:
-            return read_bytes(self._content, ref)
-        found = self._content.get_many(self._refs[at : at + self._window])
-        size = sum(map(len, found.values()))
-        self._window = min(self._window * 4, 1024) if size * 4 < _WINDOW_BYTES else 8
-        if self._cached_bytes > _CACHE_BYTES:
-            self._cache, self._cached_bytes = {}, 0
-        self._cache.update(found)
-        self._cached_bytes += size
-        return found[ref] if ref in found else read_bytes(self._content, ref)
-
-    @cached_property
-    def _places(self) -> dict[str, int]:
-        return {ref: at for at, ref in enumerate(self._refs)}
 
 
 def _untimed(fact: facts.Remark) -> facts.Remark:

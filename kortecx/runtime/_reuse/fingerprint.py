@@ -26,7 +26,8 @@ from uuid import UUID
 from blake3 import blake3
 
 from kortecx.errors import NotFound
-from kortecx.runtime._define.step import Step, Wrapper
+from kortecx.runtime._define.step import Step
+from kortecx.runtime._define.wrapper import Wrapper
 from kortecx.runtime._reuse.bytecode import Read, scan
 from kortecx.runtime._reuse.objects import (
     attributes_of,

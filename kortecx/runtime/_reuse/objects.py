@@ -10,7 +10,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from kortecx.runtime._reuse.bytecode import MUTATORS, scan
-from kortecx.values._annotations import annotations_of
+from kortecx.values.signatures import annotations_of
 
 
 def parts_of(value: Any) -> Iterable[object] | None:

@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec.structs import replace
 
@@ -11,8 +11,12 @@ from kortecx import facts
 from kortecx.errors import InvalidInput
 from kortecx.facts import clean_name, notes
 from kortecx.runtime._drive.script import Blocking
+from kortecx.runtime._write.kickbacks import Kickbacks
 from kortecx.runtime._write.prices import Pricer
-from kortecx.runtime._write.writer import Batch, Delta, RunWriter, now_ms
+from kortecx.runtime._write.writer import Batch, Delta, RunWriter
+
+MakeRemark: TypeAlias = Callable[[Batch], facts.Remark]
+"""Builds a fact, and keeps the values that it points to in the batch."""
 
 
 def name_or_none(text: str | None) -> str | None:
@@ -30,14 +34,38 @@ class Reporter(ABC):
     """The step that is spoken of, or None for the run itself."""
     _writer: RunWriter
     _pricer: Pricer | None
-    _clock: float
+    _began_s: float = 0.0
+    """When the step began, by `time.monotonic`."""
+    _reported_s: float = 0.0
+    """When it began or last reported usage."""
+    _reported_tool: bool = False
 
     @abstractmethod
     def _store(self, fact: facts.Remark, batch: Batch) -> None: ...
 
-    def _say(self, make: Callable[[Batch], facts.Remark]) -> None:
-        fact = replace(make(batch := Batch()), at_ms=now_ms())
+    def _start_timing(self) -> None:
+        """An attempt at the step begins now."""
+        self._began_s = self._reported_s = time.monotonic()
+        self._reported_tool = False
+
+    def _own_tool_use(self, name: str, *, failed: bool) -> list[facts.ToolUsed]:
+        """A step of the kind `tool` is a tool call, unless it has reported that itself."""
+        if self._reported_tool:
+            return []
+        used = facts.ToolUsed(
+            step=self.step_id,
+            tool=name,
+            wall_ms=round((time.monotonic() - self._began_s) * 1000),
+            failed=failed,
+            at_ms=self._writer.clock.now_ms(),
+        )
+        return [used]
+
+    def _say(self, make: MakeRemark) -> None:
+        batch = Batch()
+        fact = replace(make(batch), at_ms=self._writer.clock.now_ms())
         facts.encode(fact)  # refused here, the fault reaches the caller and not a shared append
+        self._reported_tool |= isinstance(fact, facts.ToolUsed)
         self._store(fact, batch)
 
     def _own_step(self, step_id: str | None, what: str) -> str:
@@ -68,21 +96,22 @@ class Reporter(ABC):
         `input_tokens` counts all input, cached or not. `wall_ms` defaults to the time since the
         step began or last reported. A later report with the same `key` replaces this one.
         """
-        began, self._clock = self._clock, time.monotonic()
+        since_s = self._reported_s
+        self._reported_s = time.monotonic()
 
         def make(_: Batch) -> facts.ModelUsed:
             call = facts.ModelUsed(
-                self.step_id,
-                name_or_none(model),
-                name_or_none(provider),
-                name_or_none(role),
-                input_tokens,
-                output_tokens,
-                cached_tokens,
-                cache_write_tokens,
-                cost_usd,
-                round((self._clock - began) * 1000 if wall_ms is None else wall_ms),
-                key,
+                step=self.step_id,
+                model=name_or_none(model),
+                provider=name_or_none(provider),
+                role=name_or_none(role),
+                input_tokens=input_tokens,
+                output_tokens=output_tokens,
+                cached_tokens=cached_tokens,
+                cache_write_tokens=cache_write_tokens,
+                cost_usd=cost_usd,
+                wall_ms=round((self._reported_s - since_s) * 1000 if wall_ms is None else wall_ms),
+                key=key,
             )
             if cost_usd is None and self._pricer:
                 return replace(call, cost_usd=self._pricer(call))
@@ -101,7 +130,11 @@ class Reporter(ABC):
         """Report a tool call that is not a step of its own, and what it touched."""
         self._say(
             lambda batch: facts.ToolUsed(
-                self.step_id, clean_name(name), batch.keep(target, "target"), wall_ms, failed
+                step=self.step_id,
+                tool=clean_name(name),
+                target=batch.keep(target, "target"),
+                wall_ms=wall_ms,
+                failed=failed,
             )
         )
 
@@ -111,7 +144,11 @@ class Reporter(ABC):
 
     def _note_about(self, step_id: str | None, kind: str, value: object) -> None:
         what = f"the {kind} note"
-        self._say(lambda batch: facts.Noted(clean_name(kind), step_id, batch.keep(value, what)))
+        self._say(
+            lambda batch: facts.Noted(
+                kind=clean_name(kind), step=step_id, ref=batch.keep(value, what)
+            )
+        )
 
     def verdict(self, verdict: str, *, ok: bool | None = None, detail: object = None) -> None:
         """A decision or the result of a check. It shows in the trace and the receipt."""
@@ -145,6 +182,7 @@ class Reporter(ABC):
     def guardrail(
         self, rule: str, *, blocked: bool, direction: str | None = None, reason: str | None = None
     ) -> None:
+        """A check on what goes in or comes out, and whether it blocked that."""
         self.note(
             notes.GUARDRAIL, _given(rule=rule, blocked=blocked, direction=direction, reason=reason)
         )
@@ -163,13 +201,13 @@ class Reporter(ABC):
         """Where a think-act-observe turn stands. `chain` is any text that tells loops apart."""
         self._say(
             lambda _: facts.TurnTaken(
-                self._own_step(step_id, "A turn"),
-                facts.derive_id("chain", chain),
-                turn,
-                branch,
-                tuple(map(clean_name, tools)),
-                max_turns,
-                max_tool_calls,
+                step=self._own_step(step_id, "A turn"),
+                chain=facts.derive_id("chain", chain),
+                turn=turn,
+                branch=branch,
+                tools=tuple(map(clean_name, tools)),
+                max_turns=max_turns,
+                max_tool_calls=max_tool_calls,
             )
         )
 
@@ -185,11 +223,11 @@ class Reporter(ABC):
         """Where a re-rank stands, and the order that was applied."""
         self._say(
             lambda _: facts.Reranked(
-                self._own_step(step_id, "A re-rank"),
-                outcome,
-                candidate_count,
-                name_or_none(model),
-                tuple(permutation),
+                step=self._own_step(step_id, "A re-rank"),
+                outcome=outcome,
+                candidate_count=candidate_count,
+                model=name_or_none(model),
+                permutation=tuple(permutation),
             )
         )
 
@@ -205,29 +243,33 @@ class Reporter(ABC):
         """A write that was not made, and is left to whoever reads the run."""
         self._say(
             lambda batch: facts.WriteProposed(
-                self.step_id,
-                clean_name(operation),
-                batch.keep(arguments, "arguments"),
-                clean_name(kind),
-                name_or_none(target),
-                name_or_none(via),
+                step=self.step_id,
+                operation=clean_name(operation),
+                arguments=batch.keep(arguments, "arguments"),
+                kind=clean_name(kind),
+                target=name_or_none(target),
+                via=name_or_none(via),
             )
         )
 
-    def _kickback(
-        self, to: str, reason: str, sender: str, count: int, limit: int | None, accepted: bool
-    ) -> None:
+    def _send_back(
+        self, tally: Kickbacks, to: str, reason: str, sender: str, limit: int | None
+    ) -> tuple[int, bool]:
+        """Count and record a kickback. Returns its number, and whether `limit` allows it."""
+        to = clean_name(to)
+        count, accepted = tally.send(self.step_id, to, limit)
         self._say(
             lambda batch: facts.KickedBack(
-                clean_name(sender),
-                clean_name(to),
-                batch.keep(reason, "reason"),
-                count,
-                limit,
-                accepted,
-                self.step_id,
+                sender=clean_name(sender),
+                to=to,
+                reason=batch.keep(reason, "reason"),
+                count=count,
+                limit=limit,
+                accepted=accepted,
+                step=self.step_id,
             )
         )
+        return count, accepted
 
     def emit(self, delta: str, *, kind: Literal["token", "narration"] = "token") -> None:
         """Stream a piece of the answer, or of the reasoning, to listeners. It is not stored."""

@@ -14,6 +14,7 @@ class Proposal:
     """What an effect returns when it was recorded in place of being fired."""
 
     operation: str
+    """The effect's name."""
     arguments: dict[str, Any]
 
 

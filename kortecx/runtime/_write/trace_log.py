@@ -8,8 +8,8 @@ import msgspec
 
 from kortecx.facts import Fact, RunResumed
 from kortecx.runtime._write.writer import Delta
-from kortecx.storage._reading import load
 from kortecx.storage.protocols import Backend
+from kortecx.storage.reading import load
 from kortecx.views import TraceFeed
 
 

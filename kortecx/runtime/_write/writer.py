@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from typing import Literal, TypeAlias
@@ -11,7 +10,18 @@ from attrs import frozen
 
 from kortecx import values
 from kortecx.errors import KortecxError, LeaseLost
-from kortecx.facts import Blob, Fact, Noted, Pointer, RunEnded, RunInterrupted, RunPaused, notes
+from kortecx.facts import (
+    Blob,
+    Entry,
+    Fact,
+    Noted,
+    Pointer,
+    RunEnded,
+    RunInterrupted,
+    RunPaused,
+    notes,
+)
+from kortecx.runtime._drive.clock import Clock
 from kortecx.runtime._drive.threads import storage_pool
 from kortecx.storage.protocols import Backend, Lease
 
@@ -28,10 +38,6 @@ class Delta:
 
 
 Listener: TypeAlias = Callable[[str, Fact | Delta], None]
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class Batch:
@@ -67,12 +73,14 @@ class RunWriter:
         backend: Backend,
         run_id: str,
         lease_s: float,
+        clock: Clock,
         listeners: Sequence[Listener] = (),
         *,
         best_effort: bool = False,
     ) -> None:
         self.backend = backend
         self.run_id = run_id
+        self.clock = clock
         self.lease: Lease | None = None
         self.count = 0
         """The run's facts, as far as this writer knows. At 0 the run is still to be created."""
@@ -85,14 +93,27 @@ class RunWriter:
         self._unmarked = 0
         self._fault: Exception | None = None
         self._queued = Batch()
-        self._flush = self._kicked = self._let_go = self._warned = False
+        self._flush = False
+        self._kicked = False
+        """A thread is on its way to store what is queued."""
+        self._let_go = False
+        """The last fact stored has released the lease."""
+        self._warned = False
         self._queue_lock = threading.Lock()
         self._io_lock = threading.RLock()
 
-    def acquire(self) -> None:
-        self.lease = self.backend.leases.acquire(self.run_id, self._lease_s)
+    def continue_after(self, entries: Sequence[Entry]) -> None:
+        """Take over a run whose facts so far are `entries`."""
+        self.count = len(entries)
+        self.seq = entries[-1].seq
+
+    def write(self, batch: Batch, *, flush: bool = False) -> None:
+        """Store a batch, and whatever was queued before it."""
+        self.add(batch, flush=flush)
+        self.drain()
 
     def add(self, batch: Batch, *, flush: bool = False) -> None:
+        """Queue a batch. With `flush`, the append that stores it survives a power cut."""
         with self._queue_lock:
             self._queued.facts += batch.facts
             self._queued.blobs += batch.blobs
@@ -156,7 +177,8 @@ class RunWriter:
     def _store(self, batch: Batch, flush: bool) -> None:
         journal, facts = self.backend.journal, batch.facts
         if unmarked := self._unmarked:
-            gap = Noted(notes.GAP, None, batch.keep({"lost": unmarked}), at_ms=now_ms())
+            lost = batch.keep({"lost": unmarked})
+            gap = Noted(kind=notes.GAP, ref=lost, at_ms=self.clock.now_ms())
             at = 0 if self.count else 1
             facts = [*facts[:at], gap, *facts[at:]]
         if not self.count:
@@ -168,7 +190,9 @@ class RunWriter:
                 self.run_id, facts, blobs=batch.blobs, lease=self.lease, flush=flush
             )
         others_wrote = appended.count != self.count + len(facts)
-        since, self.seq, self.count = self.seq, appended.seq, appended.count
+        since = self.seq
+        self.seq = appended.seq
+        self.count = appended.count
         self._unmarked -= unmarked
         self._let_go = isinstance(facts[-1], RunEnded | RunPaused | RunInterrupted)
         if self._listeners:

@@ -1,0 +1,51 @@
+"""What a `Store` does with runs: start, resume, re-run and replay them, work on them, decide.
+
+Each module takes a run up to the point where the engine's pass begins, and from the point where it
+ends. Those that wait are scripts, which the store plays with `drive` or `adrive`. This package is
+the store's way into the runtime, and no part of the public API.
+
+- Only the holder of a run's lease executes it, and every path that takes a lease lets go of it.
+- If a run cannot be started or resumed, its record is left as it was.
+- A person's decision needs neither the lease nor the workflow's code.
+"""
+
+from kortecx.runtime._define.app import Code
+from kortecx.runtime._drive.script import adrive, drive
+from kortecx.runtime._services import StoreServices
+from kortecx.runtime._write.prices import Prices
+from kortecx.runtime._write.registration import Labels, loose_registration, registration
+from kortecx.runtime._write.writer import Listener
+from kortecx.runtime.runs._decisions import cancel, decide_approval, settle
+from kortecx.runtime.runs._execute import Supplies
+from kortecx.runtime.runs._offline import offline
+from kortecx.runtime.runs._replay import replay
+from kortecx.runtime.runs._rerun import rerun
+from kortecx.runtime.runs._resume import resume
+from kortecx.runtime.runs._run import Run, as_it_stands
+from kortecx.runtime.runs._start import run, start
+from kortecx.runtime.runs._worker import Worker
+
+__all__ = [
+    "Code",
+    "Labels",
+    "Listener",
+    "Prices",
+    "Run",
+    "StoreServices",
+    "Supplies",
+    "Worker",
+    "adrive",
+    "as_it_stands",
+    "cancel",
+    "decide_approval",
+    "drive",
+    "loose_registration",
+    "offline",
+    "registration",
+    "replay",
+    "rerun",
+    "resume",
+    "run",
+    "settle",
+    "start",
+]

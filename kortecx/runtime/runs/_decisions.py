@@ -1,25 +1,36 @@
 """What a person does to a run. None of it needs the workflow's code."""
 
 from collections.abc import Callable
+from typing import Any
 
 from kortecx import facts
-from kortecx._user import local_user
 from kortecx.errors import Conflict, Gone, InvalidInput, NotFound, RunHeld
 from kortecx.facts import clean_name
 from kortecx.fold import RunState, fold
 from kortecx.runtime._services import StoreServices
-from kortecx.runtime._write.writer import Batch, now_ms
-from kortecx.storage._reading import read_run
+from kortecx.runtime._write.writer import Batch, RunWriter
+from kortecx.runtime.runs._run import Run, run_of
 from kortecx.storage.protocols import Backend, Unless
+from kortecx.storage.reading import read_run
+from kortecx.user import local_user
 
 
 def signature(by: str | None) -> str:
+    """Who decided: the name that was given, or else this process's user."""
     return clean_name(by) if by else local_user()
 
 
-def decide(
-    backend: Backend, approval_id: str, approved: bool, by: str | None, comment: str, answer: object
+def decide_approval(
+    services: StoreServices,
+    approval_id: str,
+    *,
+    approved: bool,
+    by: str | None,
+    comment: str,
+    answer: object = None,
 ) -> str:
+    """Approve, answer or reject. Returns the id of the run."""
+    backend = services.backend
     found = backend.journal.approval(approval_id) if approval_id else []
     if not found:
         raise NotFound(f"There is no approval {approval_id!r:.80}. `kx approvals list` shows them.")
@@ -28,7 +39,8 @@ def decide(
     (pending,) = found
 
     def decision(state: RunState) -> Batch:
-        step, batch = state.steps[pending.step], Batch()
+        step = state.steps[pending.step]
+        batch = Batch()
         if step.decision or step.request is None or step.request.approval_id != pending.approval_id:
             was = step.decision
             verb = "rejected" if was and not was.approved else "approved"
@@ -40,13 +52,13 @@ def decide(
             raise InvalidInput("This is a question, so approving it takes an answer.")
         return batch.add(
             facts.ApprovalDecided(
-                step.id,
-                step.request.approval_id,
-                approved,
-                signature(by),
-                batch.keep(comment or None, "comment"),
-                batch.keep(given, "answer"),
-                at_ms=now_ms(),
+                step=step.id,
+                approval_id=step.request.approval_id,
+                approved=approved,
+                by=signature(by),
+                comment=batch.keep(comment or None, "comment"),
+                answer=batch.keep(given, "answer"),
+                at_ms=services.clock.now_ms(),
             )
         )
 
@@ -55,8 +67,16 @@ def decide(
 
 
 def settle(
-    backend: Backend, run_id: str, step_id: str, happened: bool, result: object, by: str | None
+    services: StoreServices,
+    run_id: str,
+    step_id: str,
+    *,
+    happened: bool,
+    result: object,
+    by: str | None,
 ) -> None:
+    """Say what became of an effect in doubt."""
+    backend = services.backend
     if not happened and result is not None:
         raise InvalidInput("An effect that did not happen has no result.")
 
@@ -71,39 +91,52 @@ def settle(
         batch = Batch()
         pointer = batch.keep(result, "result")
         return batch.add(
-            facts.EffectSettled(step_id, happened, pointer, signature(by), at_ms=now_ms())
+            facts.EffectSettled(
+                step=step_id,
+                happened=happened,
+                result=pointer,
+                by=signature(by),
+                at_ms=services.clock.now_ms(),
+            )
         )
 
     _append(backend, run_id, None, settlement)
 
 
-def cancel(services: StoreServices, run_id: str, by: str | None) -> None:
-    if fold(read_run(services.backend, run_id)).status == "cancelled":
-        return
+def cancel(services: StoreServices, run_id: str, by: str | None) -> Run[Any]:
+    """Ask for a run to end, and end it here if it has no owner."""
+    backend = services.backend
+    before = fold(read_run(backend, run_id))
+    if before.status == "cancelled":
+        return run_of(backend.content, before)
 
     def request(state: RunState) -> Batch:
         _require_unended(state)
-        return Batch(facts.CancelRequested(signature(by), at_ms=now_ms()))
+        return Batch(facts.CancelRequested(by=signature(by), at_ms=services.clock.now_ms()))
 
     _append(services.backend, run_id, ("run_ended",), request)
     services.heartbeat.cancel(run_id)
     end_if_unheld(services, run_id)
+    return run_of(backend.content, fold(read_run(backend, run_id)))
 
 
 def end_if_unheld(services: StoreServices, run_id: str) -> None:
     """Carry out a cancel request, unless the run has an owner who will."""
     writer = services.writer(run_id)
     try:
-        writer.acquire()
+        entries = services.take_over(writer)
     except RunHeld:
         return
     try:
-        if (row := services.backend.journal.run(run_id)) and row.ended_seq is None:
-            writer.count, writer.seq = row.count, row.last_seq
-            writer.add(Batch(facts.RunEnded("cancelled", at_ms=now_ms())), flush=True)
-            writer.drain()
+        if not fold(entries).ended:
+            end_as_cancelled(writer)
     finally:
-        writer.close()
+        services.let_go(writer)
+
+
+def end_as_cancelled(writer: RunWriter) -> None:
+    ended = facts.RunEnded(status="cancelled", at_ms=writer.clock.now_ms())
+    writer.write(Batch(ended), flush=True)
 
 
 def _require_unended(state: RunState) -> None:

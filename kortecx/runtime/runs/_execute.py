@@ -1,82 +1,65 @@
-"""Running a workflow's own code, and recording how that ended."""
+"""Making a pass over a run that this process owns, and recording how it ended."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from attrs import define
+from attrs import frozen
 
 from kortecx import facts
-from kortecx.errors import InvalidInput
 from kortecx.fold import fold
-from kortecx.runtime._define.current import Frame
-from kortecx.runtime._drive.script import Blocking, Play, Script
-from kortecx.runtime._drive.stop import Stop, Unwind
-from kortecx.runtime._engine.body import RootBody
+from kortecx.runtime._define.workflow import Workflow
+from kortecx.runtime._drive.script import Blocking, Script
+from kortecx.runtime._drive.stop import Stop
 from kortecx.runtime._engine.execution import Execution
-from kortecx.runtime._write import failures as _failures
-from kortecx.runtime._write import results as _results
-from kortecx.runtime._write.writer import Batch, now_ms
-from kortecx.runtime.runs import _decisions as _decisions
+from kortecx.runtime._engine.perform import perform
+from kortecx.runtime._engine.play import Ending, on_its_driver, play
+from kortecx.runtime._services import StoreServices
+from kortecx.runtime._write import failures
+from kortecx.runtime._write.writer import Batch, Listener
+from kortecx.runtime.runs._decisions import end_if_unheld
 from kortecx.runtime.runs._run import Run, run_of
 
 
-@define
-class Ending:
-    stop: Stop
-    result: facts.Blob | None = None
-    error: Exception | None = None
-    reason_class: str | None = None
-    escaping: BaseException | None = None
-    """Ctrl-C, an exit or the caller's cancellation: it is raised again once the run is let go."""
+@frozen(kw_only=True)
+class Supplies:
+    """What a caller brings to one pass. None of it is stored."""
+
+    deps: Any = None
+    connections: Mapping[str, Any] | None = None
+    listener: Listener | None = None
+
+    def deps_for(self, services: StoreServices, workflow: Workflow[Any, Any]) -> Any:
+        """The caller's deps, or else the app's."""
+        return services.app.deps_for(workflow) if self.deps is None else self.deps
 
 
-def on_its_driver(execution: Execution, script: Script[Any]) -> Script[Any]:
-    try:
-        return (yield Play(script, execution.workflow.is_async, execution.registered.on_trio))
-    except BaseException:
-        # The workflow may be in another thread, and no longer has anyone waiting for it.
-        execution.latch.close(Stop("interrupt"))
-        raise
+def run_workflow(begun: Execution | Run[Any], *, supervised: bool = False) -> Script[Run[Any]]:
+    """Execute a run that has been taken, until it ends or pauses. A `Run` has ended already.
+
+    When `supervised`, code that exits counts as a crash, so that it is not retried for ever.
+    """
+    if isinstance(begun, Run):
+        return begun
+    return (yield from on_its_driver(begun, _pass(begun, supervised=supervised)))
 
 
-def play(execution: Execution) -> Script[Ending]:
-    workflow, latch = execution.workflow, execution.latch
-    frame, ending = Frame(execution, continuing=True), Ending(Stop("end"))
-    try:
-        value = yield RootBody(frame, lambda: workflow.body(**execution.arguments))
-    except Exception as error:
-        ending.error = error
-    except GeneratorExit:
-        raise
-    except BaseException as error:
-        ending.stop = Stop("interrupt")
-        grouped = isinstance(error, BaseExceptionGroup) and error.subgroup(Unwind)
-        ending.escaping = None if grouped or isinstance(error, Unwind) else error
-    else:
+def abandon(begun: object) -> None:
+    """Let go of a run that was taken for a caller who is no longer waiting."""
+    if isinstance(begun, Execution):
+        log = begun.log
         try:
-            ending.result, _ = _results.keep(
-                value, workflow._returns, workflow.name, proposals=bool(execution.proposals)
-            )
-        except InvalidInput as error:
-            ending.error, ending.reason_class = error, "unencodable"
-    try:
-        yield from latch.end(ending.stop)
-    except GeneratorExit:
-        raise
-    except BaseException as error:
-        ending.escaping = error
-    # An interruption that came too late to stop any step call has stopped nothing.
-    if latch.stop and (latch.stop.kind != "interrupt" or frame._tainted):
-        ending.stop = latch.stop
-    return ending
+            log.writer.write(Batch(facts.RunInterrupted(at_ms=log.now_ms())))
+        finally:
+            begun.services.let_go(log.writer)
 
 
-def conduct(execution: Execution, *, supervised: bool = False) -> Script[Run[Any]]:
-    """When `supervised`, code that exits counts as a crash, so that it is not retried for ever."""
-    execution.services.latches[execution.writer] = execution.latch
+def _pass(execution: Execution, *, supervised: bool) -> Script[Run[Any]]:
+    services = execution.services
+    services.latches[execution.log.writer] = execution.latch
     try:
-        ending = yield from play(execution)
+        ending = yield from play(execution, perform)
     except GeneratorExit:
-        execution.services.let_go(execution.writer)
+        services.let_go(execution.log.writer)
         raise
     if supervised and ending.escaping:
         ending.stop = Stop("fault", error=ending.escaping)
@@ -89,9 +72,10 @@ def conduct(execution: Execution, *, supervised: bool = False) -> Script[Run[Any
 
 
 def _close(execution: Execution, ending: Ending) -> Run[Any]:
-    backend, writer = execution.services.backend, execution.writer
+    backend = execution.services.backend
+    writer = execution.log.writer
     try:
-        execution.queue(_last_batch(execution, ending), flush=True, last=True)
+        execution.log.queue(_last_batch(execution, ending), flush=True, last=True)
         writer.drain()
     finally:
         execution.services.let_go(writer)
@@ -99,35 +83,48 @@ def _close(execution: Execution, ending: Ending) -> Run[Any]:
         raise ending.stop.error
     cancelled_meanwhile = execution.latch.stop and execution.latch.stop.kind == "cancel"
     if cancelled_meanwhile and ending.stop.kind in ("pause", "interrupt"):
-        _decisions.end_if_unheld(execution.services, execution.run_id)
+        end_if_unheld(execution.services, execution.run_id)
+    before = execution.record.state
     until = None if cancelled_meanwhile else writer.seq
-    before = execution.past.state
     added = backend.journal.read(run_id=execution.run_id, since=before.seq, until=until)
-    state = fold(added, onto=before)
     return run_of(
-        backend.content, state, execution.workflow._returns, execution.counts, ending.error
+        backend.content,
+        fold(added, onto=before),
+        execution.workflow._returns,
+        execution.counts.totals(),
+        ending.error and execution.failures.secrets().printable(ending.error),
     )
 
 
 def _last_batch(execution: Execution, ending: Ending) -> Batch:
-    batch, stop, at_ms = Batch(), ending.stop, now_ms()
+    batch = Batch()
+    stop = ending.stop
+    at_ms = execution.log.now_ms()
     match stop.kind:
         case "fault":
             return batch
         case "interrupt":
             return batch.add(facts.RunInterrupted(at_ms=at_ms))
         case "cancel":
-            return batch.add(facts.RunEnded("cancelled", at_ms=at_ms))
+            return batch.add(facts.RunEnded(status="cancelled", at_ms=at_ms))
         case "pause":
             detail = batch.keep(stop.detail)
-            return batch.add(facts.RunPaused(stop.reason, stop.step, detail, at_ms=at_ms))
+            return batch.add(
+                facts.RunPaused(reason=stop.reason, step=stop.step, detail=detail, at_ms=at_ms)
+            )
     if ending.error is None:
-        result = ending.result
-        ended = facts.RunEnded("finished", result.pointer if result else None, at_ms=at_ms)
-        return Batch(ended, blobs=[result] if result else ())
-    step_id, reason = execution.blame(ending.error)
-    type_name, message = _failures.describe(ending.error, execution.secrets)
-    reason = ending.reason_class or reason
-    return batch.add(
-        facts.RunEnded("failed", None, reason, type_name, batch.keep(message), step_id, at_ms=at_ms)
+        if ending.result:
+            batch.blobs.append(ending.result)
+        pointer = ending.result.pointer if ending.result else None
+        return batch.add(facts.RunEnded(status="finished", result=pointer, at_ms=at_ms))
+    step_id, reason_class = execution.failures.origin(ending.error)
+    type_name, message = failures.describe(ending.error, execution.failures.secrets())
+    failed = facts.RunEnded(
+        status="failed",
+        reason_class=ending.reason_class or reason_class,
+        error_type=type_name,
+        error=batch.keep(message),
+        step=step_id,
+        at_ms=at_ms,
     )
+    return batch.add(failed)

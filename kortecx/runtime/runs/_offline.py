@@ -1,11 +1,9 @@
 """An execution that writes nothing, and gets by without the run's deps where it can."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from kortecx.errors import WorkflowError
-from kortecx.runtime._drive.script import Script
-from kortecx.runtime._engine.call import Call
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._recorded.record import RunRecord
 from kortecx.runtime._services import StoreServices
@@ -39,15 +37,17 @@ class _NoDeps:
 
 def offline(
     services: StoreServices,
-    past: RunRecord,
-    perform: Callable[[Call], Script[Any]],
-    name: str,
+    record: RunRecord,
     args: Mapping[str, Any],
     deps: Any,
+    *,
+    name: str | None = None,
     connections: Mapping[str, Any] | None = None,
 ) -> Execution:
-    assert past.state.registered is not None
-    workflow = services.app.find(name, past.state.registered.app)
+    """A pass over `record` with the app's workflow of that name, by default the recorded one."""
+    registered = record.state.registered
+    assert registered is not None
+    workflow = services.app.find(name or registered.name, registered.app)
     try:
         deps = services.app.deps_for(workflow) if deps is None else deps
     except WorkflowError as error:
@@ -55,10 +55,9 @@ def offline(
     return Execution(
         services,
         workflow,
-        _Unwritten(services.backend, past.state.run_id or "", 0),
-        past,
-        perform,
+        _Unwritten(services.backend, record.state.run_id or "", 0, services.clock),
+        record,
         arguments=workflow._typed(args),
-        deps=_NoDeps() if deps is None and past.state.registered.had_deps else deps,
+        deps=_NoDeps() if deps is None and registered.had_deps else deps,
         connections=connections,
     )

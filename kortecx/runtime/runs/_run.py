@@ -5,9 +5,10 @@ from typing import Any, Generic, TypeVar
 
 from kortecx.errors import Gone, RunNotFinished
 from kortecx.fold import RunState, RunStatus
-from kortecx.runtime._recorded.record import BUILTIN
-from kortecx.storage._reading import load
+from kortecx.runtime._recorded.call_key import BUILTIN
+from kortecx.runtime._services import StoreServices
 from kortecx.storage.protocols import ContentStore
+from kortecx.storage.reading import load
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -19,6 +20,7 @@ class Run(Generic[R_co]):
         self, state: RunState, result: Callable[[], R_co], executed: int, reused: int
     ) -> None:
         self.state = state
+        """The fold of its facts."""
         self.executed = executed
         """The leaf steps that this call executed."""
         self.reused = reused
@@ -27,10 +29,12 @@ class Run(Generic[R_co]):
 
     @property
     def id(self) -> str:
+        """32 hex digits."""
         return self.state.run_id or ""
 
     @property
     def status(self) -> RunStatus:
+        """running, paused, finished, failed or cancelled."""
         return self.state.status
 
     def result(self) -> R_co:
@@ -49,14 +53,15 @@ def run_of(
     cause: BaseException | None = None,
 ) -> Run[Any]:
     """The result is read now, so that it outlives the store. Without `counts`, nothing executed."""
-    value, problem = None, None
+    value = None
+    problem: tuple[type[Exception], str] | None = None
     try:
         if state.ended and state.status == "finished":
             value = load(content, state.ended.result, returns)
         else:
             problem = RunNotFinished, _why_not(content, state)
     except Gone:
-        problem = Gone, f"Run {(state.run_id or '')[:8]} has been erased."  # type: ignore[assignment]
+        problem = Gone, f"Run {(state.run_id or '')[:8]} has been erased."
 
     def result() -> Any:
         if problem:
@@ -64,6 +69,12 @@ def run_of(
         return value
 
     return Run(state, result, *(counts or (0, _committed_leaves(state))))
+
+
+def as_it_stands(services: StoreServices, state: RunState) -> Run[Any]:
+    """A run that this call did not execute."""
+    workflow = services.app.workflows.get(state.name)
+    return run_of(services.backend.content, state, workflow._returns if workflow else Any)
 
 
 def _why_not(content: ContentStore, state: RunState) -> str:

@@ -11,10 +11,9 @@ from kortecx.runtime._drive.script import drive
 from kortecx.runtime._drive.stop import Stop
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._services import StoreServices
-from kortecx.runtime._write.writer import Batch, Listener, RunWriter, log, now_ms
-from kortecx.runtime.runs._execute import conduct, on_its_driver
-from kortecx.runtime.runs._start import Given, carry_on
-from kortecx.storage._reading import read_run
+from kortecx.runtime._write.writer import Batch, Listener, RunWriter, log
+from kortecx.runtime.runs._execute import Supplies, run_workflow
+from kortecx.runtime.runs._resume import carry_on
 from kortecx.storage.protocols import Lease
 
 _POLL_S = 0.25
@@ -32,7 +31,9 @@ class Worker:
             raise InvalidInput("A worker's concurrency and max_crashes must be at least 1.")
         if not services.app.workflows:
             raise InvalidInput("A worker needs code. Pass --app, or kortecx.open(app=...).")
-        self._services, self._concurrency, self._max_crashes = services, concurrency, max_crashes
+        self._services = services
+        self._concurrency = concurrency
+        self._max_crashes = max_crashes
         self._listener = listener
         self._running: dict[Lease, Execution | None] = {}
         self._changed = threading.Condition()
@@ -82,7 +83,8 @@ class Worker:
         self.stop()
 
     def _serve(self) -> None:
-        journal, failing = self._services.backend.journal, False
+        journal = self._services.backend.journal
+        failing = False
         while not self._stopping.is_set():
             try:
                 head = journal.head()
@@ -119,10 +121,9 @@ class Worker:
         return bool(leases)
 
     def _work(self, lease: Lease) -> None:
-        services, run_id = self._services, lease.run_id
+        services = self._services
+        run_id = lease.run_id
         writer = services.writer(run_id, self._listener)
-        writer.lease = lease
-        services.heartbeat.add(writer)
         try:
             self._execute(lease, writer)
             self._errors.pop(run_id, None)
@@ -137,8 +138,8 @@ class Worker:
                 self._changed.notify_all()
 
     def _execute(self, lease: Lease, writer: RunWriter) -> None:
-        entries = read_run(self._services.backend, writer.run_id)
-        state, writer.count, writer.seq = fold(entries), len(entries), entries[-1].seq
+        entries = self._services.take_over(writer, lease)
+        state = fold(entries)
         crashes = state.crashes + state.owned
         if crashes >= self._max_crashes and not state.ended and not state.cancel_requested:
             self._dead_letter(writer, crashes)
@@ -148,13 +149,12 @@ class Worker:
             if self._interrupting:
                 return
             try:
-                begun = carry_on(self._services, writer, entries, Given(listener=self._listener))
+                begun = carry_on(self._services, writer, entries, Supplies(listener=self._listener))
             except StorageError:
                 raise
             except KortecxError:
                 # Counted as a crash, or a run that cannot start would be claimed for ever.
-                writer.add(Batch(facts.RunResumed(at_ms=now_ms())))
-                writer.drain()
+                writer.write(Batch(facts.RunResumed(at_ms=writer.clock.now_ms())))
                 self._stopping.wait(min(2**crashes * _POLL_S, 10))
                 raise
             if isinstance(begun, Execution):
@@ -162,7 +162,7 @@ class Worker:
                     self._running[lease] = begun
                     if self._interrupting:
                         begun.latch.close(Stop("interrupt"))
-                drive(on_its_driver(begun, conduct(begun, supervised=True)))
+                drive(run_workflow(begun, supervised=True))
 
     def _dead_letter(self, writer: RunWriter, crashes: int) -> None:
         text = f"The run's process died or gave up {crashes} times with no step committed between."
@@ -170,7 +170,10 @@ class Worker:
             text += f" The last error was {error}"
         batch = Batch()
         ended = facts.RunEnded(
-            "failed", None, "dead_letter", "DeadLetter", batch.keep(text), at_ms=now_ms()
+            status="failed",
+            reason_class="dead_letter",
+            error_type="DeadLetter",
+            error=batch.keep(text),
+            at_ms=writer.clock.now_ms(),
         )
-        writer.add(batch.add(ended), flush=True)
-        writer.drain()
+        writer.write(batch.add(ended), flush=True)

@@ -1,0 +1,108 @@
+"""Asking a person: for approval of a step, or for an answer."""
+
+from typing import Any
+
+from kortecx import facts
+from kortecx.errors import Rejected
+from kortecx.fold import StepState
+from kortecx.runtime._drive.script import Script
+from kortecx.runtime._drive.stop import pause
+from kortecx.runtime._engine import attempts
+from kortecx.runtime._engine.call import Call, Deliver
+from kortecx.runtime._engine.differences import call_diff
+from kortecx.runtime._recorded.call_key import QUESTION
+from kortecx.runtime._write.writer import Batch
+from kortecx.values.signatures import signature_of
+
+
+def is_wanted(call: Call) -> bool:
+    """What the step's `approval` option says of this call."""
+    rule = call.step.approval
+    if not callable(rule):
+        return bool(rule)
+    bound = call.step._signature.bind(*call.args, **call.kwargs)
+    bound.apply_defaults()
+    wanted = signature_of(rule).parameters
+    by_name = all(p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in wanted.values())
+    try:
+        if by_name and wanted.keys() <= bound.arguments.keys():
+            return bool(rule(**{name: bound.arguments[name] for name in wanted}))
+        if any(p.kind is p.VAR_KEYWORD for p in wanted.values()):
+            return bool(rule(**bound.arguments))
+        return bool(rule(*bound.args, **bound.kwargs))
+    except Exception as error:
+        call.note_failure()
+        raise Deliver(error) from None
+
+
+def obtain(
+    call: Call, start: facts.Proposed, recorded: StepState | None, prompt: str | None, fired: int
+) -> Script[facts.ApprovalDecided]:
+    """The decision to go ahead. Until there is one, the run pauses.
+
+    `fired` counts the relatives that have staged the effect. It is part of the approval's id, so
+    an approval lapses when one more of them does.
+    """
+    execution = call.execution
+    approval_id = facts.derive_id("approval", execution.run_id, call.id, fired)[:32]
+    request = recorded.request if recorded else None
+    decision = recorded.decision if recorded else None
+    if decision and not decision.approved:
+        raise Deliver((yield from _rejection(call, decision)))
+    if decision and decision.approval_id == approval_id:
+        return decision
+    if request is None or decision:
+        request, prompt = yield from _ask(call, start, approval_id, prompt)
+    else:
+        prompt = yield from execution.record.load(request.prompt)
+    wanted = "an answer" if request.question else "approval"
+    detail = f"{call.step.name} waits for {wanted} ({request.approval_id[:8]})."
+    reason = QUESTION if request.question else "approval"
+    return (yield from call.wait(pause(reason, call.id, f"{detail} {prompt or ''}".strip())))
+
+
+def _ask(
+    call: Call, start: facts.Proposed, approval_id: str, prompt: str | None
+) -> Script[tuple[facts.ApprovalRequested, str | None]]:
+    log = call.execution.log
+    is_question = call.step.kind == QUESTION
+    if is_question:
+        prompt = call.arguments["question"]
+    elif change := (yield from _change_since_earlier_request(call)):
+        prompt = f"{prompt}\n{change}" if prompt else change
+    batch = Batch(start, blobs=call.blobs)
+    request = facts.ApprovalRequested(
+        step=call.id,
+        approval_id=approval_id,
+        question=is_question,
+        prompt=batch.keep(prompt),
+        at_ms=log.now_ms(),
+    )
+    yield from log.store(batch.add(request), flush=True)
+    return request, prompt
+
+
+def _change_since_earlier_request(call: Call) -> Script[str | None]:
+    for earlier in call.execution.cursor.unasked(call.step.name):
+        if earlier.request and not earlier.staged:
+            change = yield from call_diff(call, earlier)
+            its_id = earlier.request.approval_id[:8]
+            return f"An earlier request ({its_id}) does not cover this call.\n{change}"
+    return None
+
+
+def _rejection(call: Call, decision: facts.ApprovalDecided) -> Script[Exception]:
+    comment = (yield from call.execution.record.load(decision.comment)) or ""
+    text = f"{decision.by or 'A person'} rejected {call.step.name}"
+    rejected = Rejected(f"{text}: {comment}" if comment else f"{text}.", decision.by, comment)
+    return (yield from attempts.fail(call, rejected, "rejected"))
+
+
+def answer(call: Call, decision: facts.ApprovalDecided) -> Script[Any]:
+    """Commit a question with the answer that it was given."""
+    execution = call.execution
+    given = yield from execution.record.load(decision.answer)
+    execution.counts.executed.add(call.id)
+    committed = facts.Committed(step=call.id, result=decision.answer, at_ms=execution.log.now_ms())
+    yield from attempts.store(call, Batch(committed), flush=False)
+    return given

@@ -1,0 +1,86 @@
+"""Running the workflow's own code, from the top to wherever it stops."""
+
+from typing import Any, TypeVar
+
+from attrs import define
+
+from kortecx import facts
+from kortecx.errors import InvalidInput
+from kortecx.runtime._drive.script import Play, Script
+from kortecx.runtime._drive.stop import Stop, Unwind
+from kortecx.runtime._engine.body import RootBody
+from kortecx.runtime._engine.call import Frame, Performer
+from kortecx.runtime._engine.execution import Execution
+from kortecx.runtime._write import results
+
+T = TypeVar("T")
+
+
+@define
+class Ending:
+    """How a pass came to its end."""
+
+    stop: Stop
+    result: facts.Blob | None = None
+    error: Exception | None = None
+    """What the workflow raised."""
+    reason_class: str | None = None
+    escaping: BaseException | None = None
+    """Ctrl-C, an exit or the caller's cancellation: it is raised again once the run is let go."""
+
+
+def on_its_driver(execution: Execution, script: Script[T]) -> Script[T]:
+    """Play `script` on an event loop if the workflow is async, and otherwise in a thread."""
+    try:
+        result: T = yield Play(script, execution.workflow.is_async, execution.registered.on_trio)
+    except BaseException:
+        # The workflow may be in another thread, and no longer has anyone waiting for it.
+        execution.latch.close(Stop("interrupt"))
+        raise
+    return result
+
+
+def play(execution: Execution, performer: Performer) -> Script[Ending]:
+    """Run the workflow, with `performer` taking each of its step calls."""
+    workflow = execution.workflow
+    latch = execution.latch
+    frame = Frame(execution, performer, continuing=True)
+    ending = Ending(Stop("end"))
+    try:
+        value = yield RootBody(frame, lambda: workflow.body(**execution.arguments))
+    except Exception as error:
+        ending.error = error
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        ending.stop = Stop("interrupt")
+        ending.escaping = None if _is_unwinding(error) else error
+    else:
+        _keep_result(execution, ending, value)
+    try:
+        yield from latch.end(ending.stop)
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        ending.escaping = error
+    # An interruption that came too late to stop any step call has stopped nothing.
+    if latch.stop and (latch.stop.kind != "interrupt" or frame.status.unwound):
+        ending.stop = latch.stop
+    return ending
+
+
+def _is_unwinding(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(Unwind) is not None
+    return isinstance(error, Unwind)
+
+
+def _keep_result(execution: Execution, ending: Ending, value: Any) -> None:
+    workflow = execution.workflow
+    try:
+        ending.result, _ = results.keep(
+            value, workflow._returns, workflow.name, proposals=bool(execution.effects.proposed)
+        )
+    except InvalidInput as error:
+        ending.error = error
+        ending.reason_class = "unencodable"

@@ -1,0 +1,100 @@
+"""Carrying on with a run that was queued, paused or interrupted."""
+
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from kortecx import facts
+from kortecx.errors import InvalidInput
+from kortecx.facts import Entry
+from kortecx.fold import RunState, fold
+from kortecx.runtime._drive.script import Blocking, Script
+from kortecx.runtime._engine.execution import Execution
+from kortecx.runtime._recorded.record import RunRecord, executable
+from kortecx.runtime._recorded.source import SourceRun
+from kortecx.runtime._services import StoreServices
+from kortecx.runtime._write.registration import check_limits
+from kortecx.runtime._write.writer import Batch, RunWriter
+from kortecx.runtime.runs._decisions import end_as_cancelled
+from kortecx.runtime.runs._execute import Supplies, abandon, run_workflow
+from kortecx.runtime.runs._run import Run, as_it_stands
+from kortecx.storage.reading import load, read_run
+
+
+def resume(
+    services: StoreServices, run_id: str, limits: facts.Limits | None, supplies: Supplies
+) -> Script[Run[Any]]:
+    """Execute a run from the top, serving what it committed, until it ends or pauses."""
+    check_limits(limits)
+    begun = yield Blocking(lambda: take(services, run_id, supplies, limits), undo=abandon)
+    return (yield from run_workflow(begun))
+
+
+def take(
+    services: StoreServices, run_id: str, supplies: Supplies, limits: facts.Limits | None = None
+) -> Execution | Run[Any]:
+    """Become the owner of a run. One that has ended comes back as it is."""
+    row = services.backend.journal.run(str(run_id))
+    if row is None or row.ended_seq:
+        return as_it_stands(services, fold(read_run(services.backend, run_id)))
+    writer = services.writer(run_id, supplies.listener)
+    entries = services.take_over(writer)
+    try:
+        begun = carry_on(services, writer, entries, supplies, limits)
+    except BaseException:
+        services.let_go(writer)
+        raise
+    if isinstance(begun, Run):
+        services.let_go(writer)
+    return begun
+
+
+def carry_on(
+    services: StoreServices,
+    writer: RunWriter,
+    entries: list[Entry],
+    supplies: Supplies,
+    limits: facts.Limits | None = None,
+) -> Execution | Run[Any]:
+    """Prepare a pass, with the lease in hand. If this raises, the record is as it was."""
+    backend = services.backend
+    record = RunRecord(backend.content, entries)
+    state = record.state
+    if state.cancel_requested and not state.ended:
+        end_as_cancelled(writer)
+        state = fold(read_run(backend, writer.run_id))
+    if state.ended:
+        return as_it_stands(services, state)
+    registered = executable(state, "resumed")
+    require_connections(state, supplies)
+    workflow = services.app.find(registered.name, registered.app)
+    source = None
+    if registered.source_run:
+        its_source = RunRecord(backend.content, read_run(backend, registered.source_run))
+        source = SourceRun(backend.journal, its_source, registered)
+    if limits is not None:
+        raised = {name: value for name, value in asdict(limits).items() if value is not None}
+        limits = replace(state.limits, **raised)
+    execution = Execution(
+        services,
+        workflow,
+        writer,
+        record,
+        arguments=workflow._typed(load(backend.content, registered.args) or {}),
+        deps=supplies.deps_for(services, workflow),
+        connections=supplies.connections,
+        source=source,
+        limits=limits,
+        resumed=True,
+    )
+    resumed = Batch(facts.RunResumed(limits=limits, at_ms=services.clock.now_ms()))
+    writer.write(services.note_trace(resumed, writer.run_id, entries))
+    return execution
+
+
+def require_connections(state: RunState, supplies: Supplies) -> None:
+    if state.registered and state.registered.needs_connections and not supplies.connections:
+        raise InvalidInput(
+            f"Run {(state.run_id or '')[:8]} was given connections, which are never stored. "
+            "It can go on only from Python, with connections= passed again."
+        )

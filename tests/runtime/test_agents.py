@@ -47,8 +47,8 @@ def test_every_link_is_recorded_with_what_became_of_it(store):
         ("escalate", 1, "success"),
         ("triage", 2, "cycle"),
         ("survey", 1, "condition_false"),
-        ("broken", 1, "error"),
         ("archive", 2, "cut_before"),
+        ("broken", 1, "error"),
         ("archive", 2, "cut_before"),
     ]
     assert store.load(named(run, "escalate")[0].result) == "escalated urgent"

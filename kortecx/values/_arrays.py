@@ -15,6 +15,9 @@ from msgspec import Struct
 _DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f[248]|c8|c16|[US]\d{1,9}|[Mm]8(\[\w{1,12}\])?|O)")
 _DIMENSIONS_MAX = 64  # numpy's own limit.
 
+ITEM_BYTES = 8
+"""What an item that is not text counts for against the limit on a value's size."""
+
 
 class StoredArray(Struct, frozen=True):
     """An array or a scalar without numpy. It is stored as the same bytes as the real one."""
@@ -32,9 +35,9 @@ class StoredArray(Struct, frozen=True):
 
     @property
     def size_bytes(self) -> int:
-        """The memory that numpy needs for it. Text is padded, so it can far exceed the items'."""
+        """What it counts for in memory. numpy pads text, so a few short items can take a lot."""
         kind = self.dtype[1]
-        width = int(self.dtype[2:]) if kind in "US" else 8
+        width = int(self.dtype[2:]) if kind in "US" else ITEM_BYTES
         return len(self.items) * width * (4 if kind == "U" else 1)
 
 

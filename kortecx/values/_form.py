@@ -5,8 +5,11 @@ from typing import Any
 from msgspec import Struct
 
 RESERVED_KEY = "$kx"
+"""The key that makes a JSON object a tagged value, such as a date or a tuple."""
 VALUE_BYTES_MAX = 256 * 1024 * 1024
+"""The most that one encoded value may take."""
 DEPTH_MAX = 200
+"""How many levels a value may be nested."""
 INT_MIN, INT_MAX = -(2**63), 2**63 - 1
 
 

@@ -217,8 +217,8 @@ class FormBuilder:
         )
 
     def _array(self, value: Any) -> Any:
-        # Checked before the items are listed: a broadcast array can be huge and take no memory.
-        if getattr(value, "nbytes", 0) > VALUE_BYTES_MAX:
+        # Checked first, because the list of the items can take far more memory than the array.
+        if getattr(value, "size", 0) * _arrays.ITEM_BYTES > VALUE_BYTES_MAX:
             raise too_large(self._what)
         try:
             stored = _arrays.take_apart(value)

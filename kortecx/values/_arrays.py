@@ -7,6 +7,7 @@ A process that has not loaded it, such as `kx` or a gateway, gets a `StoredArray
 import math
 import re
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -32,6 +33,22 @@ class StoredArray(Struct, frozen=True):
         if self.shape is None and len(self.items) == 1:
             return repr(self.items[0])
         return f"array({list(self.items)}, dtype={self.dtype!r}, shape={self.shape})"
+
+    # With these three, code that shows a value can walk it as it would the real one.
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape or ())
+
+    def item(self) -> Any:
+        return complex(*self.items) if self.dtype[1] == "c" else self.items[0]
+
+    def __iter__(self) -> Iterator["StoredArray"]:
+        rows, *row_shape = self.shape or (0,)
+        for row in range(rows):
+            length = len(self.items) // rows
+            items = self.items[row * length : (row + 1) * length]
+            yield StoredArray(dtype=self.dtype, shape=tuple(row_shape), items=items)
 
     @property
     def size_bytes(self) -> int:

@@ -82,6 +82,11 @@ class _Budget:
 
     def plain(self, value: object, depth: int) -> Any:
         self._left -= 2
+        # numpy's values are known by their shape, because it may not be installed.
+        if hasattr(value, "ndim") and hasattr(value, "item"):
+            return (
+                self._container(value, depth + 1) if value.ndim else self.plain(value.item(), depth)
+            )
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, int):

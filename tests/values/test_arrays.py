@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.typing import NDArray
 
+import kortecx
 from kortecx.errors import TooLarge, Unencodable
 from kortecx.values import encode, encode_result, from_json, to_json
 from tests.support.processes import output_of
@@ -71,6 +72,25 @@ def test_an_array_that_would_change_is_refused(array, message):
 def test_a_huge_array_is_refused_without_being_listed():
     with pytest.raises(TooLarge):
         encode(np.broadcast_to(np.int8(0), (10**6, 10**6)))
+
+
+def test_views_show_numpy_values_alike_with_and_without_numpy(tmp_path):
+    with kortecx.open(tmp_path) as store, store.record("embed") as run:
+        with run.step("embed") as step:
+            step.commit(
+                {"rows": np.eye(2, dtype=int), "score": np.float64(0.5), "z": np.cdouble(1j)}
+            )
+        step_id = next(iter(store.state(run.id).steps))
+    show = """
+        import sys, msgspec, kortecx
+        if sys.argv[3] == "with":
+            import numpy
+        detail = kortecx.KxClient(sys.argv[1]).runs.span("latest", sys.argv[2])
+        print(msgspec.json.encode(detail.output.value).decode())
+    """
+    for numpy in ("with", "without"):
+        shown = output_of(show, str(tmp_path), step_id, numpy)
+        assert shown == '{"rows":[[1,0],[0,1]],"score":0.5,"z":"1j"}'
 
 
 def test_stored_bytes_never_import_numpy():

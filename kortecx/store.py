@@ -9,10 +9,10 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from kortecx.errors import InvalidInput
-from kortecx.facts import EffectsPolicy, Limits, Pointer
+from kortecx.facts import EffectsPolicy, Entry, Limits, Pointer
 from kortecx.fold import RunState, fold
-from kortecx.storage import open_backend
-from kortecx.storage.protocols import Backend, Durability
+from kortecx.storage import backend_of, open_backend
+from kortecx.storage.protocols import Backend, Durability, Log
 from kortecx.storage.reading import load, read_run
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ Connections = Mapping[str, Any] | None
 
 
 def open(
-    location: str | os.PathLike[str] | Backend | None = None,
+    location: str | os.PathLike[str] | Log | Backend | None = None,
     *,
     app: Code | Iterable[Code] | None = None,
     deps: Any = None,
@@ -41,8 +41,8 @@ def open(
 ) -> Store:
     """Open a store.
 
-    location: a folder, ":memory:", a postgresql:// URL or a backend. By default `$KX_STORE`, or
-        else ./.kortecx.
+    location: a folder, ":memory:", a postgresql:// URL, or a `Log` or `Backend` of your own. By
+        default `$KX_STORE`, or else ./.kortecx.
     app: workflows, or modules or files that hold them. This is how resumes and workers find code.
     deps: a function that makes `current().deps` for each run.
     create: False refuses a store that does not exist yet.
@@ -57,10 +57,10 @@ def open(
     if location is None:
         location = os.environ.get("KX_STORE") or ".kortecx"
     backend: Backend
-    if hasattr(location, "journal"):
-        backend = location  # type: ignore[assignment]
-    else:
+    if isinstance(location, str | os.PathLike):
         backend = open_backend(location, create=create, durability=durability)
+    else:
+        backend = backend_of(location)
     settings = {
         "code": app,
         "deps": deps,
@@ -121,6 +121,21 @@ class Store:
     def state(self, run_id: str, at_seq: int | None = None) -> RunState:
         """The fold of a run, now or as it stood at `at_seq`."""
         return fold(read_run(self.backend, run_id), at_seq=at_seq)
+
+    def entries(self, run_id: str) -> list[Entry]:
+        """A run's entries, oldest first. Facts of your own arrive as instances of their classes."""
+        from kortecx.storage.own import OwnReader
+
+        return list(OwnReader(self.backend).read(read_run(self.backend, run_id)))
+
+    def append(self, run_id: str, fact: object, *more: object, after_seq: int | None = None) -> int:
+        """Add facts of your own to any run, all or none. Returns the `seq` of the last.
+
+        after_seq: raise `Conflict`, and add nothing, if the run has a fact after this one.
+        """
+        from kortecx.storage.own import append_own
+
+        return append_own(self.backend, run_id, (fact, *more), after_seq)
 
     def get(self, run_id: str) -> Run[Any]:
         """A run as it stands. Nothing executes."""

@@ -6,6 +6,7 @@ of the host's own, over one run or many.
 
 from kortecx.fold._fold import fold
 from kortecx.fold._projection import Projection, projection
+from kortecx.fold._projection import among as among
 from kortecx.fold._projection import fallen as fallen
 from kortecx.fold._projection import standing as standing
 from kortecx.fold._state import RunState, RunStatus, StepState, StepStatus, Usage

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from kortecx.errors import InvalidInput, ProjectionFailed
-from kortecx.facts import Entry, ModelUsed, check_name, kinds_named
+from kortecx.facts import Entry, ModelUsed, Own, check_name, declaration, kinds_named
 
 S = TypeVar("S")
 
@@ -43,11 +43,7 @@ class Projection(Generic[S]):
         The entries are those of any number of runs, in the order of their `seq`. A model call
         that a later one of them replaced or withdrew is left out, so a sum counts each call once.
         """
-        wanted = [
-            entry
-            for entry in _through(entries, at_seq)
-            if self.kinds is None or entry.kind in self.kinds
-        ]
+        wanted = list(among(_through(entries, at_seq), self.kinds))
         return self.advance(self.initial(), standing(wanted))
 
     def advance(self, state: S, entries: Iterable[Entry]) -> S:
@@ -95,6 +91,21 @@ def projection(
         )
 
     return declare
+
+
+def among(entries: Iterable[Entry], kinds: frozenset[str] | None) -> Iterable[Entry]:
+    """The entries of these kinds, or with None all of them.
+
+    Whoever asks for a class of their own is given only instances of it. So one that has been
+    erased is left out, having no fields to be an instance with.
+    """
+    if kinds is None:
+        return entries
+    return (
+        entry
+        for entry in entries
+        if entry.kind in kinds and not (type(entry.fact) is Own and declaration(entry.fact.kind))
+    )
 
 
 def standing(entries: list[Entry]) -> list[Entry]:

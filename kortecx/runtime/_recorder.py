@@ -50,6 +50,16 @@ class _Recorder(Reporter):
             return batch.keep(value, what)
         return None
 
+    def append(self, fact: object, *more: object) -> None:
+        """Add facts of your own to the run, all or none. `kortecx.fact` declares their classes."""
+        from kortecx.values.own import encode_own  # Most programs never need it.
+
+        with self._run._guard():
+            at_ms = self._writer.clock.now_ms()
+            encoded = [encode_own(each, step=self.step_id, at_ms=at_ms) for each in (fact, *more)]
+            batch = Batch(*(own for own, _ in encoded), blobs=[fields for _, fields in encoded])
+            self._run._write(batch, flush=True)
+
     def step(
         self,
         name: str,

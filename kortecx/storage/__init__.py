@@ -1,5 +1,6 @@
-"""Where runs are kept: a folder, memory or PostgreSQL, all behind `kortecx.storage.protocols`."""
+"""Where runs are kept: a folder, memory, PostgreSQL or a host's log, all behind `protocols`."""
 
+from kortecx.storage._open import backend_of as backend_of
 from kortecx.storage._open import open_backend
 
 __all__ = ["open_backend"]

@@ -2,12 +2,12 @@
 
 import os
 import re
-from typing import get_args
+from typing import cast, get_args
 
 from kortecx.errors import InvalidInput
 from kortecx.storage import sqlite
 from kortecx.storage.engine import SqlBackend
-from kortecx.storage.protocols import Durability
+from kortecx.storage.protocols import Backend, ContentStore, Durability, Journal, Leases, Log
 
 
 def open_backend(
@@ -36,4 +36,52 @@ def open_backend(
     return sqlite.FolderBackend(where, create=create, durability=durability)
 
 
+def backend_of(given: object) -> Backend:
+    """A host's own `Backend` as it is, or one made of its `Log`.
+
+    What lacks a method is refused now, by name, and not halfway through some later run.
+    """
+    if isinstance(given, type):
+        raise InvalidInput(f"Open an instance of {given.__name__}, not the class itself.")
+    title = f"This {type(given).__name__}"
+    if hasattr(given, "journal"):
+        lacking = _lacking(given, Backend)
+        for part, protocol in _PARTS.items():
+            if part not in lacking:
+                lacking += [f"{part}.{name}" for name in _lacking(getattr(given, part), protocol)]
+        if lacking:
+            raise InvalidInput(
+                f"{title} cannot be a backend: it lacks {', '.join(lacking)}. "
+                "See kortecx.storage.protocols, whose Log takes only five methods."
+            )
+        return cast(Backend, given)
+    lacking = _lacking(given, Log)
+    if len(lacking) == len(_members(Log)):
+        raise InvalidInput(
+            f"A store is {_FORMS}, a Backend, or a Log with the methods {', '.join(lacking)}; "
+            f"not {given!r:.80}."
+        )
+    if lacking:
+        raise InvalidInput(
+            f"{title} cannot be a Log: it lacks {', '.join(lacking)}. "
+            "See Log in kortecx.storage.protocols."
+        )
+    from kortecx.storage.log import LogBackend
+
+    return LogBackend(cast(Log, given))
+
+
+def _members(protocol: type) -> dict[str, object]:
+    return {name: member for name, member in vars(protocol).items() if not name.startswith("_")}
+
+
+def _lacking(given: object, protocol: type) -> list[str]:
+    return [
+        name
+        for name, member in _members(protocol).items()
+        if not hasattr(given, name) or (callable(member) and not callable(getattr(given, name)))
+    ]
+
+
+_PARTS = {"journal": Journal, "leases": Leases, "content": ContentStore}
 _FORMS = 'a folder, ":memory:" or a postgresql:// URL'

@@ -4,7 +4,7 @@ A backend raises only kortecx errors: `StorageError` for its own faults, with no
 No read may cost more because *other* runs have piled up.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, Protocol, TypeAlias
 
 from msgspec import Struct
@@ -21,6 +21,7 @@ __all__ = [
     "KeyRow",
     "Lease",
     "Leases",
+    "Log",
     "Pending",
     "PendingKind",
     "RunQuery",
@@ -288,3 +289,30 @@ class Backend(Protocol):
     def content(self) -> ContentStore: ...
 
     def close(self) -> None: ...
+
+
+class Log(Protocol):
+    """A journal of your own. `kortecx.open` takes any object with these five methods.
+
+    kortecx works out every index itself, and calls one method at a time. A record is one line of
+    JSON in UTF-8, with no line break, and holds nothing that a person wrote or a model said.
+    """
+
+    def append(self, records: Sequence[bytes], expect: int) -> None:
+        """Add the records at the end, all or none, and return once they are durable.
+
+        Raise `kortecx.errors.Conflict`, and add nothing, unless the log holds exactly `expect`
+        records. That check and the write are one step, also between processes.
+        """
+
+    def read(self, since: int) -> Iterable[bytes]:
+        """The records after the first `since`, in order."""
+
+    def put(self, ref: str, data: bytes) -> None:
+        """Keep content durably under `ref`, which is hex digits, in place of any that is there."""
+
+    def get(self, ref: str) -> bytes | None:
+        """What was put under `ref`, or None."""
+
+    def delete(self, ref: str) -> None:
+        """Remove the content under `ref` for good. There may be none."""

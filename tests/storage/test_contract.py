@@ -2,8 +2,9 @@
 
 import pytest
 
-from kortecx.storage import open_backend
+from kortecx.storage import backend_of, open_backend
 from kortecx.testing.contract import BackendContract
+from tests.support.own import ListLog
 
 
 class TestMemory(BackendContract):
@@ -31,3 +32,10 @@ def test_contract_fails_a_backend_that_ignores_an_argument(ignored, test):
         faulty.journal.append = lambda *args, **options: append(*args, **{**options, ignored: None})
         with pytest.raises((AssertionError, pytest.fail.Exception)):
             test(BackendContract(), faulty)
+
+
+class TestOnALog(BackendContract):
+    @pytest.fixture
+    def backend(self):
+        with backend_of(ListLog()) as opened:
+            yield opened

@@ -58,6 +58,13 @@ class Context(Reporter):
     ) -> None:
         """Record that work goes back to the step named `to`. Past `limit`, the run pauses."""
 
+    def append(self, fact: object, *more: object) -> None:
+        """Add facts of your own to the run, once, however often it is resumed.
+
+        A step's are stored together with its outcome, so an attempt that is killed or tried again
+        leaves none. A re-run that reuses the step has them too.
+        """
+
     def emit(self, delta: str, *, kind: Literal["token", "narration"] = "token") -> None:
         """Stream a piece of the answer, or of the reasoning, to listeners."""
 

@@ -199,7 +199,7 @@ def _commit(call: Call, frame: Frame, value: object) -> Script[Any]:
         )
     except Exception as error:
         raise _AttemptFailed(error, "unencodable") from None
-    batch = _tool_use(call, frame, failed=False)
+    batch = frame.context._with_own_facts(_tool_use(call, frame, failed=False))
     if call.result:
         batch.blobs.append(call.result)
     pointer = call.result.pointer if call.result else None
@@ -270,6 +270,8 @@ def fail(
     type_name, message = failures.describe(error, secrets)
     state = failures.state_of(error, declared, secrets)
     batch = _tool_use(call, frame, failed=True)
+    if frame and not again:
+        frame.context._with_own_facts(batch)
     failed = facts.Failed(
         step=call.id,
         error_type=type_name,

@@ -119,6 +119,7 @@ class Frame:
     def become_parent(self) -> None:
         """From now on this is workflow code, which is not counted and holds up no pause."""
         self.is_parent = True
+        self.context._stop_holding()
         self.execution.latch.leave(self)
         if self.caller:
             self.execution.counts.executed.discard(self.caller.id)

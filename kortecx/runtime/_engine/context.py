@@ -9,12 +9,13 @@ from typing import Any, Literal
 from attrs import define
 
 from kortecx import facts
-from kortecx.errors import KortecxError
+from kortecx.errors import KortecxError, WorkflowError
 from kortecx.facts import clean_name
 from kortecx.runtime._define.current import Context
 from kortecx.runtime._drive.stop import Unwind, pause
 from kortecx.runtime._drive.threads import current_task
 from kortecx.runtime._engine.execution import Execution
+from kortecx.runtime._engine.own_facts import Encoded, Identity
 from kortecx.runtime._recorded.call_key import WORKFLOW_KINDS, CallKey
 from kortecx.runtime._write.reporter import Reporter
 from kortecx.runtime._write.writer import Batch
@@ -68,6 +69,9 @@ class RunningContext(Context):
         self._writer = execution.log.writer
         self._pricer = execution.services.pricer
         self._kickbacks: Counter[str] | None = None
+        self._held: list[Encoded] | None = None if self._is_workflow_code else []
+        """Own facts that wait for the attempt's outcome. None in code whose facts do not wait."""
+        self._appended: Counter[Identity] | None = None
         self._start_timing()
 
     @property
@@ -94,15 +98,57 @@ class RunningContext(Context):
             if status.continuing and execution.record.repeats(fact):
                 return
         execution.log.queue(batch.add(fact))
+        # Money spent should outlive a crash, so an event loop waits for it, but only a moment.
+        self._write_queued(_USAGE_WAIT_S if is_usage else 0)
+
+    def _write_queued(self, loop_waits_s: float) -> None:
         if current_task() is not None:
-            # Money spent should outlive a crash, so the loop waits for it, but only a moment.
-            self._writer.kick(_USAGE_WAIT_S if is_usage else 0)
+            self._writer.kick(loop_waits_s)
             return
         try:
             self._writer.drain()
         except KortecxError as error:
-            status.unwound = True
-            execution.latch.fail(error)
+            self._status.unwound = True
+            self._execution.latch.fail(error)
+
+    def append(self, fact: object, *more: object) -> None:
+        from kortecx.values.own import encode_own  # Most programs never need it.
+
+        at_ms = self._execution.log.now_ms()
+        encoded = [encode_own(each, step=self.step_id, at_ms=at_ms) for each in (fact, *more)]
+        if self._status.closed:
+            raise WorkflowError(
+                f"A fact was appended after the step {self.name} had ended or timed out, so it "
+                "is not stored. Append it before the step returns."
+            )
+        if self._held is not None:
+            self._held += encoded
+        elif not (self._status.unwound or self._status.is_over):
+            self._queue_own(encoded)
+            self._write_queued(0)
+
+    def _with_own_facts(self, outcome: Batch) -> Batch:
+        """Add the held facts to the batch in which the attempt's outcome is about to be stored."""
+        if self._held:
+            own = self._new_among(self._held)
+            outcome.add(*own.facts).blobs += own.blobs
+        return outcome
+
+    def _stop_holding(self) -> None:
+        """The step is calling another, whose facts must come after those that it has so far."""
+        held, self._held = self._held, None
+        if held and not (self._status.unwound or self._status.is_over):
+            self._queue_own(held)
+
+    def _queue_own(self, encoded: list[Encoded]) -> None:
+        batch = self._new_among(encoded)
+        if batch.facts:
+            self._execution.log.queue(batch)
+
+    def _new_among(self, encoded: list[Encoded]) -> Batch:
+        if self._appended is None:
+            self._appended = Counter()
+        return self._execution.own_facts.new_among(encoded, self._appended)
 
     def emit(self, delta: str, *, kind: Literal["token", "narration"] = "token") -> None:
         stop = self._execution.latch.stop

@@ -15,6 +15,7 @@ from kortecx.runtime._engine.blame import RecentFailures
 from kortecx.runtime._engine.cursor import RecordCursor
 from kortecx.runtime._engine.edges import Edges
 from kortecx.runtime._engine.log import RunLog
+from kortecx.runtime._engine.own_facts import OwnFacts
 from kortecx.runtime._recorded.family import Relatives
 from kortecx.runtime._recorded.record import RunRecord
 from kortecx.runtime._recorded.source import SourceRun
@@ -119,6 +120,7 @@ class Execution:
         self.counts = StepCounts()
         self.effects = EffectsInHand()
         self.edges = Edges()
+        self.own_facts = OwnFacts(record.entries, services.backend.content)
         self.relatives = Relatives(services.backend.journal, self.family, self.run_id)
         writer.on_cancel = self.stopping.cancel
 

@@ -60,7 +60,13 @@ _FORMAT_1 = (
 )
 
 # A new store is made as format 1 and then migrated, so every store has the same tables.
-_FORMAT_2: tuple[str, ...] = ("CREATE INDEX runs_by_time ON runs (registered_ms, run)",)
+_FORMAT_2: tuple[str, ...] = (
+    # `kind` is empty for every kind. `reader` is null for a kind that it no longer reads.
+    """CREATE TABLE subscriptions (
+        name {text} NOT NULL, kind {text} NOT NULL, seq {int} NOT NULL, reader {int},
+        PRIMARY KEY (name, kind)) {clustered}""",
+    "CREATE INDEX runs_by_time ON runs (registered_ms, run)",
+)
 
 MIGRATIONS: Migrations = (_FORMAT_1, _FORMAT_2)
 

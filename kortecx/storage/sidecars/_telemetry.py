@@ -1,17 +1,14 @@
 """Reads of the telemetry index. Each first adds what the journal has gained."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
 
-from kortecx.errors import StorageError
-from kortecx.facts import ModelUsed, ToolUsed
-from kortecx.storage.engine import Database, SqlBackend
+from kortecx.facts import Entry, ModelUsed, ToolUsed
+from kortecx.storage.engine import Database
 from kortecx.storage.engine.database import Reader, Transaction, bounded, escape
-from kortecx.storage.engine.schema import migrate, start_telemetry
-from kortecx.storage.protocols import Backend
-from kortecx.storage.sidecars import _index
-from kortecx.storage.sidecars._paging import check_limit, missing_runs
+from kortecx.storage.engine.schema import Migrations
+from kortecx.storage.sidecars import _calls
+from kortecx.storage.sidecars._derived import Change, Derived, Place
+from kortecx.storage.sidecars._paging import check_limit
 from kortecx.storage.sidecars._rows import (
     Rebuilt,
     TelemetryPage,
@@ -20,21 +17,27 @@ from kortecx.storage.sidecars._rows import (
     Window,
 )
 from kortecx.storage.sidecars._tally import tally, window_of
-from kortecx.storage.sidecars.files import with_sidecar
-from kortecx.storage.sqlite import SqliteDatabase
-
-T = TypeVar("T")
 
 WINDOW_CALLS = 1000
 _PAGE = 2000
 
 
-class Telemetry:
+class Telemetry(Derived):
     """Model and tool calls, as their facts reported them. Safe in any thread or process."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._journal = backend.journal
+    name = "telemetry"
+    tables = _calls.TABLES
+    kinds = ("model_used", "tool_used")
+    refills_itself = False  # Deleting it is how an operator starts the figures afresh.
+
+    def _migrations(self) -> Migrations:
+        return _calls.MIGRATIONS
+
+    def _adding(self, entries: list[Entry]) -> Change:
+        return lambda tx: _calls.add(tx, entries)
+
+    def _drop_runs(self, tx: Transaction, run_ids: Sequence[str]) -> None:
+        _calls.drop_runs(tx, run_ids)
 
     def list(
         self,
@@ -57,7 +60,7 @@ class Telemetry:
 
         def page(tx: Reader) -> list[TelemetryRow]:
             return [
-                _row(seq, run, _index.call_in(fact)) for seq, run, fact in tx.query(sql, params)
+                _row(seq, run, _calls.call_in(fact)) for seq, run, fact in tx.query(sql, params)
             ]
 
         rows, at = self._answer(page)
@@ -67,7 +70,7 @@ class Telemetry:
         """Exact totals for each model, over all rows."""
         if run_id is None:
             sql = "SELECT tally FROM telemetry_totals"
-            tallies, at = self._answer(lambda tx: [_index.tally_in(t) for (t,) in tx.query(sql)])
+            tallies, at = self._answer(lambda tx: [_calls.tally_in(t) for (t,) in tx.query(sql)])
         else:
             tallies, at = self._answer(lambda tx: tally(_model_calls(tx, run_id)))
         tallies.sort(key=lambda each: (-each.count, each.model is None, each.model))
@@ -77,7 +80,7 @@ class Telemetry:
         """The last 1,000 model calls, or None when there has been none."""
         sql = "SELECT fact FROM telemetry_calls WHERE is_model = 1 ORDER BY seq DESC LIMIT ?"
         calls, _ = self._answer(
-            lambda tx: [_index.model_call_in(fact) for (fact,) in tx.query(sql, (WINDOW_CALLS,))]
+            lambda tx: [_calls.model_call_in(fact) for (fact,) in tx.query(sql, (WINDOW_CALLS,))]
         )
         return window_of(calls) if calls else None
 
@@ -85,58 +88,24 @@ class Telemetry:
         """Fill the index again from the whole journal."""
 
         def refill(db: Database) -> Rebuilt:
-            _index.clear(db)
-            rows, at = self._on(db, lambda tx: tx.query("SELECT count(*) FROM telemetry_calls"))
+            self._change(db, self._clear)
+            rows, at = self._ask(db, lambda tx: tx.query("SELECT count(*) FROM telemetry_calls"))
             return Rebuilt(rows[0][0], at.reached)
 
         return self._stored(refill)
 
     def forget_pruned(self) -> None:
-        """Remove the calls of runs that the journal no longer has."""
+        self.after_prune()
 
-        def forget(db: Database) -> None:
-            _index.drop_runs(db, ())  # Turns back any page that was read before the prune.
-            if isinstance(self._backend, SqlBackend):
-                for run_ids in missing_runs(self._backend.db, db, "telemetry_calls"):
-                    _index.drop_runs(db, run_ids)
-                db.compact(_index.TABLES)
+    def after_copy(self) -> None:
+        """Fill the index now, since it would not fill itself."""
+        self.rebuild()
 
-        self._stored(forget)
-
-    def _complete(self, at: _index.Place, run_id: str | None) -> bool:
+    def _complete(self, at: Place, run_id: str | None) -> bool:
         if not at.origin or run_id is None:
             return not at.origin
         run = self._journal.run(run_id)
         return run is None or run.registered_seq > at.origin
-
-    def _answer(self, question: Callable[[Reader], T]) -> tuple[T, _index.Place]:
-        try:
-            return self._stored(lambda db: self._on(db, question))
-        except StorageError:
-            # A read-only store or a full disk still gets its answer, from the journal alone.
-            return self._in_memory(lambda db: self._on(db, question))
-
-    def _on(self, db: Database, question: Callable[[Reader], T]) -> tuple[T, _index.Place]:
-        def ask(tx: Transaction) -> tuple[T, _index.Place]:
-            return question(tx), _index.place(tx)
-
-        while True:
-            head = self._journal.head()
-            _index.catch_up(db, self._journal, head)
-            answer, at = db.read(ask)
-            if at.reached >= head:  # Else a rebuild began in between.
-                return answer, at
-
-    def _stored(self, work: Callable[[Database], T]) -> T:
-        if not isinstance(self._backend, SqlBackend):
-            return self._in_memory(work)
-        return with_sidecar(self._backend, "telemetry", _index.MIGRATIONS, work, keep_damaged=False)
-
-    def _in_memory(self, work: Callable[[Database], T]) -> T:
-        with closing(SqliteDatabase(self._backend.location)) as db:
-            db.write(lambda tx: start_telemetry(tx, db.words))
-            migrate(db, "telemetry", _index.MIGRATIONS, lambda _: None)
-            return work(db)
 
 
 def _model_calls(tx: Reader, run_id: str) -> Iterator[ModelUsed]:
@@ -144,7 +113,7 @@ def _model_calls(tx: Reader, run_id: str) -> Iterator[ModelUsed]:
         ORDER BY seq LIMIT ?"""
     since = 0
     while rows := tx.query(sql, (escape(run_id), since, _PAGE)):
-        yield from (_index.model_call_in(fact) for _, is_model, fact in rows if is_model)
+        yield from (_calls.model_call_in(fact) for _, is_model, fact in rows if is_model)
         since = rows[-1][0]
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from kortecx.errors import Corrupt, InvalidInput, StorageError
 from kortecx.storage.engine import Database, SqlBackend
-from kortecx.storage.engine.schema import Migrations
+from kortecx.storage.engine.schema import Migrations, format_version
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sqlite import FolderBackend, locked
 
@@ -35,6 +35,13 @@ def built_in(backend: Backend, action: str) -> SqlBackend:
 def is_absent(backend: SqlBackend, name: str) -> bool:
     """Whether a folder lacks the sidecar's file, which a mere read should not create."""
     return isinstance(backend, FolderBackend) and _identity(_path(backend, name)) is None
+
+
+def exists(backend: SqlBackend, name: str) -> bool:
+    """Whether the sidecar has been made. Upkeep and mere reads leave one that has not unmade."""
+    if isinstance(backend, FolderBackend):
+        return not is_absent(backend, name)
+    return backend.db.read(lambda tx: format_version(tx, name)) is not None
 
 
 def damaged_files(backend: SqlBackend) -> list[str]:

@@ -17,12 +17,14 @@ from kortecx.storage.sqlite._backends import JOURNAL_FILE, FolderBackend, Memory
 from kortecx.storage.sqlite._database import SqliteDatabase
 from kortecx.storage.sqlite._faults import translate
 from kortecx.storage.sqlite._locks import TURN_SUFFIX, flush_folder, locked
+from kortecx.storage.sqlite._presence import Presence
 
 __all__ = [
     "JOURNAL_FILE",
     "TURN_SUFFIX",
     "FolderBackend",
     "MemoryBackend",
+    "Presence",
     "SqliteDatabase",
     "flush_folder",
     "locked",

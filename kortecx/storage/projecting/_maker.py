@@ -1,0 +1,87 @@
+"""What a projection's state depends on besides the entries: its code, and the facts' classes."""
+
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from kortecx import __version__
+from kortecx.facts import declaration, derive_id
+from kortecx.fold import Projection
+
+CodeParts: TypeAlias = Callable[..., Mapping[str, str]]
+"""Given functions and classes, a hash of each named thing that they read: code, globals, cells."""
+
+
+class Maker(Struct, frozen=True):
+    """What made a stored state, as hashes."""
+
+    settings: str
+    parts: dict[str, str]
+    scratch: frozenset[str]
+    """The parts that the reducer changes by running, such as a counter or a memo.
+
+    A pure reducer's answer does not depend on those, or no checkpoint of it could ever be right.
+    """
+    classes: dict[str, str]
+    """By tag, what each own fact that it met was read as."""
+
+
+class Code:
+    """A projection's code, as it is in this process when a fold begins."""
+
+    def __init__(self, projection: Projection[Any], code_parts: CodeParts) -> None:
+        self._projection = projection
+        self._code_parts = code_parts
+        self.annotation = _return_annotation(projection)
+        kinds = sorted(projection.kinds or ())
+        self._settings = derive_id(__version__, repr(projection.version), *kinds)
+        self._parts = self._read_parts()
+        self._classes: dict[str, str] = {}
+
+    def made(self, maker: Maker) -> bool:
+        """Whether this code would give the state that `maker` gave."""
+        names = (maker.parts.keys() | self._parts.keys()) - maker.scratch
+        return (
+            maker.settings == self._settings
+            and all(maker.parts.get(name) == self._parts.get(name) for name in names)
+            and all(self._class_of(kind) == found for kind, found in maker.classes.items())
+        )
+
+    def as_maker(self, kinds_met: Iterable[str], earlier: Maker | None) -> Maker:
+        """Call this after a fold, which went on from a state that `earlier` made."""
+        after = self._read_parts()
+        names = after.keys() | self._parts.keys()
+        scratch = frozenset(name for name in names if after.get(name) != self._parts.get(name))
+        kinds = set(kinds_met)
+        if earlier is not None:
+            scratch |= earlier.scratch
+            kinds |= earlier.classes.keys()
+        return Maker(
+            settings=self._settings,
+            parts=self._parts,
+            scratch=scratch,
+            classes={kind: self._class_of(kind) for kind in kinds},
+        )
+
+    def _read_parts(self) -> dict[str, str]:
+        projection = self._projection
+        return dict(self._code_parts(projection.reducer, projection.initial))
+
+    def _class_of(self, kind: str) -> str:
+        if kind not in self._classes:
+            declared = declaration(kind)
+            if declared is None:
+                self._classes[kind] = "undeclared"
+            else:
+                parts = self._code_parts(declared.cls, declared.upgrade)
+                self._classes[kind] = derive_id(declared.version, repr(sorted(parts.items())))
+        return self._classes[kind]
+
+
+def _return_annotation(projection: Projection[Any]) -> Any:
+    try:
+        return typing.get_type_hints(projection.reducer).get("return", Any)
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return Any  # It names something that only a type checker imports.

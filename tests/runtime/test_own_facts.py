@@ -1,0 +1,225 @@
+"""A workflow's own facts are those of an undisturbed run, whatever disturbs it."""
+
+import asyncio
+from dataclasses import dataclass
+
+import pytest
+
+import kortecx
+from kortecx.errors import Unencodable, WorkflowError
+from tests.support.own import Saved, own_facts
+
+
+@pytest.fixture
+def store():
+    with kortecx.open(":memory:") as opened:
+        yield opened
+
+
+def append(key, text=""):
+    kortecx.current().append(Saved(key, text))
+
+
+def keys(store, run):
+    return [fact.key for fact in own_facts(store, run.id)]
+
+
+def answered(store, run):
+    [asked] = store.journal.pending("approval", run_id=run.id)
+    store.approve(asked.approval_id, answer="yes")
+    return store.resume(run.id)
+
+
+@kortecx.step
+def look_up(topic: str) -> str:
+    append(f"looked up {topic}")
+    return topic.upper()
+
+
+@kortecx.step
+def research(topic: str) -> str:
+    append("research began")
+    found = look_up(topic)
+    kortecx.ask("Go on?")
+    append("research ended")
+    return found
+
+
+@kortecx.workflow
+def report(topic: str, title: str = "a") -> str:
+    append("began")
+    append("began")
+    found = research(topic)
+    append("began")
+    kortecx.ask("Send?")
+    append(f"ended {title}")
+    return found
+
+
+UNDISTURBED = [
+    *("began", "began", "research began", "looked up tides", "research ended", "began", "ended a")
+]
+
+
+def test_each_append_is_stored_once_and_in_order_across_pauses(store):
+    run = answered(store, answered(store, store.run(report, {"topic": "tides"})))
+    assert run.result() == "TIDES"
+    assert keys(store, run) == UNDISTURBED
+
+
+def test_a_rerun_has_the_facts_of_the_steps_that_it_reuses(store):
+    first = answered(store, answered(store, store.run(report, {"topic": "tides"})))
+    second = store.rerun(first.id, {"title": "b"})
+    while second.status == "paused":
+        second = answered(store, second)
+    reused = [step.name for step in store.state(second.id).steps.values() if step.reused_from]
+    assert "look_up" in reused
+    assert keys(store, second) == [*UNDISTURBED[:-1], "ended b"]
+    assert keys(store, first) == UNDISTURBED
+
+
+def test_a_replay_appends_nothing(store):
+    run = answered(store, answered(store, store.run(report, {"topic": "tides"})))
+    head = store.journal.head()
+    assert store.replay(run.id).result() == "TIDES"
+    assert store.journal.head() == head
+
+
+def test_only_the_attempt_whose_outcome_stands_leaves_facts(store):
+    @kortecx.step(retries=2, backoff_s=0)
+    def flaky(succeeds_at: int) -> None:
+        attempt = kortecx.current().attempt
+        append(f"{succeeds_at}: attempt {attempt}")
+        if attempt < succeeds_at:
+            raise OSError("busy")
+
+    @kortecx.workflow
+    def flow() -> None:
+        flaky(2)
+        with pytest.raises(kortecx.StepFailed):
+            flaky(9)
+
+    assert keys(store, store.run(flow)) == ["2: attempt 2", "9: attempt 3"]
+
+
+def test_a_parent_that_is_tried_again_does_not_repeat_its_facts(store):
+    @kortecx.step(retries=1, backoff_s=0)
+    def parent() -> None:
+        append("before")
+        look_up("tides")
+        append("after")
+        if kortecx.current().attempt == 1:
+            raise OSError("busy")
+
+    @kortecx.workflow
+    def flow() -> None:
+        parent()
+
+    assert keys(store, store.run(flow)) == ["before", "looked up tides", "after"]
+
+
+def test_an_interrupted_step_leaves_only_what_its_next_attempt_says(store):
+    @kortecx.step
+    def sample() -> None:
+        append(f"attempt {kortecx.current().attempt}")
+        if kortecx.current().attempt == 1:
+            raise KeyboardInterrupt
+
+    @kortecx.workflow
+    def flow() -> None:
+        append("began")
+        sample()
+
+    with pytest.raises(KeyboardInterrupt):
+        store.run(flow, key="k")
+    assert keys(store, store.run(flow, key="k")) == ["began", "attempt 2"]
+
+
+def test_concurrent_branches_each_keep_their_facts(store):
+    @kortecx.step
+    async def fetch(page: int) -> int:
+        await asyncio.sleep(0)
+        append(f"fetched {page}")
+        return page
+
+    async def branch(page):
+        append(f"got {await fetch(page)}")
+
+    @kortecx.workflow
+    async def flow() -> None:
+        await asyncio.gather(*map(branch, range(5)))
+        await kortecx.aask("Done?")
+
+    run = answered(store, store.run(flow))
+    assert run.status == "finished"
+    assert sorted(keys(store, run)) == [
+        f"{verb} {n}" for verb in ("fetched", "got") for n in range(5)
+    ]
+
+
+def test_a_deploy_that_changes_the_class_and_inserts_an_append_repeats_nothing(store):
+    @kortecx.fact("test.deployed")
+    @dataclass(frozen=True)
+    class Old:
+        text: str
+
+    @kortecx.workflow(name="flow")
+    def before() -> None:
+        kortecx.current().append(Old("kept"))
+        kortecx.ask("Go on?")
+
+    run = store.run(before)
+
+    @kortecx.fact("test.deployed", version=2, upgrade=lambda old, _: {"words": [old["text"]]})
+    @dataclass(frozen=True)
+    class New:
+        words: list[str]
+
+    @kortecx.workflow(name="flow")
+    def after() -> None:
+        kortecx.current().append(New(["inserted"]))
+        kortecx.current().append(New(["kept"]))
+        kortecx.ask("Go on?")
+
+    with kortecx.open(Unclosed(store.backend), app=after) as deployed:
+        assert answered(deployed, run).status == "finished"
+    assert own_facts(store, run.id) == [New(["kept"]), New(["inserted"])]
+
+
+class Unclosed:
+    """A second handle on a store in memory."""
+
+    def __init__(self, backend):
+        self.location = backend.location
+        self.journal = backend.journal
+        self.leases = backend.leases
+        self.content = backend.content
+
+    def close(self):
+        pass
+
+
+def test_a_fact_that_cannot_be_stored_is_refused_where_it_is_appended(store):
+    @kortecx.workflow
+    def flow() -> None:
+        with pytest.raises(Unencodable, match=r"Saved\.text"):
+            kortecx.current().append(Saved("fine"), Saved("bad", object()))
+
+    run = store.run(flow)
+    assert (run.status, keys(store, run)) == ("finished", [])
+
+
+def test_an_append_after_its_step_has_ended_is_refused_and_not_lost_in_silence(store):
+    contexts = []
+
+    @kortecx.step
+    def leak() -> None:
+        contexts.append(kortecx.current())
+
+    @kortecx.workflow
+    def flow() -> None:
+        leak()
+        with pytest.raises(WorkflowError, match=r"after the step .*leak had ended"):
+            contexts[0].append(Saved("late"))
+
+    assert store.run(flow).status == "finished"

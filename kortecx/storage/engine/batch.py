@@ -9,6 +9,9 @@ from kortecx.facts import (
     Blob,
     Erased,
     Fact,
+    RunEnded,
+    RunInterrupted,
+    RunPaused,
     RunRegistered,
     Unknown,
     chain,
@@ -26,6 +29,7 @@ from kortecx.storage.protocols import Lease, Unless
 
 _ENCODED = (bytes, Unknown)
 _IN_MEMORY = (list, tuple)
+_LETS_GO = frozenset({RunPaused, RunInterrupted, RunEnded})
 
 
 class Tip(Struct, frozen=True, gc=False):
@@ -90,7 +94,13 @@ class Batch:
         """The values pointed to that are not among `values`."""
 
     @property
+    def lets_go(self) -> bool:
+        """Whether an owner that writes this is done with the run, and gives up its lease."""
+        return not _LETS_GO.isdisjoint(map(type, self.facts))
+
+    @property
     def erases(self) -> bool:
+        """Whether this marks the run as erased, and so may point to content that is gone."""
         return any(type(fact) is Erased for fact in self.facts)
 
     def heads(self, count: int, head: bytes) -> list[bytes]:

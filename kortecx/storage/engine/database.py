@@ -25,6 +25,28 @@ class Reader(Protocol):
         """
 
 
+class Changes(Protocol):
+    """What the rules of the index may ask of a database. Every `Transaction` will do.
+
+    On PostgreSQL the statements of an append are noted first and run later, all in one round
+    trip. So a rule gets no answers, and a seq is only good as a parameter: do no sums with it.
+    Whatever depends on other rows goes into the SQL, as a subquery.
+    """
+
+    def execute(self, sql: str, params: Params = ()) -> object:
+        """Run a statement that writes."""
+
+    def many(self, sql: str, rows: Iterable[Params]) -> None:
+        """Run it once for each of `rows`."""
+
+    def query(self, sql: str, params: Params = ()) -> list[Row]:
+        """Look for rows that are almost never there, such as a key that is taken.
+
+        An append that is only being noted is told that there are none. If the server then finds
+        one, it stores nothing, and the append is made again in a transaction that answers.
+        """
+
+
 class Transaction(Reader, Protocol):
     def execute(self, sql: str, params: Params = ()) -> int:
         """Returns how many rows changed."""

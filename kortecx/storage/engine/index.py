@@ -1,15 +1,19 @@
-"""How facts change the run index and the pending index."""
+"""How facts change the run index and the pending index.
+
+These are the only rules of their kind: appends on every database follow them, and verifying
+follows them again to check what is stored.
+"""
 
 from collections.abc import Sequence
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from kortecx import facts
 from kortecx.errors import Conflict, InvalidInput
 from kortecx.facts import Fact, derive_id
-from kortecx.storage.engine.database import Transaction, escape
+from kortecx.storage.engine.database import Changes, Transaction, escape, marks
 
 _STATE_CHANGES = frozenset(
     {
@@ -29,8 +33,12 @@ _STATE_CHANGES = frozenset(
 )
 
 
-class _State(Struct):
-    """The columns of `runs` that later facts change."""
+class State(Struct):
+    """The columns of `runs` that later facts change.
+
+    Each must follow from the run's own facts alone. A writer that finds the run's chain as it
+    left it takes these to be unchanged too, and does not read them again.
+    """
 
     status: str = "running"
     queued: int = 0
@@ -44,17 +52,24 @@ class _State(Struct):
     has_effects: int = 0
 
     def row(self) -> tuple[object, ...]:
+        """The values of `STATE_COLUMNS`, and then of `claimable`."""
         can_go_on = self.status == "running" or (self.status == "paused" and self.answered)
         return (*astuple(self), int(bool(can_go_on) and not self.barred))
 
 
-_COLUMNS = ", ".join(_State.__struct_fields__)
-_UPDATE = f"UPDATE runs SET ({_COLUMNS}, claimable) = (?, ?, ?, ?, ?, ?, ?, ?, ?) WHERE run = ?"
-_INSERT = f"""INSERT INTO runs (run, run_id, name, mode, registered_ms, family, source_run,
-    parent_run, session, tags, {_COLUMNS}, claimable) VALUES ({", ".join("?" * 19)})"""
+STATE_COLUMNS = State.__struct_fields__
+_CHANGING = (*STATE_COLUMNS, "claimable")
+_FIXED = (
+    *("run", "run_id", "name", "mode", "registered_ms"),
+    *("family", "source_run", "parent_run", "session", "tags"),
+)
+_UPDATE = f"UPDATE runs SET ({', '.join(_CHANGING)}) = ({marks(_CHANGING)}) WHERE run = ?"
+_INSERT = f"""INSERT INTO runs ({", ".join(_FIXED + _CHANGING)})
+    VALUES ({marks(_FIXED + _CHANGING)})"""
 
 
 def key_id(name: str, key: str) -> str:
+    """What `run_keys` holds for a workflow's key."""
     return derive_id("key", name, key)
 
 
@@ -70,15 +85,15 @@ def resolved_step(fact: Fact) -> str | None:
     return fact.step if isinstance(fact, facts.Failed) and not fact.in_doubt else None
 
 
-def register(tx: Transaction, run: int, run_id: str, fact: facts.RunRegistered) -> None:
+def register(tx: Changes, run: int, run_id: str, fact: facts.RunRegistered) -> State:
+    """Apply a run's first fact. Raises `Conflict` if its key is taken."""
     if fact.key is not None:
-        taken = not tx.execute(
-            "INSERT INTO run_keys VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-            (key_id(fact.name, fact.key), run_id, fact.args and fact.args.ref),
-        )
-        if taken:
+        key = key_id(fact.name, fact.key)
+        if tx.query("SELECT 1 FROM run_keys WHERE key_id = ?", (key,)):
             raise Conflict(f"Workflow {fact.name!r} already has a run with the key {fact.key!r}.")
-    state = _State(
+        args_ref = fact.args and fact.args.ref
+        tx.execute("INSERT INTO run_keys VALUES (?, ?, ?)", (key, run_id, args_ref))
+    state = State(
         queued=int(fact.queued), barred=int(fact.mode != "durable" or fact.needs_connections)
     )
     links = (fact.family or run_id, fact.source_run, fact.parent_run, fact.session)
@@ -93,30 +108,35 @@ def register(tx: Transaction, run: int, run_id: str, fact: facts.RunRegistered) 
     )
     if fact.tags:
         tx.many("INSERT INTO run_tags VALUES (?, ?)", [(escape(t), run) for t in set(fact.tags)])
+    return state
 
 
-def update(
-    tx: Transaction, run: int, seqs: Sequence[int], batch: Sequence[Fact], has_effects: bool
-) -> None:
-    """Apply facts that come after the run's first."""
-    if is_plain(batch):
-        if has_effects:
-            for fact in batch:
-                _close_effect(tx, run, fact)
-        return
-    state = _State(*tx.query(f"SELECT {_COLUMNS} FROM runs WHERE run = ?", (run,))[0])
-    before = state.row()
+def apply(
+    tx: Changes, run: int, before: State, seqs: Sequence[int], batch: Sequence[Fact]
+) -> State:
+    """Apply facts that come after the run's first, and return the state that they lead to."""
+    state = replace(before)
     for seq, fact in zip(seqs, batch, strict=True):
         if type(fact) in _STATE_CHANGES:
             _change_state(state, seq, fact)
             _change_pending(tx, run, seq, fact, state)
         elif state.has_effects:
             _close_effect(tx, run, fact)
-    if state.row() != before:
+    if state != before:
         tx.execute(_UPDATE, (*state.row(), run))
+    return state
 
 
-def _change_state(state: _State, seq: int, fact: Fact) -> None:
+def update(
+    tx: Transaction, run: int, seqs: Sequence[int], batch: Sequence[Fact], has_effects: bool
+) -> None:
+    """Like `apply`, for a caller that knows of the run's state only whether it `has_effects`."""
+    if has_effects or not is_plain(batch):
+        [row] = tx.query(f"SELECT {', '.join(STATE_COLUMNS)} FROM runs WHERE run = ?", (run,))
+        apply(tx, run, State(*row), seqs, batch)
+
+
+def _change_state(state: State, seq: int, fact: Fact) -> None:
     match fact:
         case facts.RunRegistered():
             raise InvalidInput("A run is registered once, by the batch that creates it.")
@@ -138,7 +158,7 @@ def _change_state(state: _State, seq: int, fact: Fact) -> None:
             state.has_effects = 1
 
 
-def _change_pending(tx: Transaction, run: int, seq: int, fact: Fact, state: _State) -> None:
+def _change_pending(tx: Changes, run: int, seq: int, fact: Fact, state: State) -> None:
     close_approvals = "UPDATE pending SET waiting = 0 WHERE run = ? AND approval_id IS NOT NULL"
     match fact:
         case facts.EffectStaged():
@@ -166,12 +186,12 @@ def _change_pending(tx: Transaction, run: int, seq: int, fact: Fact, state: _Sta
             tx.execute(close_approvals, (run,))
 
 
-def _close_effect(tx: Transaction, run: int, fact: Fact) -> None:
+def _close_effect(tx: Changes, run: int, fact: Fact) -> None:
     if step := resolved_step(fact):
         _drop_effect(tx, run, step)
 
 
-def _drop_effect(tx: Transaction, run: int, step: str) -> None:
+def _drop_effect(tx: Changes, run: int, step: str) -> None:
     tx.execute(
         "DELETE FROM pending WHERE run = ? AND step = ? AND approval_id IS NULL",
         (run, escape(step)),

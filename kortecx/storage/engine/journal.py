@@ -4,9 +4,8 @@ import re
 import threading
 import time
 from collections.abc import Collection, Sequence
-from itertools import groupby
 
-from kortecx.errors import Corrupt, InvalidInput
+from kortecx.errors import InvalidInput
 from kortecx.facts import Blob, Entry, Fact, decode
 from kortecx.storage.engine import totals
 from kortecx.storage.engine.batch import Batch
@@ -74,16 +73,6 @@ class SqlJournal(RunIndex):
     def append_in(self, tx: Transaction, run_id: str, facts: Sequence[Fact]) -> Appended:
         """Append as part of the caller's own exclusive transaction."""
         return self._writer.write(tx, Batch(run_id, facts))
-
-    def restore_in(self, tx: Transaction, stored: Sequence[StoredFact]) -> None:
-        """Add another journal's facts, in order and under their own seqs. No content is held."""
-        for run_id, group in groupby(stored, lambda fact: fact.run_id):
-            facts = list(group)
-            batch = Batch(run_id, [fact.data for fact in facts])
-            batch.needs = []
-            self._writer.write(tx, batch, [fact.seq for fact in facts])
-            if batch.attempt is None or batch.attempt.head != facts[-1].head:
-                raise Corrupt(f"The chain of run {run_id} is broken by seq {facts[-1].seq}.")
 
     def read(
         self,

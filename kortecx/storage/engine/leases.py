@@ -5,13 +5,15 @@ from collections.abc import Collection
 from random import SystemRandom
 
 from kortecx.errors import InvalidInput, NotFound, RunHeld
-from kortecx.storage.engine.database import Database, Transaction, bounded, escape
+from kortecx.storage.engine.database import Changes, Database, Transaction, bounded, escape
 from kortecx.storage.engine.schema import HELD
 from kortecx.storage.protocols import Lease
 
 LEASE_S_MAX = 365 * 24 * 3600
 
 RELEASE = "UPDATE runs SET owner = NULL WHERE run_id = ? AND epoch = ?"
+_TAKE = """UPDATE runs SET epoch = epoch + 1, owner = ?, owner_name = ?, ticket = ?, parked = 0,
+    expires_ms = now_ms() + ? WHERE run_id = ?"""
 _FREE = f"claimable = 1 AND parked = 0 AND NOT {HELD}"
 
 
@@ -33,12 +35,17 @@ class Grant:
         self.ticket = new_number()
 
     def take(self, tx: Transaction, run_id: str) -> Lease:
-        [(epoch,)] = tx.query(
-            "UPDATE runs SET epoch = epoch + 1, owner = ?, owner_name = ?, ticket = ?, "
-            "parked = 0, expires_ms = now_ms() + ? WHERE run_id = ? RETURNING epoch",
-            (self.owner, f"pid {os.getpid()}", self.ticket, self.lease_ms, run_id),
-        )
+        """Become the run's owner, whoever was."""
+        [(epoch,)] = tx.query(f"{_TAKE} RETURNING epoch", self._taking(run_id))
         return Lease(run_id, epoch)
+
+    def take_new(self, tx: Changes, run_id: str) -> Lease:
+        """Become the first owner of a run that is being created."""
+        tx.execute(_TAKE, self._taking(run_id))
+        return Lease(run_id, 1)
+
+    def _taking(self, run_id: str) -> tuple[object, ...]:
+        return (self.owner, f"pid {os.getpid()}", self.ticket, self.lease_ms, run_id)
 
     def holds(self, tx: Transaction, run_ids: Collection[str]) -> bool:
         """Whether this request was the last to take any of these runs."""

@@ -1,66 +1,89 @@
-"""What one append does inside its transaction."""
+"""What one append does: find the run's end, check the conditions, change the index, add rows."""
 
 from collections.abc import Sequence
+from typing import cast
 
-from kortecx import facts
+from msgspec import Struct
+
 from kortecx.errors import Conflict, Corrupt, Gone, LeaseLost
-from kortecx.facts import CHAIN_START
+from kortecx.facts import CHAIN_START, RunRegistered
 from kortecx.storage.engine import content, index, totals
 from kortecx.storage.engine.batch import Batch, Tip
-from kortecx.storage.engine.database import Database, Transaction, bounded, escape, marks
+from kortecx.storage.engine.database import (
+    Changes,
+    Database,
+    Reader,
+    Transaction,
+    bounded,
+    escape,
+    marks,
+)
 from kortecx.storage.engine.leases import RELEASE, no_such_run
-from kortecx.storage.protocols import Appended, Lease, Unless
+from kortecx.storage.protocols import Appended, Unless
 
-_LAST_SEQ = """coalesce((SELECT max(seq) FROM facts), 0),
+# The next seq comes after both: the newest fact, and what was pruned or may have been lost.
+_JOURNAL_END = """coalesce((SELECT max(seq) FROM facts), 0),
     (SELECT max(value) FROM journal_meta WHERE name IN ('seq_floor', 'pruned_through'))"""
-_TIP = f"""SELECT r.run, r.epoch, r.owner, r.has_effects, f.idx + 1, f.head, {_LAST_SEQ}
+_RUN_END = f"""SELECT r.run, r.epoch, r.owner, f.seq, f.idx + 1, f.head, {_JOURNAL_END},
+    {", ".join(f"r.{column}" for column in index.STATE_COLUMNS)}
     FROM runs r LEFT JOIN facts f ON f.seq = (SELECT max(seq) FROM facts WHERE run = r.run)
     WHERE r.run_id = ? """
-_LETS_GO = frozenset({facts.RunPaused, facts.RunInterrupted, facts.RunEnded})
+
+
+class RunEnd(Struct, gc=False):
+    """All that the next append to a run has to know about it."""
+
+    run: int
+    seq: int
+    """Of its last fact."""
+    count: int
+    head: bytes
+    state: index.State
 
 
 class Appender:
-    """Call these in an exclusive transaction. `seqs` is for facts that keep those they had."""
+    """The steps of an append. `write` takes them all in one transaction."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._tip = _TIP + db.words["for_update"]
+        self._run_end_locked = _RUN_END + db.words["for_update"]
 
-    def write(self, tx: Transaction, batch: Batch, seqs: Sequence[int] | None = None) -> Appended:
+    def write(self, tx: Transaction, batch: Batch) -> Appended:
+        """Add the batch, in an exclusive transaction. A repeat finds it there and adds nothing."""
         if batch.attempt is not None and (seq := _landed(tx, batch, batch.attempt)):
             return Appended(seq, batch.attempt.count)
-        if registered := batch.registered:
-            return self._create(tx, batch, registered, seqs)
-        return self._append(tx, batch, seqs)
-
-    def _create(
-        self,
-        tx: Transaction,
-        batch: Batch,
-        registered: facts.RunRegistered,
-        seqs: Sequence[int] | None,
-    ) -> Appended:
-        [(taken, *ends)] = tx.query(
-            f"SELECT (SELECT run FROM runs WHERE run_id = ?), {_LAST_SEQ}", (batch.run_id,)
-        )
-        if taken is not None:
-            raise Conflict(f"The store at {self._db.location} already has a run {batch.run_id}.")
-        last = max(ends)
-        seqs = seqs or range(last + 1, last + 1 + len(batch.facts))
+        if batch.registered is None:
+            end, newest, floor = self._admit(tx, batch, self._run_end_locked)
+        else:
+            end = None
+            [(newest, floor)] = tx.query(f"SELECT {_JOURNAL_END}")
+        first = (newest if newest > floor else floor) + 1
+        seqs = range(first, first + len(batch.facts))
         tx.reserve(seqs[-1])
-        index.register(tx, seqs[0], batch.run_id, registered)
-        index.update(tx, seqs[0], seqs[1:], batch.facts[1:], has_effects=False)
-        if batch.grant is not None:
-            _let_go_if_done(tx, batch, batch.grant.take(tx, batch.run_id))
-        return self._insert(tx, batch, seqs[0], seqs, ends[0], 0, CHAIN_START)
+        self.change_index(tx, batch, end, seqs)
+        if end is None:
+            appended = _add_rows(tx, batch, first, seqs, 0, CHAIN_START)
+        else:
+            appended = _add_rows(tx, batch, end.run, seqs, end.count, end.head)
+        if totals.is_due(newest, appended.seq):
+            totals.roll_up(tx)
+        return appended
 
-    def _append(self, tx: Transaction, batch: Batch, seqs: Sequence[int] | None) -> Appended:
-        run_id, lease = batch.run_id, batch.lease
-        rows = tx.query(self._tip, (escape(run_id),))
+    def admit(self, batch: Batch) -> RunEnd:
+        """Where the batch's run ends now. Raises if the batch may not be added there.
+
+        This takes no lock, so the caller must make sure that the run still ends there.
+        """
+        return self._admit(self._db, batch, _RUN_END)[0]
+
+    def _admit(self, tx: Reader, batch: Batch, sql: str) -> tuple[RunEnd, int, int]:
+        """The run's end, and the two numbers of `_JOURNAL_END`, which come in the same query."""
+        run_id = batch.run_id
+        rows = tx.query(sql, (escape(run_id),))
         if not rows:
             raise no_such_run(self._db, run_id)
-        run, epoch, owner, has_effects, count, head, newest, floor = rows[0]
-        if lease is not None and (lease.epoch != epoch or owner is None):
+        run, epoch, owner, seq, count, head, newest, floor, *state = rows[0]
+        if batch.lease is not None and (batch.lease.epoch != epoch or owner is None):
             raise LeaseLost(
                 f"This process no longer owns run {run_id}: its lease ended or was taken over."
             )
@@ -71,51 +94,60 @@ class Appender:
                 f"The database crashed and lost the latest unflushed facts of run {run_id}; "
                 "resume the run."
             )
-        if batch.unless is not None:
+        if batch.unless is not None and batch.unless.seq < seq:
             _check_unless(tx, run, run_id, batch.unless)
-        last = newest if newest > floor else floor
-        seqs = seqs or range(last + 1, last + 1 + len(batch.facts))
-        tx.reserve(seqs[-1])
-        if has_effects or not batch.plain:
-            index.update(tx, run, seqs, batch.facts, has_effects)
-            if lease is not None:
-                _let_go_if_done(tx, batch, lease)
-        return self._insert(tx, batch, run, seqs, newest, count, head)
+        return RunEnd(run, seq, count, head, index.State(*state)), newest, floor
 
-    def _insert(
-        self,
-        tx: Transaction,
-        batch: Batch,
-        run: int,
-        seqs: Sequence[int],
-        newest: int,
-        count: int,
-        head: bytes,
-    ) -> Appended:
+    def change_index(
+        self, tx: Changes, batch: Batch, end: RunEnd | None, seqs: Sequence[int]
+    ) -> index.State:
+        """Make every change but the rows of facts and content, and return the run's new state.
+
+        `end` is None for the batch that creates its run.
+        """
+        lease = batch.lease
+        if end is not None:
+            run = end.run
+            if batch.plain and not (end.state.has_effects or batch.park):
+                return end.state
+            state = index.apply(tx, run, end.state, seqs, batch.facts)
+        else:
+            run = seqs[0]
+            state = self._register(tx, batch.run_id, run, cast(RunRegistered, batch.registered))
+            state = index.apply(tx, run, state, seqs[1:], batch.facts[1:])
+            if batch.grant is not None:
+                lease = batch.grant.take_new(tx, batch.run_id)
+        if lease is not None and batch.lets_go:
+            tx.execute(RELEASE, (lease.run_id, lease.epoch))
         if batch.park:
             tx.execute("UPDATE runs SET parked = 1 WHERE run = ?", (run,))
-        for blob in batch.streamed:
-            content.put(tx, (content.Value.checked(blob),), run)
-        if batch.needs:
-            _hold_needs(tx, run, batch)
-        if batch.values:
-            content.put(tx, batch.values, run)
-        heads = batch.heads(count, head)
-        size = len(heads)
-        places = range(count, count + size)
-        tx.many(
-            "INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?)",
-            zip(seqs, [run] * size, places, batch.kinds, batch.data, heads, strict=True),
-        )
-        if totals.is_due(newest, seqs[-1]):
-            totals.roll_up(tx)
-        batch.attempt = Tip(count + size, heads[-1])
-        return Appended(seqs[-1], count + size)
+        return state
+
+    def _register(self, tx: Changes, run_id: str, run: int, fact: RunRegistered) -> index.State:
+        if tx.query("SELECT 1 FROM runs WHERE run_id = ?", (run_id,)):
+            raise Conflict(f"The store at {self._db.location} already has a run {run_id}.")
+        return index.register(tx, run, run_id, fact)
 
 
-def _let_go_if_done(tx: Transaction, batch: Batch, lease: Lease) -> None:
-    if not _LETS_GO.isdisjoint(map(type, batch.facts)):
-        tx.execute(RELEASE, (lease.run_id, lease.epoch))
+def _add_rows(
+    tx: Transaction, batch: Batch, run: int, seqs: Sequence[int], count: int, head: bytes
+) -> Appended:
+    """Store the batch's content and facts, in a run that has `count` facts ending in `head`."""
+    for blob in batch.streamed:
+        content.put(tx, (content.Value.checked(blob),), run)
+    if batch.needs:
+        _hold_needs(tx, run, batch)
+    if batch.values:
+        content.put(tx, batch.values, run)
+    heads = batch.heads(count, head)
+    size = len(heads)
+    places = range(count, count + size)
+    tx.many(
+        "INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?)",
+        zip(seqs, [run] * size, places, batch.kinds, batch.data, heads, strict=True),
+    )
+    batch.attempt = Tip(count + size, heads[-1])
+    return Appended(seqs[-1], count + size)
 
 
 def _landed(tx: Transaction, batch: Batch, attempt: Tip) -> int | None:
@@ -126,7 +158,7 @@ def _landed(tx: Transaction, batch: Batch, attempt: Tip) -> int | None:
     return _find(tx, batch.run_id, attempt)
 
 
-def _find(tx: Transaction, run_id: str, tip: Tip) -> int | None:
+def _find(tx: Reader, run_id: str, tip: Tip) -> int | None:
     """The seq at which the run's chain reached `tip`, if it did."""
     rows = tx.query(
         """SELECT seq FROM facts WHERE run = (SELECT run FROM runs WHERE run_id = ?)
@@ -136,7 +168,7 @@ def _find(tx: Transaction, run_id: str, tip: Tip) -> int | None:
     return rows[0][0] if rows else None
 
 
-def _check_unless(tx: Transaction, run: int, run_id: str, unless: Unless) -> None:
+def _check_unless(tx: Reader, run: int, run_id: str, unless: Unless) -> None:
     kinds = [escape(kind) for kind in unless.kinds or ()]
     among = "" if unless.kinds is None else f"AND kind IN ({marks(kinds)})"
     for seq, kind in tx.query(

@@ -1,6 +1,8 @@
 """What the console's tests deploy. A held step goes on when the test calls `release()`."""
 
 import queue
+from datetime import date
+from typing import Any, Literal
 
 import kortecx
 
@@ -149,3 +151,51 @@ def helper(message: str) -> str:
 @kortecx.agent
 def cashier(message: str) -> str:
     return pay(int(message))
+
+
+@kortecx.workflow
+def parcel(
+    zip_code: str | None = None,
+    account: int = 1,
+    due: date = date(2031, 5, 4),
+    speed: Literal["slow", "fast"] = "slow",
+    fragile: bool = False,
+    extras: Any = None,
+) -> str:
+    fired.append((zip_code, account, due, speed, fragile, extras))
+    return "booked"
+
+
+@kortecx.step(effect=True)
+def announce(text: str) -> str:
+    fired.append(text)
+    return text
+
+
+@kortecx.workflow
+def bulletin(text: str = "news") -> str:
+    return announce(text)
+
+
+@kortecx.step(kind="tool", effect=True, approval=True)
+def order(item: str) -> str:
+    return " via ".join([f"ordered {item}", *kortecx.current().connections])
+
+
+@kortecx.agent
+def buyer(message: str) -> str:
+    return order(message)
+
+
+@kortecx.step(kind="model")
+def think(message: str) -> str:
+    known = {"input_tokens": 70, "output_tokens": 5} if "counted" in message else {}
+    kortecx.current().usage(model="large", **known)
+    return message
+
+
+@kortecx.agent
+def parrot(message: str) -> str:
+    answer = think(message)
+    lookup(message)
+    return answer

@@ -1,5 +1,7 @@
 """A real browser on a real gateway. Any error in the browser's console fails the test."""
 
+import os
+
 import pytest
 from playwright.sync_api import expect
 
@@ -28,9 +30,21 @@ def window():
 
 
 @pytest.fixture
-def store(tmp_path):
+def database():
+    return os.environ.get("KX_TEST_CONSOLE_STORE", "sqlite")
+
+
+@pytest.fixture
+def location(request, database, tmp_path):
+    if database == "postgres":
+        return request.getfixturevalue("postgres_location")
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def store(location):
     app.reset()
-    with kortecx.open(tmp_path / "store", app=app) as opened:
+    with kortecx.open(location, app=app) as opened:
         yield opened
 
 

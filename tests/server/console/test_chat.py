@@ -7,7 +7,8 @@ from playwright.sync_api import expect
 
 from kortecx.storage.protocols import RunQuery
 from tests.server.console import app
-from tests.support.gateway import eventually
+from tests.server.console.acts import IN_A_FOLDER, lose_next_reply
+from tests.support.gateway import GatewayProcess, eventually
 
 
 def open_chat(visit, agent="helper"):
@@ -123,6 +124,7 @@ def test_a_socket_that_does_not_stream_falls_back_to_http(visit, tab, store, beh
     assert len(runs(store)) == 1
 
 
+@IN_A_FOLDER
 def test_connections_go_over_http_cannot_be_stopped_and_are_kept_nowhere(visit, tab, tmp_path):
     sockets, secret = [], "hunter2-0123456789"
     tab.on("websocket", sockets.append)
@@ -157,3 +159,101 @@ def test_a_failed_run_shows_its_error(visit):
     chat = open_chat(visit, "cashier")
     say(chat, "not a number")
     expect(chat.get_by_role("alert")).to_contain_text("ValueError")
+
+
+def fill_connections(chat):
+    chat.locator("summary", has_text="Connections (JSON)").click()
+    chat.get_by_label("Connections (JSON)").fill('{"shop": {"token": "hunter2-0123456789"}}')
+
+
+def test_a_double_click_on_send_does_not_stop_the_message(visit):
+    chat = open_chat(visit)
+    chat.get_by_label("Message").fill("slowly")
+    chat.get_by_role("button", name="Send").dblclick(delay=100)
+    expect(chat.locator(".tool-call")).to_be_visible()
+    app.release(2)
+    expect(chat.locator(".answer")).to_have_text("Here is the answer to slowly")
+
+
+def test_the_footer_counts_a_stopped_answer_and_never_calls_unknown_zero(visit):
+    chat = open_chat(visit, "parrot")
+    say(chat, "hello")
+    expect(chat.locator(".totals")).to_contain_text("1 messagetokens unknown")
+    say(chat, "counted, slowly")
+    expect(chat.locator(".tool-call[data-state=running]")).to_be_visible()
+    chat.get_by_role("button", name="Stop").click()
+    expect(chat.locator(".totals")).to_contain_text("2 messages≥ 70 in · 5 out")
+
+
+def test_a_message_with_connections_goes_on_once_it_is_approved(visit):
+    chat = open_chat(visit, "buyer")
+    fill_connections(chat)
+    say(chat, "nails")
+    expect(chat.get_by_text("Its connections are never stored")).to_be_visible()
+    chat.get_by_role("button", name="Approve").click()
+    expect(chat.locator(".answer")).to_have_text("ordered nails via shop")
+
+
+def test_a_run_that_needs_connections_is_resumed_with_them_from_its_page(visit, store):
+    run = store.run("buyer", {"message": "nails"}, connections={"shop": {}})
+    page = visit(f"runs/{run.id}")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_text("Decided, and waiting to be resumed.")).to_be_visible()
+    page.get_by_role("button", name="Resume").click()
+    page.get_by_label("Connections (JSON)").fill('{"depot": {}}')
+    page.get_by_role("dialog").get_by_role("button", name="Resume").click()
+    expect(page.get_by_role("region", name="Output")).to_contain_text("ordered nails via depot")
+
+
+def test_an_effects_row_follows_it_through_its_approval(visit):
+    chat = open_chat(visit, "buyer")
+    say(chat, "nails")
+    expect(chat.locator(".tool-call")).to_have_attribute("data-state", "waiting")
+    chat.get_by_role("button", name="Approve").click()
+    expect(chat.locator(".tool-call")).to_have_attribute("data-state", "committed")
+    expect(chat.locator(".tool-call summary")).to_contain_text("ordered nails")
+
+
+def test_a_message_whose_reply_was_lost_finds_its_answer(visit, tab, store, expected_errors):
+    expected_errors.append("net::ERR_")
+    chat = open_chat(visit)
+    fill_connections(chat)
+    lose_next_reply(tab, "**/v1/agents/*/run")
+    ask(chat, "orders")
+    expect(chat.get_by_role("alert")).to_have_count(0)
+    assert len(runs(store)) == 1
+
+
+def test_a_turn_gets_its_answer_after_the_gateway_restarts(tab, store, location, expected_errors):
+    expected_errors += ["net::ERR_", "WebSocket"]
+    with GatewayProcess(location, app=app.__name__) as gateway:
+        tab.goto(f"{gateway.url}/#/agents")
+        chat = open_chat(lambda _: tab)
+        say(chat, "slowly")
+        expect(chat.locator(".tool-call")).to_be_visible()
+    expect(chat.get_by_role("alert")).to_be_visible()
+    [run] = runs(store)
+    eventually(lambda: not store.journal.run(run.run_id).held)
+    app.release(2)
+    store.resume(run.run_id)
+    with GatewayProcess(location, app=app.__name__, port=gateway.port):
+        expect(chat.locator(".answer")).to_have_text("Here is the answer to slowly")
+        expect(chat.get_by_role("alert")).to_have_count(0)
+
+
+def test_an_answer_is_rendered_as_markdown_with_no_html_and_no_remote_image(visit, tab, url):
+    asked = []
+    tab.on("request", lambda request: asked.append(request.url))
+    chat = open_chat(visit, "parrot")
+    say(
+        chat,
+        f"# Tides\n**High** &amp; `low`\n\n- one\n- two\n\n| a |\n|--:|\n| 1 |\n\n{app.MARKUP}\n\n"
+        f"![chart]({url}/chart.png) [run](javascript:alert(1)) [here](#/approvals)",
+    )
+    answer = chat.locator(".answer")
+    expect(answer.get_by_role("heading")).to_have_text("Tides")
+    expect(answer.locator("strong, code, li, td")).to_have_text(["High", "low", "one", "two", "1"])
+    expect(answer).to_contain_text("High & low")
+    expect(answer).to_contain_text(app.MARKUP)
+    expect(answer.locator("a, img, b")).to_have_text(["Image: chart"])
+    assert not any("chart.png" in address for address in asked)

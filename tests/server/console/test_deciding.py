@@ -1,5 +1,8 @@
 """Approvals, questions, effects in doubt, limits and alerts."""
 
+import re
+
+import pytest
 from playwright.sync_api import expect
 
 from kortecx import Limits, facts
@@ -12,6 +15,10 @@ def decision_in(store, run_id):
     return entry.fact
 
 
+def approval_of(run):
+    return run.state.steps[run.state.paused.step].request.approval_id
+
+
 def test_the_approver_is_named_once_and_each_decision_takes_a_comment(visit, store):
     page = visit("approvals")
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
@@ -22,7 +29,9 @@ def test_the_approver_is_named_once_and_each_decision_takes_a_comment(visit, sto
     card.get_by_label("Your name").fill("on-call")
     card.get_by_label("Comment").fill("Within policy")
     card.get_by_role("button", name="Approve").click()
-    expect(card).to_have_count(0)
+    expect(card.get_by_role("status")).to_have_text(
+        re.compile("Approved by on-call.*Within policy")
+    )
     page.reload()
     page.get_by_label("Comment").fill("Too much")
     page.get_by_role("button", name="Reject").click()
@@ -34,16 +43,61 @@ def test_the_approver_is_named_once_and_each_decision_takes_a_comment(visit, sto
     assert all(decision_in(store, run.id).by.startswith("on-call") for run in (small, large))
 
 
-def test_a_double_click_approves_only_the_card_that_it_began_on(visit, store):
-    first, second = (store.run("refund", {"amount": amount}) for amount in (1, 2))
+def test_a_click_meant_for_a_card_that_was_just_decided_approves_no_other(visit, store):
+    small, large = (store.run("refund", {"amount": amount}) for amount in (5, 90_000))
     page = visit("approvals")
-    page.get_by_role("button", name="Approve").first.click()
+    buttons = page.get_by_role("button", name="Approve")
+    expect(buttons).to_have_count(2)
+    places = [button.bounding_box() for button in buttons.all()]
+    store.reject(approval_of(small), by="someone else")
+    expect(page.get_by_text("Rejected by someone else.")).to_be_visible()
+    assert [button.bounding_box() for button in buttons.all()] == places
+    page.mouse.click(places[0]["x"] + 5, places[0]["y"] + 5)
+    page.get_by_role("button", name="Clear decided").click()
     expect(page.get_by_role("article")).to_have_count(1)
-    page.mouse.down(click_count=2)
-    page.mouse.up(click_count=2)
     page.get_by_role("button", name="Reject").click()
-    expect(page.get_by_role("article")).to_have_count(0)
-    assert [decision_in(store, run.id).approved for run in (first, second)] == [True, False]
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    assert not decision_in(store, large.id).approved
+
+
+def test_a_reject_that_loses_to_an_approve_says_so(visit, store, expected_errors):
+    expected_errors.append("status of 409")
+    run = store.run("refund", {"amount": 5})
+    page = visit("approvals")
+
+    def approve_first(route):
+        store.approve(approval_of(run), by="someone else")
+        route.continue_()
+
+    page.route("**/reject", approve_first)
+    page.get_by_role("button", name="Reject").click()
+    card = page.get_by_role("article")
+    expect(card.get_by_role("status")).to_have_text("Approved by someone else.")
+    expect(card.get_by_role("alert")).to_contain_text("already approved by someone else")
+
+
+def test_a_long_queue_keeps_what_was_typed_and_is_never_called_empty(visit, store):
+    def ask_for(count):
+        with store.record("batch") as run:
+            asked = [run.step(f"pay {n}").request_approval() for n in range(count)]
+            run.pause("approval")
+        return asked
+
+    queue = ask_for(21)
+    page = visit("approvals")
+    cards = page.get_by_role("article")
+    expect(cards).to_have_count(20)
+    cards.first.get_by_label("Comment").fill("Half a thou")
+    queue += ask_for(1)
+    for approval_id in queue[2:21]:
+        store.approve(approval_id)
+    expect(cards).to_have_count(22)
+    expect(cards.first.get_by_label("Comment")).to_have_value("Half a thou")
+    expect(cards.first.get_by_role("button", name="Approve")).to_be_enabled()
+    expect(page.get_by_text("Nothing is waiting")).to_have_count(0)
+    ask_for(20)
+    page.get_by_role("button", name="Show more").click()
+    expect(cards).to_have_count(42)
 
 
 def test_a_waiting_run_is_approved_from_its_own_page(visit, store):
@@ -53,16 +107,24 @@ def test_a_waiting_run_is_approved_from_its_own_page(visit, store):
     expect(page.get_by_role("region", name="Output")).to_contain_text("paid 15")
 
 
-def test_a_question_takes_an_answer(visit, store):
+@pytest.mark.parametrize(
+    ("meant_as", "typed", "answer"),
+    [("Text", "3.10", "3.10"), ("JSON", f"[7, 2.0, {2**53 + 1}]", [7, 2.0, 2**53 + 1])],
+)
+def test_a_question_takes_an_answer_as_it_was_typed(visit, store, meant_as, typed, answer):
     with store.record("interview") as run:
         run.step("ask", kind="question").request_approval("How many?", question=True)
         run.pause("question")
     page = visit("approvals")
     expect(page.get_by_role("article")).to_contain_text("How many?")
-    page.get_by_label("Answer").fill("7")
+    expect(page.get_by_role("button", name="Text", pressed=True)).to_be_visible()
+    page.get_by_role("button", name=meant_as).click()
+    page.get_by_label("Answer").fill(typed)
+    page.get_by_label("Comment").fill("I counted twice")
     page.get_by_role("button", name="Answer").click()
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
-    assert store.load(decision_in(store, run.id).answer) == 7
+    assert repr(store.load(decision_in(store, run.id).answer)) == repr(answer)
+    expect(visit(f"runs/{run.id}/record").get_by_role("tabpanel")).to_contain_text("counted twice")
 
 
 def test_an_effect_that_happened_is_settled_with_its_result(visit, store):
@@ -71,7 +133,7 @@ def test_an_effect_that_happened_is_settled_with_its_result(visit, store):
     expect(page.get_by_role("article", name="wire")).to_contain_text("the bank did not answer")
     page.get_by_label("Its result").fill("receipt A7")
     page.get_by_role("button", name="It happened").click()
-    expect(page.get_by_role("article")).to_have_count(0)
+    expect(page.get_by_role("article").get_by_role("status")).to_have_text("It happened.")
     eventually(lambda: store.state(run.id).status == "finished")
     assert (store.get(run.id).result(), app.fired) == ("receipt A7", [40])
 

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from kortecx import KxClient
+from tests.server.console.acts import IN_A_FOLDER
 from tests.support.browser import ROWS
 from tests.support.long_run import write_long_run
 
@@ -144,6 +145,7 @@ def test_usage_is_charted_by_model_as_calls_are_made(visit, store):
     expect(page.locator(".tiles")).to_contain_text("≥ $3.00")
 
 
+@IN_A_FOLDER
 def test_deleted_telemetry_is_flagged_and_rebuilt(visit, answered, tmp_path):
     for file in (tmp_path / "store").glob("telemetry*"):
         file.unlink()
@@ -173,3 +175,80 @@ def test_fifty_thousand_steps_and_a_huge_output_stay_under_500_rows(visit, store
     assert Path(download.value.path()).stat().st_size == 20_000_000
     page.get_by_role("tab", name="Record").click()
     shows(page.get_by_text("1–40 of 50,000"))
+
+
+def test_the_cost_chart_has_the_dearest_model_however_seldom_it_is_called(visit, store):
+    with store.record("calls") as run:
+        for number in [*range(9), *range(9)]:
+            run.usage(model=f"cheap-{number}", cost_usd=0.01)
+        run.usage(model="dearest", cost_usd=40)
+    chart = visit("usage").get_by_role("figure", name="Cost")
+    expect(chart.locator(".bar-row").first).to_have_text("dearest$40.00")
+    expect(chart).to_contain_text("2 more in the table")
+
+
+def test_a_search_of_the_trace_keeps_the_matches_and_what_they_are_inside(visit, answered):
+    page = visit(f"runs/{answered}/trace")
+    search = page.get_by_label("Search the spans")
+    search.fill("M-1 draft")
+    expect(page.get_by_role("treeitem").locator("strong")).to_have_text(["plan", "draft"])
+    expect(page.get_by_text("1 of 4 spans")).to_be_visible()
+    search.fill("error")
+    search.press("Enter")
+    expect(page.get_by_role("region", name="Step").locator("h2")).to_have_text("verify")
+
+
+def test_a_kickback_shows_on_the_graph_and_the_slider(visit, store, answered):
+    page = visit(f"runs/{answered}")
+    expect(page.locator(".drawing .kickback")).to_have_text("kickback 1")
+    expect(page.locator(".step", has_text="sent back to draft")).to_contain_text("verify")
+    expect(page.locator(".step", has_text="again, for verify")).to_contain_text("draft")
+    expect(page.locator(".ticks .kickback")).to_be_visible()
+    [sent] = store.journal.read(run_id=answered, kinds=["kicked_back"])
+    visit(f"runs/{answered}?at={sent.seq}")
+    expect(page.locator(".slider output")).to_contain_text("verify sent work back to draft")
+    page.get_by_role("button", name="Previous fact").click()
+    expect(page.locator(".drawing .kickback")).to_have_count(0)
+
+
+def test_the_record_numbers_different_calls_as_calls(visit, store):
+    with store.record("crawl") as run:
+        for page in ("a", "b"):
+            run.step("fetch", input=page).commit(page)
+    items = visit(f"runs/{run.id}/record").get_by_role("listitem")
+    expect(items).to_have_text([re.compile("call 1 of 2"), re.compile("call 2 of 2")])
+
+
+def test_a_skipped_links_follow_ups_hang_under_it(visit, store):
+    with store.record("front") as run:
+        for agent, depth, via, status, reason in [
+            ("legal", 1, "front", "skipped", "condition_false"),
+            ("archive", 2, "legal", "skipped", "cut_before"),
+            ("billing", 1, "front", "success", None),
+        ]:
+            link = {"agent": agent, "depth": depth, "via": via, "status": status, "reason": reason}
+            run.note("chain_link", link)
+    links = visit(f"runs/{run.id}/receipt").locator(".link")
+    expect(links.locator("strong")).to_have_text(["legal", "archive", "billing"])
+    expect(links.nth(1)).to_contain_text("after legal")
+
+
+def test_nothing_spills_over_a_phones_width_and_an_approver_sees_what_waits(
+    visit, tab, store, answered
+):
+    tab.set_viewport_size({"width": 375, "height": 740})
+    waiting = store.run("refund", {"amount": 5}).id
+    for address, shown in {
+        "runs": tab.get_by_label("Tag"),
+        "approvals": tab.get_by_role("button", name="Approve"),
+        f"runs/{waiting}": tab.get_by_role("button", name="Re-run"),
+        f"runs/{answered}/trace": tab.get_by_role("treeitem").get_by_text("verify"),
+        "usage": tab.get_by_role("figure", name="Tokens"),
+    }.items():
+        visit(address)
+        expect(shown).to_be_in_viewport(ratio=1)
+        assert shown.bounding_box()["width"] > 30
+        assert tab.get_by_role("main").evaluate("main => main.scrollWidth") <= 375
+    count = tab.get_by_role("link", name="Approvals").locator(".count")
+    expect(count).to_be_in_viewport(ratio=1)
+    expect(count).to_have_css("clip-path", "none")

@@ -1,12 +1,21 @@
 """The list of runs, and starting, re-running and cancelling them."""
 
 import re
+from datetime import date
 
 from playwright.sync_api import expect
 
-from kortecx.facts import Limits
+from kortecx.facts import Limits, RunRegistered
+from kortecx.storage.protocols import RunQuery
 from tests.server.console import app
+from tests.server.console.acts import lose_next_reply
 from tests.support.gateway import eventually
+
+
+def open_run_dialog(visit, workflow):
+    page = visit("workflows")
+    page.get_by_role("article", name=workflow).get_by_role("button", name="Run").click()
+    return page
 
 
 def test_an_empty_list_fills_as_runs_happen(visit, store):
@@ -69,15 +78,106 @@ def test_a_workflow_is_started_with_typed_arguments_and_listed_as_launched(visit
     expect(launched).to_have_text([re.compile(f"essay.*finished.*{run_id[:8]}")])
 
 
-def test_arguments_that_do_not_fit_are_refused_in_the_dialog(visit, store, expected_errors):
-    expected_errors.append("status of 400")
-    page = visit("workflows")
-    page.get_by_role("article", name="refund").get_by_role("button", name="Run").click()
-    for text, complaint in [("plenty", "amount"), (str(2**53 + 1), "would round")]:
-        page.get_by_label("amount").fill(text)
-        page.get_by_role("button", name="Start").click()
-        expect(page.get_by_role("alert")).to_contain_text(complaint)
+def test_arguments_that_do_not_fit_are_refused_in_the_dialog(visit, store):
+    page = open_run_dialog(visit, "refund")
+    page.get_by_label("amount").fill("plenty")
+    page.get_by_role("button", name="Start").click()
+    expect(page.get_by_role("alert")).to_have_text("amount must be a whole number.")
     assert store.journal.head() == 0
+
+
+def test_each_input_follows_its_type_and_changes_nothing(visit):
+    page = open_run_dialog(visit, "parcel")
+    page.get_by_label("zip_code").fill("90210")
+    page.get_by_label("account").fill(str(2**53 + 1))
+    expect(page.get_by_label("due")).to_have_value("2031-05-04")
+    page.get_by_label("due").fill("2032-02-29")
+    page.get_by_label("speed").select_option("fast")
+    page.get_by_label("fragile").select_option("true")
+    page.get_by_label("extras").fill("3.10")
+    page.get_by_role("button", name="Start").click()
+    expect(page.get_by_role("region", name="Output")).to_have_text("Outputbooked")
+    assert app.fired == [("90210", 2**53 + 1, date(2032, 2, 29), "fast", True, "3.10")]
+    expect(page.get_by_role("region", name="Arguments")).to_contain_text(
+        f"account{2**53 + 1}due2032-02-29"
+    )
+
+
+def test_a_rerun_form_shows_values_exactly_and_keeps_the_types_around_an_edit(visit, store):
+    extras = {"on": date(2030, 1, 2), "id": 2**70, "kg": 2.0, "size": (1, 2), "by": {3: "a"}}
+    source = store.run("parcel", {"zip_code": "007", "account": 2**53 + 1, "extras": extras})
+    page = visit(f"runs/{source.id}")
+    expect(page.get_by_role("region", name="Arguments")).to_contain_text("2030-01-02")
+    page.get_by_role("button", name="Re-run").click()
+    expect(page.get_by_label("account")).to_have_value(str(2**53 + 1))
+    shown = page.get_by_label("extras").input_value()
+    assert "$kx" not in shown + page.get_by_role("main").inner_text()
+    page.get_by_label("extras").fill(shown.replace("2030", "2040").replace('"a"', '"b"'))
+    page.get_by_role("dialog").get_by_role("button", name="None").first.click()
+    page.get_by_role("dialog").get_by_role("button", name="Re-run").click()
+    edited = extras | {"on": date(2040, 1, 2), "by": {3: "b"}}
+    expected = (None, 2**53 + 1, date(2031, 5, 4), "slow", False, edited)
+    eventually(lambda: repr(app.fired[-1]) == repr(expected))
+
+
+def test_enter_twice_starts_one_run(visit, store):
+    page = open_run_dialog(visit, "bulletin")
+    held = []
+    page.route("**/v1/queue", lambda route: held.append(route))
+    with page.expect_request("**/v1/queue"):
+        page.get_by_label("text").press("Enter")
+    page.keyboard.press("Enter")
+    page.unroute("**/v1/queue")
+    expect(page.get_by_role("region", name="Output")).to_contain_text("news")
+    assert (len(held), len(store.journal.runs(RunQuery())), app.fired) == (1, 1, ["news"])
+
+
+def test_starting_again_after_a_lost_reply_opens_the_same_run(visit, store, expected_errors):
+    expected_errors.append("net::ERR_")
+    page = open_run_dialog(visit, "bulletin")
+    lose_next_reply(page, "**/v1/queue")
+    page.get_by_role("button", name="Start").click()
+    expect(page.get_by_role("alert")).to_be_visible()
+    page.get_by_role("button", name="Close").click()
+    for _ in range(2):  # The second time, a second run is meant.
+        open_run_dialog(visit, "bulletin").get_by_role("button", name="Start").click()
+        expect(page.get_by_role("region", name="Output")).to_contain_text("news")
+    assert (len(store.journal.runs(RunQuery())), app.fired) == (2, ["news", "news"])
+
+
+def test_back_returns_to_the_same_page_of_the_same_filter(visit, store):
+    for number in range(52):
+        with store.record(f"job {number}", tags=["nightly"]):
+            pass
+    page = visit()
+    page.get_by_label("Tag").fill("nightly")
+    page.get_by_role("button", name="Older").click()
+    for leave in (page.go_back, page.locator(".crumb").click):
+        page.get_by_role("link", name="job 0").click()
+        expect(page.get_by_role("heading", name="job 0")).to_be_visible()
+        leave()
+        expect(page.locator("tbody a")).to_have_text(["job 1", "job 0"])
+        expect(page.get_by_label("Tag")).to_have_value("nightly")
+
+
+def test_an_imported_run_is_listed_where_it_started(visit, store):
+    store.run("essay", {"topic": "tides"})
+    store.journal.create("a" * 32, [RunRegistered("last year", mode="imported", at_ms=10**12)])
+    expect(visit().locator("tbody a")).to_have_text(["essay", "last year"])
+
+
+def test_a_diff_opens_where_the_runs_part(visit, store):
+    ids = []
+    for ending in ("old", "new"):
+        with store.record("long") as run:
+            for number in range(30):
+                run.step(f"step {number}").commit(ending if number == 25 else "same")
+        ids.append(run.id)
+    page = visit(f"runs/{ids[1]}/diff?with={ids[0]}")
+    expect(page.get_by_text("The runs first part at step 25.")).to_be_visible()
+    expect(page.locator("[data-change=changed] ins")).to_be_in_viewport()
+    page.get_by_role("button", name="Show 24 earlier steps").click()
+    expect(page.locator("[data-change]").first).to_contain_text("step 0")
 
 
 def test_a_rerun_marks_what_it_reused_and_shows_the_difference(visit, store):
@@ -96,6 +196,7 @@ def test_a_rerun_marks_what_it_reused_and_shows_the_difference(visit, store):
     assert result.locator("del").bounding_box()["y"] == result.locator("ins").bounding_box()["y"]
     expect(page.locator("[data-change=same]")).to_contain_text("outline")
     expect(page.locator("[data-change=changed]")).to_contain_text("expand")
+    expect(page.locator(".runs .card").last).to_contain_text("Cost$0.0100Spentnothing")
 
 
 def test_an_unchanged_rerun_says_that_the_result_stands(visit, store):

@@ -1,24 +1,22 @@
 """Signing in, losing the gateway, themes, the palette, the activity log, and hostile text."""
 
 import re
+import signal
 
 import pytest
 from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
+from kortecx.storage.sidecars import feedback
 from kortecx_server import Token
 from tests.server.console import app
+from tests.server.console.acts import SECRET, sign_in
 from tests.server.console.app import MARKUP
 from tests.support.gateway import GatewayProcess, serving
 
-SECRET, READER_SECRET = "a-secret-for-writing", "a-secret-for-reading"
+READER_SECRET = "a-secret-for-reading"
 TOKENS = [Token("ops", SECRET), Token("viewer", READER_SECRET, read_only=True)]
-
-
-def sign_in(page, secret):
-    page.get_by_label("Token").fill(secret)
-    page.keyboard.press("Enter")
 
 
 def chat_with_auditor(page):
@@ -70,16 +68,16 @@ def test_it_works_mounted_under_a_prefix_and_asks_for_nothing_outside_it(tab, st
         tab.goto("about:blank")
 
 
-def test_a_lost_gateway_is_announced_and_caught_up_with(tab, store, tmp_path, expected_errors):
+def test_a_lost_gateway_is_announced_and_caught_up_with(tab, store, location, expected_errors):
     expected_errors.append("net::ERR_")
     store.run("essay", {"topic": "tides"})
-    with GatewayProcess(tmp_path / "store") as gateway:
+    with GatewayProcess(location) as gateway:
         tab.goto(gateway.url)
         expect(tab.get_by_role("table")).to_contain_text("essay")
     expect(tab.get_by_text("Disconnected.")).to_be_visible()
     expect(tab.get_by_role("table")).to_contain_text("essay")
     store.run("doomed")
-    with GatewayProcess(tmp_path / "store", port=gateway.port):
+    with GatewayProcess(location, port=gateway.port):
         expect(tab.get_by_role("table")).to_contain_text("doomed")
         expect(tab.get_by_text("Disconnected.")).to_have_count(0)
         store.run("refund", {"amount": 1})
@@ -199,3 +197,51 @@ def test_the_page_runs_no_inline_script(visit, expected_errors):
         "document.head.append(Object.assign(document.createElement('script'), {text: 'ran = 1'}))"
     )
     assert page.evaluate("typeof ran") == "undefined"
+
+
+def test_a_frozen_gateway_does_not_read_as_live(tab, location, expected_errors):
+    expected_errors.append("net::ERR_")
+    with GatewayProcess(location) as gateway:
+        tab.goto(gateway.url)
+        sidebar = tab.get_by_role("navigation")
+        expect(sidebar).to_contain_text("Live")
+        gateway.process.send_signal(signal.SIGSTOP)
+        expect(sidebar).to_contain_text("Offline")
+        gateway.process.send_signal(signal.SIGCONT)
+        expect(sidebar).to_contain_text("Live")
+
+
+def test_a_revoked_token_leaves_nothing_for_the_next_person(tab, location, expected_errors):
+    expected_errors += ["status of 401", "net::ERR_"]
+    with GatewayProcess(location, app=app.__name__, tokens=[f"ops:{SECRET}"]) as gateway:
+        tab.goto(gateway.url)
+        sign_in(tab, SECRET)
+        chat_with_auditor(tab)
+        tab.locator("summary", has_text="Connections (JSON)").click()
+        tab.get_by_label("Connections (JSON)").fill('{"crm": {"token": "hunter2"}}')
+    successor = [f"next:{READER_SECRET}"]
+    with GatewayProcess(location, app=app.__name__, tokens=successor, port=gateway.port):
+        sign_in(tab, READER_SECRET)
+        expect(tab.get_by_role("navigation")).to_contain_text("next")
+        tab.get_by_role("button", name="Console").click()
+        tab.get_by_label("Agent", exact=True).select_option("auditor")
+        expect(tab.get_by_text("Write to auditor")).to_be_visible()
+        expect(tab.get_by_label("Connections (JSON)")).to_have_value("")
+
+
+def test_each_person_has_a_rating_of_their_own(tab, store, expected_errors):
+    expected_errors.append("status of 401")
+    run = store.run("essay", {"topic": "tides"})
+    ratings = feedback(store.backend)
+    ratings.submit(run.id, "up", submitted_by="editor", comment="Reads well")
+    with serving(store, tokens=TOKENS) as url:
+        tab.goto(f"{url}/#/runs/{run.id}/receipt")
+        sign_in(tab, SECRET)
+        expect(tab.get_by_role("list", name="Other ratings")).to_have_text("editor Reads well")
+        tab.get_by_role("button", name="Bad answer").click()
+        expect(tab.get_by_label("Comment on the answer")).to_have_value("")
+        tab.goto("about:blank")
+    assert [(row.submitted_by, row.rating, row.comment) for row in ratings.list().rows] == [
+        ("ops", "down", ""),
+        ("editor", "up", "Reads well"),
+    ]

@@ -119,10 +119,10 @@ def test_a_running_step_shows_at_once_and_the_graph_follows_it(visit, store):
     expect(page.get_by_role("region", name="Output")).to_contain_text("let go")
 
 
-def test_a_hung_step_whose_process_is_killed_reads_no_end_recorded(tab, store, tmp_path):
+def test_a_hung_step_whose_process_is_killed_reads_no_end_recorded(tab, store, location):
     with (
         serving(store, concurrency=0) as url,
-        GatewayProcess(tmp_path / "store", app=app.__name__) as owner,
+        GatewayProcess(location, app=app.__name__) as owner,
     ):
         tab.goto(f"{url}/#/runs/{store.start('slow').id}")
         expect(tab.get_by_role("button", name="hang, running")).to_be_visible()

@@ -1,14 +1,15 @@
 // The right-hand panel: pick an agent and write to it.
 
 import { html, signal, useLayoutEffect, useRef, useState } from "../../vendor/preact.js";
-import { count, duration, plural, shortId } from "../core/format.js";
+import { addUsage, duration, plural, shortId, tokens } from "../core/format.js";
 import { canWrite, kx } from "../core/gateway.js";
 import { useAction, useQuery } from "../core/hooks.js";
 import { runHref } from "../core/route.js";
+import { parseConnections } from "../run/pause.js";
 import { TraceView } from "../run/trace.js";
 import { consoleOpen, toggle } from "../shell/panels.js";
-import { submitOnEnter } from "../ui/arguments.js";
 import { Badge, Button, bind, classes, submitting } from "../ui/basics.js";
+import { submitOnEnter } from "../ui/inputs.js";
 import { Empty, Loaded, Problem } from "../ui/states.js";
 import { conversationWith } from "./conversation.js";
 import { Turn } from "./turn.js";
@@ -74,27 +75,22 @@ function Transcript({ agent, conversation, onTrace }) {
     const resting = Math.min(lastElementChild.offsetTop, scrollHeight - clientHeight);
     following.current = Math.abs(scrollTop - resting) < NEAR_END_PX;
   }
+  function holdStill(event) {
+    // Scrolling on would bring the next card's buttons to where this one's were.
+    if (event.target.closest(".decision")) following.current = false;
+  }
   return html`
-    <div class="transcript" ref=${box} role="log" aria-label="Transcript" onScroll=${onScroll}>
-      ${turns.map((turn, index) => html`
-        <${Turn} key=${index} turn=${turn} onTrace=${() => onTrace(turn.runId)} />`)}
+    <div class="transcript" ref=${box} role="log" aria-label="Transcript" onScroll=${onScroll}
+      onPointerDown=${holdStill}>
+      ${turns.map((turn) => html`
+        <${Turn} key=${turn.key} turn=${turn} onTrace=${() => onTrace(turn.runId)}
+          onRetry=${!conversation.working && (() => conversation.deliver(turn))} />`)}
       ${!turns.length && html`
         <${Empty} icon="Bot" title="Write to ${agent.name}">${agent.doc.split("\n\n")[0]}<//>`}
     </div>`;
 }
 
-/** The error never quotes the text, which holds credentials. */
-function parseConnections(text) {
-  if (!text.trim()) return undefined;
-  try {
-    const connections = JSON.parse(text);
-    if (Object.getPrototypeOf(connections) === Object.prototype) return connections;
-  } catch {
-    // Reported below, like JSON of the wrong kind.
-  }
-  throw new Error('Connections must be a JSON object, such as {"crm": {"token": "…"}}.');
-}
-
+/** Stop stands beside Send and never in its place, where a double click would hit it. */
 function Composer({ conversation }) {
   const [message, setMessage] = useState("");
   const input = useRef();
@@ -102,7 +98,7 @@ function Composer({ conversation }) {
   const { working, connections } = conversation;
   const overHttp = working?.transport === "http";
   const send = useAction(() => {
-    if (working || !message.trim()) return;
+    if (conversation.working || !message.trim()) return;
     conversation.send(message, parseConnections(connections.value));
     setMessage("");
   });
@@ -114,14 +110,11 @@ function Composer({ conversation }) {
           onKeyDown=${submitOnEnter}
           placeholder=${canWrite() ? "Write a message" : "This token may only read"}
           ...${bind(message, setMessage)} />
-        ${working
-          ? html`
-            <${Button} key="stop" icon="Square" disabled=${overHttp}
-              onClick=${() => conversation.stop()}
-              title=${overHttp ? "A run over HTTP cannot be stopped" : "Cancel the run"}>Stop<//>`
-          : html`
-            <${Button} key="send" type="submit" kind="primary" icon="SendHorizontal" label="Send"
-              writes />`}
+        ${working && html`
+          <${Button} icon="Square" disabled=${overHttp} onClick=${() => conversation.stop()}
+            title=${overHttp ? "A run over HTTP cannot be stopped" : "Cancel the run"}>Stop<//>`}
+        <${Button} type="submit" kind="primary" icon="SendHorizontal" label="Send" writes
+          disabled=${!!working} />
       </div>
       <details>
         <summary>
@@ -152,13 +145,13 @@ function TracePane({ turn: { runId, state, answer }, onClose }) {
 
 function Totals({ conversation }) {
   const turns = conversation.turns.value;
-  const total = (of) => turns.reduce((sum, { answer }) => sum + ((answer && of(answer)) ?? 0), 0);
-  const used = (field) => count(total((answer) => answer.usage[field]));
+  const ran = turns.filter(({ state, runId }) => runId && state !== "working");
+  const took = ran.map(({ answer }) => answer?.durationMs).filter((ms) => ms != null);
   return html`
-    <footer class="totals row">
+    <footer class="totals row wrap">
       <span>${plural(turns.length, "message")}</span>
-      <span>${used("inputTokens")} in · ${used("outputTokens")} out</span>
-      <span class="grow">${duration(total((it) => it.durationMs))}</span>
+      <span>${tokens(addUsage(ran.map(({ answer }) => answer?.usage)), "tokens unknown")}</span>
+      <span class="grow">${duration(took.length ? took.reduce((a, b) => a + b) : null)}</span>
       <span title=${conversation.sessionId.value}>
         session <span class="mono">${shortId(conversation.sessionId.value)}</span>
       </span>

@@ -1,46 +1,56 @@
 // A message, and the agent's answer as it takes shape.
 
-import { html, useState } from "../../vendor/preact.js";
+import { html, useRef, useState } from "../../vendor/preact.js";
 import { duration, errorText, joined, oneLine, plural, tokens } from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { useQuery } from "../core/hooks.js";
 import { runHref } from "../core/route.js";
-import { Decisions } from "../run/decisions.js";
-import { PauseNotice } from "../run/header.js";
+import { Decisions } from "../decide/decisions.js";
+import { PauseNotice } from "../run/pause.js";
 import { Rating } from "../run/rating.js";
 import { Remarks } from "../run/remarks.js";
 import { Button, Icon, look } from "../ui/basics.js";
 import { Paged } from "../ui/lists.js";
-import { Loaded, Notice, Problem } from "../ui/states.js";
-import { Preview, Value } from "../ui/value.js";
+import { Loaded, Notice } from "../ui/states.js";
+import { Preview, Stored, Value } from "../ui/value.js";
 
-export function Turn({ turn, onTrace }) {
+const UNDER_WAY = new Map([
+  ["queued", "Waiting for a worker"],
+  ["running", "Working"],
+  ["interrupted", "Interrupted, and waiting for a worker"],
+]);
+
+/** What waits for a person comes first, where nothing that the run adds can move it. */
+export function Turn({ turn, onTrace, onRetry }) {
   const { message, state, transport, runId, tools, narration, draft, answer, error } = turn;
   const working = state === "working";
+  const hasPaused = useRef(false);
+  hasPaused.current ||= Boolean(answer?.pause);
+  let progress = state === "answered" && UNDER_WAY.get(answer.status);
+  if (working) progress = transport === "http" ? "Waiting for the answer over HTTP" : "Working";
+  const retry = state === "broken" && !runId && onRetry && html`
+    <${Button} writes onClick=${onRetry}>Try again<//>`;
   return html`
     <article class="turn" data-state=${state}>
       <div class="asked text">${message}</div>
+      ${hasPaused.current && html`<${Decisions} runId=${runId} />`}
       ${tools.map((tool) => html`
-        <${ToolCall} key=${tool.moteId} tool=${tool} runId=${runId} working=${working} />`)}
+        <${ToolCall} key=${tool.moteId} tool=${tool} runId=${runId} />`)}
       ${working && narration && html`<p class="narration text">${narration}</p>`}
-      ${!answer && draft && html`<div class="answer text">${draft}</div>`}
-      ${working && html`
-        <p class="row tight muted">
-          <${Icon} name="LoaderCircle" />
-          ${transport === "http" ? "Waiting for the answer over HTTP" : "Working"}
-        </p>`}
+      ${state !== "answered" && draft && html`
+        <div class="answer"><${Value} value=${draft} isAnswer /></div>`}
+      ${progress && html`<p class="row tight muted"><${Icon} name="LoaderCircle" />${progress}</p>`}
       ${state === "stopped" && html`
         <${Notice} icon="Square" actions=${runId && html`<a href=${runHref(runId)}>Open run</a>`}>
           Stopped.
         <//>`}
-      <${Problem} error=${error} />
-      ${answer && html`<${Answer} answer=${answer} onTrace=${onTrace} />`}
+      ${error && html`<${Notice} tone="bad" actions=${retry}>${error.message}<//>`}
+      ${state === "answered" && !progress && html`<${Answer} answer=${answer} onTrace=${onTrace} />`}
     </article>`;
 }
 
-function ToolCall({ tool, runId, working }) {
-  const ended = tool.ok ? "committed" : "failed";
-  const state = tool.ok === undefined ? (working ? "running" : "interrupted") : ended;
+function ToolCall({ tool, runId }) {
+  const { state } = tool;
   const { icon, tone } = look(state);
   return html`
     <details class="tool-call ${tone}" data-state=${state}>
@@ -69,10 +79,15 @@ function Answer({ answer, onTrace }) {
     answer.usage.calls && tokens(answer.usage),
   );
   return html`
-    ${status === "finished" && html`<div class="answer"><${Value} value=${answer.answer} /></div>`}
+    ${status === "finished" && html`
+      <div class="answer"><${Stored} value=${answer.answer} isAnswer /></div>`}
     ${status === "cancelled" && html`<${Notice} icon="Ban">The run was cancelled.<//>`}
     ${error && html`<${Notice} tone="bad">${errorText(error.errorType, error.message)}<//>`}
-    ${pause && html`<${PauseNotice} pause=${pause} /><${Decisions} runId=${instanceId} />`}
+    ${pause && html`
+      <${PauseNotice} pause=${pause}>
+        This page sends them again after a decision, if it is still open. Otherwise,${" "}
+        <a href=${runHref(instanceId)}>resume the run</a>.
+      <//>`}
     <${Rating} runId=${instanceId} messageId=${answer.messageId}>
       <${Button} kind="ghost" icon=${showsSteps ? "ChevronDown" : "ChevronRight"}
         aria-expanded=${showsSteps}

@@ -39,8 +39,8 @@ export function cost(usd) {
   return `$${usd.toFixed(usd > 0 && usd < 1 ? 4 : 2)}`;
 }
 
-export function tokens(usage) {
-  if (usage?.calls === 0 || (usage?.inputTokens ?? usage?.outputTokens) == null) return UNKNOWN;
+export function tokens(usage, unknown = UNKNOWN) {
+  if (usage?.calls === 0 || (usage?.inputTokens ?? usage?.outputTokens) == null) return unknown;
   const floor = usage.callsWithoutTokens ? "≥ " : "";
   return `${floor}${count(usage.inputTokens)} in · ${count(usage.outputTokens)} out`;
 }
@@ -48,6 +48,20 @@ export function tokens(usage) {
 export function totalCost(usage) {
   if (usage?.calls === 0 || usage?.costUsd == null) return UNKNOWN;
   return `${usage.callsWithoutCost ? "≥ " : ""}${cost(usage.costUsd)}`;
+}
+
+/** Adds up totals of usage. A run whose usage is not known makes the sum a lower bound. */
+export function addUsage(totals) {
+  const used = totals.filter((usage) => usage?.calls !== 0);
+  const sum = (field) => {
+    const known = used.map((usage) => usage?.[field]).filter((figure) => figure != null);
+    return known.length || !used.length ? known.reduce((a, b) => a + b, 0) : null;
+  };
+  return {
+    inputTokens: sum("inputTokens"),
+    outputTokens: sum("outputTokens"),
+    callsWithoutTokens: used.filter((usage) => !usage || usage.callsWithoutTokens).length,
+  };
 }
 
 export const oneLine = (value) =>

@@ -1,5 +1,6 @@
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "../../vendor/preact.js";
 import { onChange } from "./gateway.js";
+import { amend, route } from "./route.js";
 
 const REST_MS = 150;
 
@@ -42,7 +43,7 @@ export function useQuery(load, deps, { on, everyMs, keep = false } = {}) {
 }
 
 /** `soon` rests for twice as long as the last run took, so a busy run cannot swamp the gateway. */
-function oneAtATime(work) {
+export function oneAtATime(work) {
   let running, wanted, stopped, timer;
   let restedAt = 0;
   async function now() {
@@ -64,13 +65,14 @@ function oneAtATime(work) {
   return { now: () => void now(), soon, stop: () => (stopped = true) };
 }
 
-/** A list that the gateway pages by `beforeSeq`. `rows` is the key of the list in each answer. */
+/**
+ * A list that the gateway pages by `beforeSeq`. `rows` is the key of the list in each answer. The
+ * cursors that led to this page are in the address, as `pages`, so that Back returns to it.
+ */
 export function usePages(load, deps, { rows, cursor = "seq", ...options }) {
-  const key = JSON.stringify(deps);
-  const [place, setPlace] = useState({});
-  const trail = place.key === key ? place.trail : [];
-  const query = useQuery(() => load(trail.at(-1)), [key, trail], options);
-  const turnTo = (trail) => setPlace({ key, trail });
+  const trail = route.value.query.pages?.match(/\d{1,15}/g) ?? [];
+  const query = useQuery(() => load(trail.at(-1)), [deps, trail], options);
+  const turnTo = (trail) => amend({ pages: trail.join("-") });
   return {
     ...query,
     newer: trail.length ? () => turnTo(trail.slice(0, -1)) : null,
@@ -81,7 +83,11 @@ export function usePages(load, deps, { rows, cursor = "seq", ...options }) {
 /** Something that a person sets off: `run(...)`, whether it is `busy`, and its `error`. */
 export function useAction(act) {
   const [state, setState] = useState({ busy: false, error: null });
+  // A disabled button is not enough: Enter still submits its form, and can beat the next render.
+  const running = useRef(false);
   async function run(...args) {
+    if (running.current) return;
+    running.current = true;
     setState({ busy: true, error: null });
     try {
       await act(...args);
@@ -89,6 +95,7 @@ export function useAction(act) {
     } catch (error) {
       setState({ busy: false, error });
     }
+    running.current = false;
   }
   return { ...state, run };
 }

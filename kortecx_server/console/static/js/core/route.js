@@ -4,15 +4,19 @@ import { signal } from "../../vendor/preact.js";
 
 const SETTLE_MS = 120;
 
-let pendingWrite;
+let unwritten = null;
+let timer;
 
 /** `{ path: ["runs", id], query: { at: "12" } }` */
 export const route = signal(parse(location.hash));
 
 addEventListener("hashchange", () => {
-  clearTimeout(pendingWrite);
+  unwritten = null;
   route.value = parse(location.hash);
 });
+
+// Before a link is followed, or Back would return to the page as it was before the last change.
+addEventListener("click", (event) => event.target.closest?.("a") && writeAddress(), true);
 
 function parse(hash) {
   const [path, query] = hash.slice(1).split("?");
@@ -31,6 +35,7 @@ export function href(path, query = {}) {
 export const runHref = (id, { tab, ...query } = {}) => href(["runs", id, tab], query);
 
 export function go(hash) {
+  writeAddress();
   location.hash = hash;
 }
 
@@ -38,10 +43,13 @@ export function go(hash) {
 export function amend(changes, path = route.value.path) {
   const hash = href(path, { ...route.value.query, ...changes });
   route.value = parse(hash);
-  clearTimeout(pendingWrite);
-  const before = location.hash;
-  pendingWrite = setTimeout(() => {
-    // A link may have been followed, with its event still to come.
-    if (location.hash === before) history.replaceState(null, "", hash);
-  }, SETTLE_MS);
+  unwritten = { hash, over: location.hash };
+  clearTimeout(timer);
+  timer = setTimeout(writeAddress, SETTLE_MS);
+}
+
+function writeAddress() {
+  // A link may have been followed, with its event still to come.
+  if (unwritten?.over === location.hash) history.replaceState(null, "", unwritten.hash);
+  unwritten = null;
 }

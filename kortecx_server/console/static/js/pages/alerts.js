@@ -3,7 +3,8 @@ import { dateTime, errorText, shortId, words } from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { ofKind, usePages } from "../core/hooks.js";
 import { go, runHref } from "../core/route.js";
-import { changesEffects, effectCards } from "../run/decisions.js";
+import { Cards, ClearButton, useDesk } from "../decide/desk.js";
+import { EFFECTS } from "../decide/effects.js";
 import { Badge, Section, Table } from "../ui/basics.js";
 import { Pager } from "../ui/lists.js";
 import { Page } from "../ui/page.js";
@@ -25,25 +26,17 @@ const COLUMNS = {
 };
 
 export function AlertsPage() {
-  const effects = usePages((beforeSeq) => kx.effects.list({ limit: 10, beforeSeq }), [], {
-    rows: "effects",
-    on: changesEffects,
-    everyMs: 15_000,
-  });
+  const effects = useDesk(EFFECTS);
   const alerts = usePages((beforeSeq) => kx.alerts.list({ beforeSeq }), [], {
     rows: "alerts",
     on: ofKind("run_ended", "erased"),
   });
   return html`
     <${Page} title="Alerts" about="Runs that gave up, each linked to the moment it broke.">
-      <${Section} title="Effects in doubt">
-        <${Loaded} query=${effects}>
-          ${(data) => data.effects.length
-            ? effectCards(data.effects)
-            : html`
-              <p class="muted">None: no effect was cut off before its outcome was known.</p>`}
-        <//>
-        <${Pager} query=${effects} />
+      <${Section} title="Effects in doubt" actions=${html`<${ClearButton} of=${effects} />`}>
+        <${Cards} of=${effects} />
+        ${effects.isClear && html`
+          <p class="muted">None: every effect's outcome is known.</p>`}
       <//>
       <${Section} title="Failed runs">
         <${Loaded} query=${alerts}>

@@ -1,25 +1,16 @@
 import { html } from "../../vendor/preact.js";
-import { kx } from "../core/gateway.js";
-import { usePages } from "../core/hooks.js";
-import { approvalCards, changesApprovals } from "../run/decisions.js";
-import { Pager } from "../ui/lists.js";
+import { APPROVALS } from "../decide/approvals.js";
+import { Cards, ClearButton, useDesk } from "../decide/desk.js";
 import { Page } from "../ui/page.js";
-import { Empty, Loaded } from "../ui/states.js";
+import { Empty, Loading } from "../ui/states.js";
 
 export function ApprovalsPage() {
-  const query = usePages((beforeSeq) => kx.approvals.list({ limit: 20, beforeSeq }), [], {
-    rows: "approvals",
-    on: changesApprovals,
-    everyMs: 15_000,
-  });
+  const desk = useDesk(APPROVALS);
   return html`
-    <${Page} title="Approvals"
+    <${Page} title="Approvals" actions=${html`<${ClearButton} of=${desk} />`}
       about="Steps that wait for a person. A yes covers these exact arguments.">
-      <${Loaded} query=${query}>
-        ${({ approvals }) => approvals.length
-          ? approvalCards(approvals)
-          : html`<${Empty} icon="ShieldCheck" title="Nothing is waiting for approval" />`}
-      <//>
-      <${Pager} query=${query} />
+      <${Cards} of=${desk} />
+      ${desk.isClear && html`<${Empty} icon="ShieldCheck" title="Nothing is waiting for approval" />`}
+      ${!desk.query.data && !desk.query.error && html`<${Loading} />`}
     <//>`;
 }

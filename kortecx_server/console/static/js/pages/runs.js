@@ -2,7 +2,7 @@ import { html } from "../../vendor/preact.js";
 import { between, dateTime, duration, shortId, tokens, totalCost } from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { usePages } from "../core/hooks.js";
-import { amend, go, route, runHref } from "../core/route.js";
+import { amend, go, href, route, runHref } from "../core/route.js";
 import { Badge, Status, Table, bind } from "../ui/basics.js";
 import { Pager } from "../ui/lists.js";
 import { Page } from "../ui/page.js";
@@ -16,6 +16,9 @@ export const OWNER_CHECK_MS = 2000;
 
 export const changesRuns = ({ kind }) => kind.startsWith("run_") || kind === "model_used";
 
+/** The list as it was last seen, with its filters and its page, for a run to lead back to. */
+export let lastList = "#/runs";
+
 export function RunsPage() {
   const { query } = route.value;
   const filters = Object.fromEntries(
@@ -25,7 +28,7 @@ export function RunsPage() {
     ]),
   );
   const runs = usePages(
-    (beforeSeq) => kx.runs.list({ ...filters, usage: true, beforeSeq }),
+    (beforeSeq) => kx.runs.list({ ...filters, usage: true, byTime: true, beforeSeq }),
     [filters],
     {
       rows: "runs",
@@ -36,11 +39,13 @@ export function RunsPage() {
         OWNER_CHECK_MS,
     },
   );
-  const bound = (name) => bind(query[name] ?? "", (value) => amend({ [name]: value }, ["runs"]));
+  lastList = href(["runs"], query);
+  const bound = (name) =>
+    bind(query[name] ?? "", (value) => amend({ [name]: value, pages: null }, ["runs"]));
   const names = new Set(runs.data?.runs.map((run) => run.name));
   return html`
     <${Page} title="Runs" about="Everything that this store has recorded, newest first.">
-      <div class="row" role="search">
+      <div class="filters" role="search">
         <select aria-label="Status" ...${bound("status")}>
           <option value="">Any status</option>
           ${STATUSES.map((status) => html`<option>${status}</option>`)}

@@ -75,20 +75,19 @@ function Usage({ models }) {
     "Tokens out": atLeast(total("unknownUsageCount"), total("totalOutputTokens"), count),
     Cost: atLeast(total("unknownCostCount"), total("totalCostUsd"), cost),
   };
-  const charted = models.slice(0, CHARTED_MAX);
   return html`
     <${Pairs} kind="tiles" of=${totals} />
     <div class="cards">
-      <${Bars} title="Tokens" models=${charted} series=${["in", "cached", "out"]}
+      <${Bars} title="Tokens" models=${models} series=${["in", "cached", "out"]}
         parts=${(it) => [
           it.totalInputTokens - it.totalCachedTokens,
           it.totalCachedTokens,
           it.totalOutputTokens,
         ]}
         figure=${(it) => count(sum([it.totalInputTokens, it.totalOutputTokens]))} />
-      <${Bars} title="Cost" models=${charted} parts=${(it) => [it.totalCostUsd]}
+      <${Bars} title="Cost" models=${models} parts=${(it) => [it.totalCostUsd]}
         figure=${COLUMNS.Cost} />
-      <${Bars} title="Latency of recent calls" models=${charted} series=${["p50", "p95"]}
+      <${Bars} title="Latency of recent calls" models=${models} series=${["p50", "p95"]}
         parts=${(it) => [it.p50, it.p95 - it.p50]}
         figure=${(it) => `${duration(it.p50)} · ${duration(it.p95)}`} />
     </div>
@@ -101,10 +100,13 @@ function Usage({ models }) {
     <//>`;
 }
 
-/** A stacked bar for each model. `parts` gives the length of each of the `series`. */
+/** The longest stacked bars among the models. `parts` gives the length of each of the `series`. */
 function Bars({ title, models, series = [], parts, figure }) {
-  const lengths = models.map((model) => parts(model).map((part) => Math.max(part || 0, 0)));
-  const longest = Math.max(...lengths.map(sum)) || 1;
+  const bars = models
+    .map((model) => ({ model, lengths: parts(model).map((part) => Math.max(part || 0, 0)) }))
+    .sort((a, b) => sum(b.lengths) - sum(a.lengths))
+    .slice(0, CHARTED_MAX);
+  const longest = sum(bars[0].lengths) || 1;
   return html`
     <figure class="card chart" aria-label=${title}>
       <figcaption class="row">
@@ -112,14 +114,16 @@ function Bars({ title, models, series = [], parts, figure }) {
         ${series.map((name, index) => html`
           <small><i class="dot series-${index}" />${name}</small>`)}
       </figcaption>
-      ${models.map((model, row) => html`
+      ${bars.map(({ model, lengths }) => html`
         <div class="bar-row">
           <span class="clip">${nameOf(model)}</span>
           <span class="figure muted">${figure(model)}</span>
           <div class="bar">
-            ${lengths[row].map((length, index) => html`
+            ${lengths.map((length, index) => html`
               <i class="series-${index}" style=${{ width: `${(100 * length) / longest}%` }} />`)}
           </div>
         </div>`)}
+      ${models.length > bars.length && html`
+        <small>${count(models.length - bars.length)} more in the table below.</small>`}
     </figure>`;
 }

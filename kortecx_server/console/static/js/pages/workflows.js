@@ -1,11 +1,12 @@
 import { html, useState } from "../../vendor/preact.js";
 import { kx } from "../core/gateway.js";
 import { useAction, useQuery } from "../core/hooks.js";
+import { useKeys } from "../core/keys.js";
 import { kept } from "../core/prefs.js";
 import { go, href, runHref } from "../core/route.js";
-import { ArgumentFields, editedValues, fieldFor } from "../ui/arguments.js";
 import { Button, Kind, Section } from "../ui/basics.js";
 import { FormDialog } from "../ui/dialog.js";
+import { Inputs, editedValues, fieldsFor } from "../ui/inputs.js";
 import { Page } from "../ui/page.js";
 import { Empty, Loaded } from "../ui/states.js";
 import { OWNER_CHECK_MS, RunTable, changesRuns } from "./runs.js";
@@ -61,14 +62,18 @@ export function Deployed({ of: { name, doc, isAgent }, children }) {
 }
 
 function StartDialog({ workflow, onClose }) {
-  const [edits, setEdits] = useState(new Map());
-  const fields = workflow.parameters.map((it) => fieldFor(it.name, it.default ?? undefined, it));
+  const [drafts, setDrafts] = useState(new Map());
+  const fields = fieldsFor(workflow.parameters);
+  const once = useKeys();
   const action = useAction(async () => {
-    openLaunched((await kx.runs.start(workflow.name, editedValues(fields, edits))).instanceId);
+    const { name } = workflow;
+    const args = editedValues(fields, drafts);
+    const run = await once(["start", name, args], (key) => kx.runs.start(name, args, { key }));
+    openLaunched(run.instanceId);
   });
   return html`
     <${FormDialog} title="Run ${workflow.name}" submit="Start" action=${action} onClose=${onClose}>
-      <${ArgumentFields} fields=${fields} edits=${edits} onEdit=${setEdits} />
+      <${Inputs} fields=${fields} drafts=${drafts} onEdit=${setDrafts} />
     <//>`;
 }
 

@@ -1,12 +1,13 @@
 // Two runs side by side: the other on the left, this one on the right.
 
-import { html } from "../../vendor/preact.js";
+import { html, useState } from "../../vendor/preact.js";
 import {
   cost,
   count,
   dateTime,
   duration,
   joined,
+  plural,
   shortId,
   tokens,
   totalCost,
@@ -14,7 +15,7 @@ import {
 import { kx } from "../core/gateway.js";
 import { useQuery } from "../core/hooks.js";
 import { amend, runHref } from "../core/route.js";
-import { Badge, Pairs, Section, Status, bind } from "../ui/basics.js";
+import { Badge, Button, Pairs, Section, Status, bind } from "../ui/basics.js";
 import { Paged } from "../ui/lists.js";
 import { Empty, Loaded, Notice } from "../ui/states.js";
 
@@ -50,7 +51,8 @@ export function DiffView({ run, version, otherId }) {
     </div>`;
 }
 
-function Diff({ diff: { a, b, delta, same, steps, argsDiff, resultDiff, truncated } }) {
+function Diff({ diff }) {
+  const { a, b, delta, same, steps, firstDifference, argsDiff, resultDiff, truncated } = diff;
   const signed = (value, write) =>
     value ? `${value < 0 ? "−" : "+"}${write(Math.abs(value))}` : null;
   const changes = {
@@ -62,14 +64,30 @@ function Diff({ diff: { a, b, delta, same, steps, argsDiff, resultDiff, truncate
     Cost: signed(delta.costUsd, cost),
   };
   return html`
-    <div class="sides"><${Side} run=${a} /><${Side} run=${b} changes=${changes} /></div>
+    <div class="sides runs"><${Side} run=${a} /><${Side} run=${b} changes=${changes} /></div>
     ${same && html`
       <${Notice} icon="Check">These runs have the same arguments, steps and result.<//>`}
+    ${firstDifference !== null && html`
+      <p>The runs first part at <strong>${labelOf(steps[firstDifference])}</strong>.</p>`}
     ${truncated && html`<${Notice}>Only the first 200 changed steps have their text compared.<//>`}
     ${argsDiff && html`<${Section} title="Arguments"><${TextDiff} text=${argsDiff} /><//>`}
-    ${resultDiff && html`<${Section} title="Result"><${TextDiff} text=${resultDiff} /><//>`}
-    <${Section} title="Steps">
-      <${Paged} items=${steps} size=${20}>
+    <${Steps} key=${a.instanceId} steps=${steps} parted=${firstDifference} />
+    ${resultDiff && html`<${Section} title="Result"><${TextDiff} text=${resultDiff} /><//>`}`;
+}
+
+const labelOf = ({ name, occurrence }) => (occurrence > 1 ? `${name}#${occurrence}` : name);
+
+/** It opens where the runs part, with the last step that they share above that. */
+function Steps({ steps, parted }) {
+  const [showsAll, setShowsAll] = useState(false);
+  const hidden = showsAll ? 0 : Math.max((parted ?? 0) - 1, 0);
+  const earlier = hidden > 0 && html`
+    <${Button} kind="ghost" onClick=${() => setShowsAll(true)}>
+      Show ${plural(hidden, "earlier step")}, the same in both
+    <//>`;
+  return html`
+    <${Section} title="Steps" actions=${earlier}>
+      <${Paged} key=${hidden} items=${steps.slice(hidden)} size=${20}>
         ${(page) => html`
           <ol class="items">${page.map((step) => html`<${StepDiff} step=${step} />`)}</ol>`}
       <//>
@@ -79,11 +97,15 @@ function Diff({ diff: { a, b, delta, same, steps, argsDiff, resultDiff, truncate
 function Side({ run, changes = {} }) {
   const figures = {
     Duration: duration(run.durationMs),
-    Tokens: tokens(run.usage),
-    Cost: totalCost(run.usage),
+    Tokens: tokens(run.freshUsage),
+    Cost: totalCost(run.freshUsage),
   };
   for (const [name, change] of Object.entries(changes)) {
     if (change) figures[name] = html`${figures[name]} <span class="muted">(${change})</span>`;
+  }
+  // Runs are compared by what they would cost with nothing reused.
+  if (run.usage.calls !== run.freshUsage.calls) {
+    figures.Spent = `${run.usage.calls ? totalCost(run.usage) : "nothing"}, as steps were reused`;
   }
   return html`
     <div class="card stack">
@@ -98,7 +120,7 @@ function Side({ run, changes = {} }) {
 
 function StepDiff({ step: { name, occurrence, change, a, b, inputDiff, outputDiff } }) {
   const side = (it, badge) => html`
-    <div class="row tight">
+    <div class="row tight wrap">
       ${it && html`
         <strong class="clip">${name}</strong>
         ${occurrence > 1 && html`<span class="muted">#${occurrence}</span>`}

@@ -3,6 +3,7 @@ import { between, duration, joined, plural } from "../core/format.js";
 import { useSize } from "../core/hooks.js";
 import { Button, Icon, Kind, classes, look } from "../ui/basics.js";
 import { Empty } from "../ui/states.js";
+import { KickbackArrow, SWING_PX, kickbackCaption } from "./kickbacks.js";
 import { layOut } from "./layout.js";
 
 const MARGIN_PX = 24;
@@ -14,12 +15,13 @@ const px = (value) => `${value}px`;
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 /** Lays out `all` the steps, so that nothing moves as time does. Those not in `now` are ghosts. */
-export function Graph({ all, now, focus, selected, onSelect, note }) {
+export function Graph({ all, now, kickbacks, hasKickbacks, focus, selected, onSelect, note }) {
   const canvas = useRef();
   const view = useSize(canvas);
   const [chosenZoom, setZoom] = useState(null);
   const shape = all.map((mote) => mote.moteId + mote.inside + mote.parents.length).join();
-  const { width, height, boxes, edges, hiddenEdges } = useMemo(() => layOut(all), [shape]);
+  const { height, boxes, edges, hiddenEdges, ...drawing } = useMemo(() => layOut(all), [shape]);
+  const width = drawing.width + (hasKickbacks ? SWING_PX : 0);
   const byId = (motes) => new Map(motes.map((mote) => [mote.moteId, mote]));
   const [known, present] = [byId(all), byId(now)];
   const fitWidth = (view.width - 2 * MARGIN_PX) / width;
@@ -45,12 +47,13 @@ export function Graph({ all, now, focus, selected, onSelect, note }) {
             <${Step} key=${box.id} box=${box}
               mote=${present.get(box.id) ?? { ...known.get(box.id), state: "future" }}
               isFocus=${box.id === focus} isFollowed=${box.id === followed}
-              isSelected=${box.id === selected}
+              isSelected=${box.id === selected} kickback=${kickbackCaption(box.id, kickbacks)}
               onClick=${() => onSelect(box.id === selected ? null : box.id)} />`)}
           <svg width=${width} height=${height} aria-hidden="true">
             ${edges.map((edge) => html`
               <${Edge} key=${edge.from + edge.to} ...${edge} isFuture=${!present.has(edge.to)}
                 isNear=${[edge.from, edge.to].includes(selected)} />`)}
+            ${kickbacks.map((it) => html`<${KickbackArrow} key=${it.seq} of=${it} boxes=${boxes} />`)}
           </svg>
         </div>
       </div>
@@ -74,7 +77,7 @@ function Footer({ zoom, fit, onZoom, note }) {
     </footer>`;
 }
 
-function Step({ box, mote, isFocus, isFollowed, isSelected, onClick }) {
+function Step({ box, mote, kickback, isFocus, isFollowed, isSelected, onClick }) {
   const state = mote.state === "committed" && mote.reusedFrom ? "reused" : mote.state;
   const { icon, tone, label } = look(state);
   const took = state === "committed" ? between(mote.startedUnixMs, mote.endedUnixMs) : null;
@@ -82,7 +85,7 @@ function Step({ box, mote, isFocus, isFollowed, isSelected, onClick }) {
     took === null ? label : duration(took),
     state === "failed" && mote.errorType,
     state !== "future" && mote.attempt > 1 && `attempt ${mote.attempt}`,
-    state === "committed" && mote.agent,
+    kickback ?? (state === "committed" && mote.agent),
   );
   const marks = classes(box.isGroup && "group", isFocus && "focus", isSelected && "selected");
   return html`

@@ -8,24 +8,26 @@ import {
   shortId,
   tokens,
   totalCost,
-  words,
 } from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { useAction } from "../core/hooks.js";
 import { href, runHref } from "../core/route.js";
+import { lastList } from "../pages/runs.js";
 import { Badge, Button, CopyId, Pairs, Status } from "../ui/basics.js";
 import { FormDialog } from "../ui/dialog.js";
 import { Notice, Problem } from "../ui/states.js";
 import { save } from "../ui/value.js";
 import { LimitsDialog } from "./limits.js";
+import { ConnectionsDialog, PauseNotice, isDecided } from "./pause.js";
 import { RerunDialog } from "./rerun.js";
 
 const ENDED = ["finished", "failed", "cancelled"];
-const PAUSES = new Map([
-  ["approval", "Waiting for approval."],
-  ["question", "Waiting for an answer."],
-  ["in_doubt", "An effect is in doubt."],
-]);
+const DIALOGS = {
+  cancel: CancelDialog,
+  connections: ConnectionsDialog,
+  limits: LimitsDialog,
+  rerun: RerunDialog,
+};
 
 export function RunHeader({ run, refresh }) {
   const [dialog, setDialog] = useState(null);
@@ -45,8 +47,8 @@ export function RunHeader({ run, refresh }) {
   };
   return html`
     <header class="run-head">
-      <div class="row">
-        <a class="crumb" href="#/runs">Runs</a>
+      <div class="row wrap">
+        <a class="crumb" href=${lastList}>Runs</a>
         <h1 class="clip">${run.name}</h1>
         <${Status} state=${run.status} />
         ${run.erased && html`<${Badge}>erased<//>`}
@@ -63,43 +65,30 @@ export function RunHeader({ run, refresh }) {
       </div>
       <${Pairs} kind="stats" of=${stats} />
       <${Problem} error=${download.error} />
-      <${Standing} run=${run} onRaise=${() => setDialog("limits")} />
-      ${dialog === "limits" && html`
-        <${LimitsDialog} run=${run} onClose=${() => setDialog(null)} />`}
-      ${dialog === "rerun" && html`<${RerunDialog} run=${run} onClose=${() => setDialog(null)} />`}
-      ${dialog === "cancel" && html`
-        <${CancelDialog} run=${run} onClose=${() => setDialog(null)} />`}
+      <${Standing} run=${run} onOpen=${setDialog} />
+      ${dialog && html`<${DIALOGS[dialog]} run=${run} onClose=${() => setDialog(null)} />`}
     </header>`;
 }
 
-const isDecided = (pause) => ["approval", "question"].includes(pause.reason) && !pause.approvalId;
-
-export function PauseNotice({ pause, actions }) {
-  const { reason, stepName, detail } = pause;
-  const known = isDecided(pause) ? "Decided, and waiting to be resumed." : PAUSES.get(reason);
-  return html`
-    <${Notice} tone="warn" icon="Pause" actions=${actions}>
-      <strong>${known ?? `Paused: ${words(reason)}.`}</strong>${" "}
-      ${known && stepName ? `The step is ${stepName}.` : detail}
-    <//>`;
-}
-
 /** Why the run is not simply running or finished. */
-function Standing({ run: { instanceId, status, mode, error, pause }, onRaise }) {
+function Standing({ run: { instanceId, status, mode, error, pause }, onOpen }) {
   const resume = useAction(() => kx.runs.resume(instanceId, { timeoutS: 1 }));
-  const canGoOn = !pause || isDecided(pause) || pause.reason === "diverged";
+  const needsConnections = pause?.needsConnections;
+  const canGoOn = !pause || isDecided(pause) || needsConnections || pause.reason === "diverged";
   const button = mode === "durable" && html`
     ${canGoOn && html`
-      <${Button} icon="Play" writes disabled=${resume.busy} onClick=${resume.run}>Resume<//>`}
+      <${Button} icon="Play" writes disabled=${resume.busy}
+        onClick=${needsConnections ? () => onOpen("connections") : resume.run}>Resume<//>`}
     ${pause?.reason === "limit" && html`
-      <${Button} icon="Play" writes onClick=${onRaise}>Raise limits<//>`}`;
+      <${Button} icon="Play" writes onClick=${() => onOpen("limits")}>Raise limits<//>`}`;
   return html`
     ${error && html`
       <${Notice} tone="bad">
         <strong>Failed${error.stepName && ` in ${error.stepName}`}.</strong>${" "}
         ${errorText(error.errorType, error.message?.slice(0, 2000))}
       <//>`}
-    ${pause && html`<${PauseNotice} pause=${pause} actions=${button} />`}
+    ${pause && html`
+      <${PauseNotice} pause=${pause} actions=${button}>Resume it with them once it is decided.<//>`}
     ${status === "interrupted" && html`
       <${Notice} tone="warn" icon="Unplug" actions=${button}>
         <strong>No end recorded.</strong> No process is working on this run.

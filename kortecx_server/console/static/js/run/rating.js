@@ -1,17 +1,20 @@
 import { html, useState } from "../../vendor/preact.js";
-import { kx } from "../core/gateway.js";
+import { health, kx } from "../core/gateway.js";
 import { useAction, useQuery } from "../core/hooks.js";
-import { Button, bind, submitting } from "../ui/basics.js";
+import { Button, Icon, bind, submitting } from "../ui/basics.js";
 import { Problem } from "../ui/states.js";
 
+const LISTED_MAX = 200;
 const RATINGS = [
   ["up", "ThumbsUp", "Good answer"],
   ["down", "ThumbsDown", "Bad answer"],
 ];
 
 export function Rating({ runId, messageId, children }) {
-  const query = useQuery(() => kx.feedback.list({ instanceId: runId }), [runId]);
-  const given = query.data?.rows.find((row) => row.messageId === messageId);
+  const query = useQuery(() => kx.feedback.list({ instanceId: runId, limit: LISTED_MAX }), [runId]);
+  const rows = query.data?.rows.filter((row) => row.messageId === messageId) ?? [];
+  const given = rows.find((row) => row.submittedBy === health.value.party);
+  const others = rows.filter((row) => row !== given);
   const [draft, setDraft] = useState(null);
   const comment = draft ?? given?.comment ?? "";
   const submit = useAction(async (rating) => {
@@ -32,5 +35,13 @@ export function Rating({ runId, messageId, children }) {
           ? html`<small class="muted clip">Rated by ${given.submittedBy}</small>`
           : html`<${Button} type="submit" writes>Save<//>`}`}
     </form>
+    ${others.length > 0 && html`
+      <ul class="ratings" aria-label="Other ratings">
+        ${others.map(({ rating, submittedBy, comment }) => html`
+          <li class="row tight">
+            <${Icon} name=${rating === "up" ? "ThumbsUp" : "ThumbsDown"} />
+            <span class="text"><strong>${submittedBy}</strong> ${comment}</span>
+          </li>`)}
+      </ul>`}
     <${Problem} error=${submit.error} />`;
 }

@@ -17,7 +17,8 @@ export function ReceiptView({ runId, version }) {
         <div class="document">
           <${Section} title="Answer">
             <div class="card">
-              <${Preview} of=${receipt.answer} runId=${runId} none="This run has no answer." />
+              <${Preview} of=${receipt.answer} runId=${runId} isAnswer
+                none="This run has no answer." />
             </div>
             ${receipt.answer && html`<${Rating} runId=${runId} messageId=${receipt.messageId} />`}
           <//>
@@ -31,7 +32,7 @@ export function Output({ runId, version }) {
   return html`
     <${Section} title="Output">
       <${Loaded} query=${useReceipt(runId, version)}>
-        ${({ answer }) => html`<${Preview} of=${answer} runId=${runId} />`}
+        ${({ answer }) => html`<${Preview} of=${answer} runId=${runId} isAnswer />`}
       <//>
     <//>`;
 }

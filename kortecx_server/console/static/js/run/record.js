@@ -16,9 +16,7 @@ export function RecordView({ runId, version }) {
   const query = useQuery(
     async () => {
       const record = await kx.runs.record(runId);
-      const attempts = record.steps.flatMap(({ name, runs }) =>
-        runs.map((run) => ({ ...run, name, of: runs.length })),
-      );
+      const attempts = record.steps.flatMap(attemptsOf);
       return { record, attempts, loose: linesOf(record) };
     },
     [version],
@@ -45,6 +43,12 @@ export function RecordView({ runId, version }) {
     <//>`;
 }
 
+/** Each with the number of `calls` that its step name has, and `of` runs that its call has. */
+function attemptsOf({ name, runs }) {
+  const runsOfCall = new Map(runs.map(({ call, number }) => [call, number]));
+  return runs.map((run) => ({ ...run, name, calls: runsOfCall.size, of: runsOfCall.get(run.call) }));
+}
+
 function linesOf({ kickbacks = [], modelCalls, tools, lines }) {
   return [
     ...kickbacks.map(({ sender, reason }) => ["sent back", joined(`by ${sender}`, reason)]),
@@ -68,13 +72,14 @@ function Lines({ of: lines }) {
 }
 
 function Attempt({ of: attempt, record }) {
-  const { name, number, of, outcome, latest, agent, inside, said } = attempt;
+  const { name, call, calls, number, of, outcome, latest, agent, inside, said } = attempt;
   const lines = linesOf(attempt);
   const link = runHref(record.instanceId, { tab: "trace", step: attempt.moteId });
   return html`
     <li>
-      <div class="row tight">
+      <div class="row tight wrap">
         <a class="name clip" href=${link}>${name}</a>
+        ${calls > 1 && html`<${Badge}>call ${call} of ${calls}<//>`}
         ${of > 1 && html`<${Badge}>run ${number} of ${of}<//>`}
         <span class="muted clip grow">${joined(agent, inside && `inside ${inside}`)}</span>
         <span class="muted">${duration(attempt.durationMs)}</span>

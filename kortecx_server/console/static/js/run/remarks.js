@@ -79,18 +79,25 @@ function ProposedWrites({ of: writes, runId }) {
     <//>`;
 }
 
-const whySkipped = (reason) => (reason === "max_depth" ? "maximum depth" : words(reason ?? ""));
+const SKIPPED = new Map([
+  ["max_depth", "maximum depth"],
+  ["cut_before", "the chain was cut before it"],
+]);
+const whySkipped = (reason) => SKIPPED.get(reason) ?? words(reason ?? "");
 
 function Chain({ of: links }) {
   return html`
     <${Items} of=${links}>
-      ${({ agent, depth, status, reason, durationMs, answer, error }) => html`
+      ${({ agent, depth, via, status, reason, durationMs, answer, error }) => html`
         <div class=${classes("link", status === "skipped" && "skipped")}
           style=${{ marginLeft: `${20 * Math.min(depth - 1, 8)}px` }}>
           <${Line} tone=${LINK_TONES.get(status)}
             badge=${status === "skipped" ? "did not run" : status}
             title=${agent} text=${error ?? answer}
-            aside=${status === "skipped" ? whySkipped(reason) : duration(durationMs)} />
+            aside=${joined(
+              depth > 1 && via && `after ${via}`,
+              status === "skipped" ? whySkipped(reason) : duration(durationMs),
+            )} />
         </div>`}
     <//>`;
 }

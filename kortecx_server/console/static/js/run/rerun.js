@@ -1,37 +1,36 @@
 import { html, useState } from "../../vendor/preact.js";
 import { kx } from "../core/gateway.js";
 import { useAction, useQuery } from "../core/hooks.js";
+import { loadStored } from "../core/stored.js";
 import { openLaunched } from "../pages/workflows.js";
-import { ArgumentFields, editedValues, fieldFor } from "../ui/arguments.js";
 import { Field, bind } from "../ui/basics.js";
 import { FormDialog } from "../ui/dialog.js";
+import { Inputs, editedValues, fieldsFor } from "../ui/inputs.js";
 import { Loaded, Notice } from "../ui/states.js";
 
 const EFFECTS = { ask: "Ask first", propose: "Only propose them", fire: "Fire them" };
 
 /** The run's own arguments, then the parameters that it left out or that have been added since. */
-function fieldsOf(run, workflows) {
-  const parameters = workflows.find(({ name }) => name === run.name)?.parameters ?? [];
-  const values = new Map(Object.entries(run.args ?? {}));
-  for (const it of parameters)
-    if (!values.has(it.name)) values.set(it.name, it.default ?? undefined);
-  return [...values].map(([name, value]) =>
-    fieldFor(name, value, { type: parameters.find((it) => it.name === name)?.type }),
-  );
+async function fieldsOf({ instanceId, name, argsRef }) {
+  const [{ workflows }, args] = await Promise.all([
+    kx.workflows.list(),
+    argsRef ? loadStored({ ref: argsRef, encoding: "json" }, instanceId) : {},
+  ]);
+  return fieldsFor(workflows.find((workflow) => workflow.name === name)?.parameters ?? [], args);
 }
 
 export function RerunDialog({ run, onClose }) {
-  const [edits, setEdits] = useState(new Map());
+  const [drafts, setDrafts] = useState(new Map());
   const [redo, setRedo] = useState("");
   const [effects, setEffects] = useState("ask");
   const [unchanged, setUnchanged] = useState(false);
-  const fields = useQuery(async () => fieldsOf(run, (await kx.workflows.list()).workflows), []);
+  const fields = useQuery(() => fieldsOf(run), []);
   const action = useAction(async () => {
     const names = redo.split(",").map((name) => name.trim());
     const options = { redo: names.filter(Boolean), effects, wait: false };
     const { instanceId } = await kx.runs.rerun(
       run.instanceId,
-      editedValues(fields.data ?? [], edits),
+      editedValues(fields.data ?? [], drafts),
       options,
     );
     if (instanceId === run.instanceId) setUnchanged(true);
@@ -41,7 +40,7 @@ export function RerunDialog({ run, onClose }) {
     <${FormDialog} title="Re-run ${run.name}" submit="Re-run" action=${action} onClose=${onClose}
       about="This starts a new run. Steps that your change does not reach are reused.">
       <${Loaded} query=${fields}>
-        ${(data) => html`<${ArgumentFields} fields=${data} edits=${edits} onEdit=${setEdits} />`}
+        ${(data) => html`<${Inputs} fields=${data} drafts=${drafts} onEdit=${setDrafts} />`}
       <//>
       <details>
         <summary>More options</summary>

@@ -1,7 +1,7 @@
 import { html, useMemo, useState } from "../../vendor/preact.js";
 import { between, duration, joined, words } from "../core/format.js";
 import { useInterval } from "../core/hooks.js";
-import { Button, Status } from "../ui/basics.js";
+import { Button, Icon, Status } from "../ui/basics.js";
 
 const TICKS_MAX = 160;
 const PLAY_MS = 220;
@@ -14,6 +14,7 @@ const TONES = new Map([
   ["effect_staged", "warn"],
   ["approval_requested", "warn"],
   ["run_paused", "warn"],
+  ["kicked_back", "kickback"],
 ]);
 
 /**
@@ -35,15 +36,21 @@ function stopsOf({ registeredSeq, lastSeq }, events) {
   };
 }
 
-/** A tick for each fact or, where they would touch, for each few. A failure always shows. */
+/** A tick for each fact, or each few where they would touch. A failure or a kickback always shows. */
 function ticksOf(events) {
   const stride = Math.ceil(events.length / TICKS_MAX);
   const toneOf = ({ kind, data }) =>
     data.status === "failed" ? "bad" : (TONES.get(kind) ?? "quiet");
   return Array.from({ length: Math.ceil(events.length / stride) }, (_, nth) => {
     const tones = events.slice(nth * stride, (nth + 1) * stride).map(toneOf);
-    return { index: nth * stride, tone: tones.includes("bad") ? "bad" : tones[0] };
+    const tone = ["bad", "kickback"].find((it) => tones.includes(it)) ?? tones[0];
+    return { index: nth * stride, tone };
   });
+}
+
+function inWords({ kind, name, data }) {
+  if (kind !== "kicked_back") return joined(name, words(kind));
+  return `${data.sender} ${data.accepted ? "sent" : "could not send"} work back to ${data.to}`;
 }
 
 /** `seq` is null at the head, where the view follows the run as it grows. */
@@ -68,7 +75,7 @@ export function TimeSlider({ run, events, seq, status, onSeek }) {
   const event = events?.[index];
   const elapsed = between(run.registeredUnixMs, event?.atUnixMs);
   const where = `seq ${seq ?? run.lastSeq}`;
-  const what = event && joined(event.name, words(event.kind));
+  const what = event && inWords(event);
   const share = (index) => `${last ? (100 * index) / last : 100}%`;
   return html`
     <div class="slider">
@@ -96,7 +103,9 @@ export function TimeSlider({ run, events, seq, status, onSeek }) {
         <div class="ticks">
           ${ticks.map((tick) => html`
             <i class="${tick.tone} ${tick.index > index ? "ahead" : ""}"
-              style=${{ left: share(tick.index) }} />`)}
+              style=${{ left: share(tick.index) }}>
+              ${tick.tone === "kickback" && html`<${Icon} name="Undo2" />`}
+            </i>`)}
         </div>
         <input type="range" aria-label="Time" aria-valuetext=${joined(where, what)} min="0"
           max=${last} value=${index} onInput=${(event) => seek(event.target.valueAsNumber)} />

@@ -5,10 +5,10 @@ import { count, joined, plural, shortId } from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { useQuery } from "../core/hooks.js";
 import { amend } from "../core/route.js";
+import { Decisions } from "../decide/decisions.js";
 import { Pairs, Section, Status } from "../ui/basics.js";
 import { Empty, Loaded } from "../ui/states.js";
-import { Value } from "../ui/value.js";
-import { Decisions } from "./decisions.js";
+import { Stored } from "../ui/value.js";
 import { Graph } from "./graph.js";
 import { Output } from "./receipt.js";
 import { TimeSlider } from "./slider.js";
@@ -55,6 +55,7 @@ export function TimeTravel({ run, version, at, step, onSelect }) {
         <${TimeSlider} run=${run} events=${events} seq=${past} status=${shown.status}
           onSeek=${seek} />
         <${Graph} all=${isWhole ? head.data.motes : shown.motes} now=${shown.motes} note=${note}
+          kickbacks=${shown.kickbacks} hasKickbacks=${head.data.kickbacks.length > 0}
           focus=${isPast ? touched?.moteId : null} selected=${step} onSelect=${onSelect} />
       </div>
       <aside class="inspector">${inspector()}</aside>
@@ -78,6 +79,8 @@ function useEvents({ instanceId, lastSeq, factCount }) {
 /** The run as a whole, beside the graph while no step is selected. */
 function Moment({ run, version, shown, isPast }) {
   const { motes, moteCount, status, currentSeq, digest } = shown;
+  const hasWaited = useRef(false);
+  hasWaited.current ||= ["paused", "interrupted"].includes(status);
   const active = motes.filter(({ state }) => ["running", "waiting", "in_doubt"].includes(state));
   const reused = motes.filter((mote) => mote.reusedFrom).length;
   const committed = motes.filter(({ state }) => state === "committed").length;
@@ -97,11 +100,10 @@ function Moment({ run, version, shown, isPast }) {
   };
   return html`
     <div class="panel-body stack">
-      ${!isPast && ["paused", "interrupted"].includes(status) && html`
-        <${Decisions} runId=${run.instanceId} />`}
+      ${!isPast && hasWaited.current && html`<${Decisions} runId=${run.instanceId} />`}
       <${Section} title=${isPast ? `At seq ${currentSeq}` : "Now"}><${Pairs} of=${facts} /><//>
       ${Object.keys(run.args ?? {}).length > 0 && html`
-        <${Section} title="Arguments"><${Value} value=${run.args} /><//>`}
+        <${Section} title="Arguments"><${Stored} value=${run.args} /><//>`}
       ${shown.resultRef && html`<${Output} runId=${run.instanceId} version=${version} />`}
     </div>`;
 }

@@ -1,10 +1,10 @@
 // The span tree as a waterfall.
 
 import { html, useMemo, useState } from "../../vendor/preact.js";
-import { duration, plural, tokens, totalCost } from "../core/format.js";
+import { count, duration, plural, tokens, totalCost } from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { useQuery } from "../core/hooks.js";
-import { Badge, CopyId, Icon, Kind, Pairs, look } from "../ui/basics.js";
+import { Badge, CopyId, Icon, Kind, Pairs, bind, look } from "../ui/basics.js";
 import { Windowed } from "../ui/lists.js";
 import { Empty, Loaded } from "../ui/states.js";
 import { SpanPanel } from "./span.js";
@@ -56,6 +56,21 @@ function rowsOf(spans, folded) {
   return rows;
 }
 
+/** The spans that have every word of `search`, and the spans that those are inside. */
+function matching(spans, search) {
+  const wanted = search.toLowerCase().split(/\s+/).filter(Boolean);
+  const matches = spans.filter(({ name, kind, agent, model, state, errors }) => {
+    const text = [name, kind, agent, model, look(state).label, errors && "error"].join(" ");
+    return wanted.every((word) => text.toLowerCase().includes(word));
+  });
+  const parents = new Map(spans.map((span) => [span.moteId, span.parentId]));
+  const kept = new Set();
+  for (const { moteId } of matches) {
+    for (let id = moteId; id && !kept.has(id); id = parents.get(id)) kept.add(id);
+  }
+  return { matches, spans: spans.filter((span) => kept.has(span.moteId)) };
+}
+
 /** The stretch of time that the bars share. A span that is running reaches to the present. */
 function extentOf({ spans, status, startedUnixMs }) {
   let start = startedUnixMs ?? Infinity;
@@ -70,7 +85,9 @@ function extentOf({ spans, status, startedUnixMs }) {
 
 function Waterfall({ trace, selected, onSelect }) {
   const [folded, setFolded] = useState(new Set());
-  const rows = useMemo(() => rowsOf(trace.spans, folded), [trace, folded]);
+  const [search, setSearch] = useState("");
+  const found = useMemo(() => search && matching(trace.spans, search), [trace, search]);
+  const rows = useMemo(() => rowsOf((found || trace).spans, folded), [trace, found, folded]);
   const extent = useMemo(() => extentOf(trace), [trace]);
   const index = useMemo(
     () => rows.findIndex(({ span }) => span.moteId === selected),
@@ -80,6 +97,15 @@ function Waterfall({ trace, selected, onSelect }) {
     const next = new Set(folded);
     next[shut ? "add" : "delete"](id);
     setFolded(next);
+  }
+  function find(text) {
+    setSearch(text);
+    setFolded(new Set()); // or a match could be hidden
+  }
+  function selectNextMatch(event) {
+    if (event.key !== "Enter" || !found?.matches?.length) return;
+    const next = found.matches.findIndex(({ moteId }) => moteId === selected) + 1;
+    onSelect(found.matches[next % found.matches.length].moteId);
   }
   function onKeyDown(event) {
     const targets = { ArrowUp: index - 1, ArrowDown: index + 1, Home: 0, End: rows.length - 1 };
@@ -93,12 +119,18 @@ function Waterfall({ trace, selected, onSelect }) {
   return html`
     <div class="waterfall">
       <div class="span-row head">
-        <span>${plural(trace.spans.length, "span")}</span>
+        <span class="row">
+          <input type="search" aria-label="Search the spans" placeholder="Search the spans"
+            onKeyDown=${selectNextMatch} ...${bind(search, find)} />
+          <output>
+            ${found && `${count(found.matches.length)} of `}${plural(trace.spans.length, "span")}
+          </output>
+        </span>
         <span class="axis"><span>0</span><span>${duration(extent.length)}</span></span>
         <span />
       </div>
-      <${Windowed} items=${rows} rowPx=${34} reveal=${index} role="tree" aria-label="Spans"
-        tabindex="0" aria-activedescendant="span-${selected}" onKeyDown=${onKeyDown}>
+      <${Windowed} key=${search} items=${rows} rowPx=${34} reveal=${index} role="tree"
+        aria-label="Spans" tabindex="0" aria-activedescendant="span-${selected}" onKeyDown=${onKeyDown}>
         ${({ span, isOpen }) => html`
           <${SpanRow} key=${span.moteId} span=${span} extent=${extent} isOpen=${isOpen}
             isSelected=${span.moteId === selected} onSelect=${() => onSelect(span.moteId)}

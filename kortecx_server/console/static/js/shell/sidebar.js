@@ -3,7 +3,7 @@ import { fault, health, kx, signOut, token } from "../core/gateway.js";
 import { useQuery } from "../core/hooks.js";
 import { isDark, toggleTheme } from "../core/prefs.js";
 import { href } from "../core/route.js";
-import { changesApprovals } from "../run/decisions.js";
+import { APPROVALS } from "../decide/approvals.js";
 import { Button, Icon } from "../ui/basics.js";
 import { PAGES } from "./pages.js";
 import { activityOpen, consoleOpen, paletteOpen, toggle } from "./panels.js";
@@ -12,7 +12,7 @@ const COUNTED_MAX = 9;
 
 export function Sidebar({ current }) {
   const { data } = useQuery(() => kx.approvals.list({ limit: COUNTED_MAX }), [], {
-    on: changesApprovals,
+    on: APPROVALS.changes,
   });
   const waiting = data?.hasMore ? `${COUNTED_MAX}+` : data?.approvals.length || null;
   const { party, readOnly, location, version } = health.value;
@@ -24,7 +24,8 @@ export function Sidebar({ current }) {
         <kbd>${navigator.platform.startsWith("Mac") ? "⌘K" : "Ctrl K"}</kbd>
       </button>
       ${PAGES.map(({ id, title, icon }) => html`
-        <a class="nav-item" href=${href([id])} aria-current=${id === current ? "page" : null}>
+        <a class="nav-item" href=${href([id])} title=${title}
+          aria-current=${id === current ? "page" : null}>
           <${Icon} name=${icon} /><span>${title}</span>
           ${id === "approvals" && waiting && html`<span class="count warn">${waiting}</span>`}
         </a>`)}

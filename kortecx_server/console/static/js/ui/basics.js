@@ -131,7 +131,8 @@ export function Table({ label, rows, columns, figures = [], rowKey, onOpen }) {
           ${rows.map((row) => html`
             <tr key=${row[rowKey]} class=${classes(onOpen && "opens")}
               onClick=${onOpen && ((event) => event.target.closest("a") || onOpen(row))}>
-              ${headings.map((it) => html`<td class=${align(it)}>${columns[it](row)}</td>`)}
+              ${headings.map((it) => html`
+                <td class=${align(it)} data-label=${it}>${columns[it](row)}</td>`)}
             </tr>`)}
         </tbody>
       </table>

@@ -3,8 +3,10 @@
 import { html } from "../../vendor/preact.js";
 import { kx } from "../core/gateway.js";
 import { useAction } from "../core/hooks.js";
+import { Digits, isObject, jsonText, plain } from "../core/stored.js";
 import { Button } from "./basics.js";
 import { Paged } from "./lists.js";
+import { Markdown } from "./markdown.js";
 import { Notice, Problem } from "./states.js";
 
 const SHOWN_CHARS_MAX = 100_000;
@@ -14,13 +16,20 @@ const FIELDS_MAX = 20;
 const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.e+-]*|true|false|null)/;
 const EXTENSIONS = { text: "txt", json: "json", bytes: "bin" };
 
-const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 const isMessage = (value) => isObject(value) && typeof value.role === "string";
-const isBrief = (value) => !(value instanceof Object) && String(value).length <= BRIEF_CHARS_MAX;
+const isScalar = (value) => value instanceof Digits || !(value instanceof Object);
+const isBrief = (value) => isScalar(value) && String(value).length <= BRIEF_CHARS_MAX;
 const clipped = (text) =>
   text.length > SHOWN_CHARS_MAX ? `${text.slice(0, SHOWN_CHARS_MAX)}…` : text;
 
-export function Value({ value, nested = false }) {
+/** A value that the gateway gives whole, in the stored form. */
+export function Stored({ value, isAnswer }) {
+  return html`<${Value} value=${plain(value)} isAnswer=${isAnswer} />`;
+}
+
+/** With `isAnswer`, text is taken for Markdown. Anywhere else it shows exactly as it is. */
+export function Value({ value, nested = false, isAnswer = false }) {
+  if (typeof value === "string" && isAnswer) return html`<${Markdown} text=${clipped(value)} />`;
   if (typeof value === "string") return html`<div class="text">${clipped(value)}</div>`;
   const messages = messagesIn(value);
   if (messages) {
@@ -43,7 +52,7 @@ export function Value({ value, nested = false }) {
 }
 
 export function Json({ value }) {
-  const text = JSON.stringify(value ?? null, null, 2);
+  const text = jsonText(value, 2);
   if (text.length > COLOURED_CHARS_MAX) return html`<pre class="json">${clipped(text)}</pre>`;
   const kind = (token) => (token.endsWith(":") ? "key" : token[0] === '"' ? "string" : "literal");
   const parts = text
@@ -78,12 +87,12 @@ function Part({ of: part }) {
   const isCall = typeof call?.name === "string" && "arguments" in call;
   if (!isCall) return html`<${Json} value=${part} />`;
   const given =
-    typeof call.arguments === "string" ? call.arguments : JSON.stringify(call.arguments);
+    typeof call.arguments === "string" ? call.arguments : jsonText(call.arguments);
   return html`<div class="text mono" title=${part.id}>${call.name}(${clipped(given)})</div>`;
 }
 
 /** A stored value as the gateway previews it, with the way to the rest. */
-export function Preview({ of: preview, runId, none = "Nothing was recorded." }) {
+export function Preview({ of: preview, runId, isAnswer, none = "Nothing was recorded." }) {
   const download = useAction(async () => {
     const bytes = await kx.content.get(preview.ref, { instanceId: runId });
     save(bytes, `${preview.ref.slice(0, 12)}.${EXTENSIONS[preview.encoding]}`);
@@ -97,7 +106,7 @@ export function Preview({ of: preview, runId, none = "Nothing was recorded." }) 
     <div class="stack">
       ${isPartial && html`<${Notice} actions=${button}>Only the start is shown.<//>`}
       <${Problem} error=${download.error} />
-      <${Value} value=${preview.value} />
+      <${Value} value=${preview.value} isAnswer=${isAnswer} />
     </div>`;
 }
 

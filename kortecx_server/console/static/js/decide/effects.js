@@ -1,0 +1,58 @@
+// Effects that may or may not have happened.
+
+import { html, useState } from "../../vendor/preact.js";
+import { kx } from "../core/gateway.js";
+import { ofKind, useAction } from "../core/hooks.js";
+import { Button } from "../ui/basics.js";
+import { ANY, Input, firstDraft, valueOf } from "../ui/inputs.js";
+import { Preview } from "../ui/value.js";
+import { Card } from "./desk.js";
+
+export const EFFECTS = {
+  async list(instanceId, limit) {
+    const { effects, hasMore } = await kx.effects.list({ instanceId, limit });
+    return { items: effects, hasMore };
+  },
+  get: (effect) => kx.effects.get(effect.instanceId, effect.moteId),
+  // Each firing is a doubt of its own.
+  idOf: (effect) => `${effect.instanceId} ${effect.seq}`,
+  changes: ofKind("failed", "effect_settled", "run_paused", "run_ended", "erased"),
+  outcomeOf,
+  Card: EffectCard,
+};
+
+function outcomeOf({ state, seq }, shown) {
+  if (seq !== shown.seq || ["not_applied", "will_refire"].includes(state)) {
+    return { tone: "quiet", badge: "settled", text: "It was left to fire again." };
+  }
+  return state === "committed" ? { tone: "good", badge: "settled", text: "It happened." } : null;
+}
+
+function EffectCard({ item: effect, outcome, onDecided }) {
+  const { instanceId, moteId } = effect;
+  const field = { name: "Its result", form: ANY };
+  const [draft, setDraft] = useState(firstDraft(field));
+  const action = useAction(async (happened) => {
+    // With no type to go by, an empty box means that the effect returns nothing.
+    const hasResult = happened && (field.form.kind !== "any" || draft.text !== "");
+    const result = hasResult ? valueOf(field, draft) : undefined;
+    onDecided(await kx.effects.settle(instanceId, moteId, { happened, result }));
+  });
+  const buttons = html`
+    <${Button} writes onClick=${() => action.run(false)}>It did not happen<//>
+    <${Button} writes onClick=${() => action.run(true)}>It happened<//>`;
+  return html`
+    <${Card} of=${effect} badge="in doubt" atMs=${effect.stagedUnixMs} outcome=${outcome}
+      action=${action} buttons=${buttons}>
+      <p class="muted">
+        This may or may not have happened. Check the other system, then say which. If it did not,
+        it fires again.
+      </p>
+      ${effect.error && html`<p class="text bad">${effect.error}</p>`}
+      <div class="well">
+        <${Preview} of=${effect.arguments} runId=${instanceId} none="No arguments." />
+      </div>
+      ${field.form.kind !== "none" && html`
+        <${Input} field=${field} hint="if it happened" draft=${draft} onEdit=${setDraft} />`}
+    <//>`;
+}

@@ -13,6 +13,7 @@ from kortecx.facts._ids import (
     derive_id,
     step_id,
 )
+from kortecx.facts._labels import lost_its_labels, stored_form, without_labels
 from kortecx.facts._types import (
     RULES,
     ApprovalDecided,
@@ -37,6 +38,7 @@ from kortecx.facts._types import (
     Own,
     Pointer,
     Proposed,
+    QuotesErased,
     Remark,
     Reranked,
     RerankOutcome,
@@ -84,6 +86,7 @@ __all__ = [
     "Own",
     "Pointer",
     "Proposed",
+    "QuotesErased",
     "Remark",
     "RerankOutcome",
     "Reranked",
@@ -114,6 +117,9 @@ __all__ = [
     "kind_of",
     "kinds_named",
     "label_of",
+    "lost_its_labels",
     "pointers",
     "step_id",
+    "stored_form",
+    "without_labels",
 ]

@@ -3,6 +3,7 @@
 from blake3 import blake3
 
 from kortecx.errors import InvalidInput
+from kortecx.facts._labels import without_labels
 from kortecx.facts._types import NAME_CHARS_MAX, Blob, Encoding, Pointer
 
 CHAIN_START = bytes(32)
@@ -39,6 +40,8 @@ def step_id(call: str, parent: str | None = None, count: int = 0) -> str:
 
 def chain(previous: bytes, run_id: str, index: int, data: bytes) -> bytes:
     """A run's head after its fact number `index` (from 0), whose stored bytes are `data`."""
+    if index == 0:
+        data = without_labels(data)
     return blake3(
         b"".join((_CHAIN_VERSION, previous, run_id.encode(), index.to_bytes(8, "big"), data))
     ).digest()

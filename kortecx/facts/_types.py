@@ -128,6 +128,13 @@ class Erased(_Fact, frozen=True, tag="erased"):
     by: Name = ""
 
 
+class QuotesErased(_Fact, frozen=True, tag="quotes_erased"):
+    """These values of the run are gone, because they quoted a turn that was erased."""
+
+    refs: tuple[Hash, ...]
+    by: Name = ""
+
+
 class Proposed(_Fact, frozen=True, tag="proposed"):
     """An attempt at a step began."""
 
@@ -247,9 +254,11 @@ class TurnTaken(_Fact, frozen=True, tag="turn_taken"):
     turn: Count
     branch: Branch
     tools: tuple[Name, ...] = ()
-    """The calls fired, for the tool branch; those refused, for the rejected branch."""
+    """The calls fired, for the tool branch. In format 1, also those refused."""
     max_turns: Count | None = None
     max_tool_calls: Count | None = None
+    asked: Pointer | None = None
+    """A list of the calls that were not fired. A model may have made their names up."""
 
 
 class Reranked(_Fact, frozen=True, tag="reranked"):
@@ -302,8 +311,11 @@ class WriteProposed(_Fact, frozen=True, tag="write_proposed"):
     arguments: Pointer | None = None
     kind: Name = "effect"
     target: Name | None = None
+    """Only in format 1, where it cannot be erased."""
     via: Name | None = None
     """The sub-agent that proposed it."""
+    addressed_to: Pointer | None = None
+    """The target, as text."""
 
 
 class Noted(_Fact, frozen=True, tag="noted"):
@@ -345,7 +357,14 @@ StepFact: TypeAlias = (
     | ApprovalDecided
 )
 RunFact: TypeAlias = (
-    RunRegistered | RunResumed | RunPaused | RunInterrupted | CancelRequested | RunEnded | Erased
+    RunRegistered
+    | RunResumed
+    | RunPaused
+    | RunInterrupted
+    | CancelRequested
+    | RunEnded
+    | Erased
+    | QuotesErased
 )
 Remark: TypeAlias = (
     ModelUsed | ToolUsed | TurnTaken | Reranked | KickedBack | WriteProposed | Noted | Own

@@ -166,6 +166,8 @@ def _run_after(state: RunState, fact: facts.RunFact | facts.Unknown) -> RunState
             )
         case facts.Erased():
             return replace(state, erased=True)
+        case facts.QuotesErased():
+            return replace(state, erased_quotes=(*state.erased_quotes, *fact.refs))
         case facts.Unknown():
             if fact.tag in state.unknown_kinds:
                 return state

@@ -110,6 +110,8 @@ class RunState(Struct, frozen=True, dict=True):
     usage: Usage = Usage()
     keyed_usage: Layers[facts.ModelUsed] = Layers()
     unknown_kinds: tuple[str, ...] = ()
+    erased_quotes: tuple[str, ...] = ()
+    """The refs of values that went because they quoted an erased turn."""
 
     @property
     def name(self) -> str:

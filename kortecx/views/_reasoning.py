@@ -4,9 +4,19 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from kortecx.facts import Branch, Entry, KickedBack, Reranked, RerankOutcome, ToolUsed, TurnTaken
+from kortecx.facts import (
+    Branch,
+    Entry,
+    Erased,
+    KickedBack,
+    Reranked,
+    RerankOutcome,
+    ToolUsed,
+    TurnTaken,
+)
 from kortecx.fold import fold
 from kortecx.views._status import DisplayStatus, run_status
+from kortecx.views.content import Content, Load
 
 
 class ReactTurn(Struct, frozen=True):
@@ -52,8 +62,21 @@ class Score(Struct, frozen=True):
     tool_budget_used_per_mille: int
 
 
-def react_turns(entries: Iterable[Entry], *, chain: str | None = None) -> list[ReactTurn]:
-    """Where each turn stands, newest first. Only `turn_taken` entries are read, of any runs."""
+def tools_of(turn: TurnTaken, content: Content) -> list[str]:
+    """The calls of a turn, fired or not. Erasure takes the names of those that were not."""
+    asked = content.value(turn.asked)
+    return [*turn.tools, *map(str, asked if isinstance(asked, list) else [])]
+
+
+def react_turns(
+    entries: Iterable[Entry], load: Load | None = None, *, chain: str | None = None
+) -> list[ReactTurn]:
+    """Where each turn stands, newest first. Only `turn_taken` and `erased` entries are read.
+
+    They may be of any runs. Without `load`, calls that were refused are left out.
+    """
+    entries = list(entries)
+    erased = {entry.run_id for entry in entries if isinstance(entry.fact, Erased)}
     turns = {
         (entry.run_id, fact.chain, fact.turn): ReactTurn(
             instance_id=entry.run_id,
@@ -62,7 +85,7 @@ def react_turns(entries: Iterable[Entry], *, chain: str | None = None) -> list[R
             chain=fact.chain,
             branch=fact.branch,
             tool_id=fact.tools[0] if fact.tools and fact.branch == "tool" else None,
-            tools=list(fact.tools),
+            tools=tools_of(fact, Content(load, erased=entry.run_id in erased)),
             max_turns=fact.max_turns,
             max_tool_calls=fact.max_tool_calls,
             seq=entry.seq,

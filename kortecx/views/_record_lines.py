@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from kortecx import facts
 from kortecx.facts import Entry, Fact, kind_of, notes
+from kortecx.views._reasoning import tools_of
 from kortecx.views.content import Content, as_text, first_line
 
 
@@ -67,7 +68,7 @@ def _line(content: Content, fact: Fact, said: str | None, answered: bool) -> tup
         case facts.TurnTaken():
             if fact.branch == "pending":
                 return None
-            return "turn", _join(f"{fact.turn}, {fact.branch}", ", ".join(fact.tools))
+            return "turn", _join(f"{fact.turn}, {fact.branch}", ", ".join(tools_of(fact, content)))
         case facts.Reranked():
             if fact.outcome == "pending":
                 return None
@@ -76,7 +77,7 @@ def _line(content: Content, fact: Fact, said: str | None, answered: bool) -> tup
         case facts.WriteProposed():
             via = f" via {fact.via}" if fact.via else ""
             return "proposed write", _join(fact.operation + via, content.line(fact.arguments))
-        case facts.CancelRequested() | facts.Erased():
+        case facts.CancelRequested() | facts.Erased() | facts.QuotesErased():
             return kind_of(fact), _by("", fact)
         case (
             facts.RunResumed()
@@ -107,7 +108,11 @@ def _note(content: Content, note: facts.Noted, said: str | None) -> tuple[str, s
 
 def _by(
     what: str,
-    fact: facts.ApprovalDecided | facts.EffectSettled | facts.CancelRequested | facts.Erased,
+    fact: facts.ApprovalDecided
+    | facts.EffectSettled
+    | facts.CancelRequested
+    | facts.Erased
+    | facts.QuotesErased,
 ) -> str:
     return f"{what} by {fact.by}".strip() if fact.by else what
 

@@ -86,7 +86,7 @@ def writes_of(history: History) -> list[ProposedWrite]:
         ProposedWrite(
             mote_id=fact.step,
             kind=fact.kind,
-            target=fact.target,
+            target=fact.target or history.content.text(fact.addressed_to),
             operation=fact.operation,
             arguments=history.content.preview(fact.arguments),
             via=fact.via,

@@ -91,9 +91,12 @@ def _verified(target: Target, run: str | None, expect_head: str | None) -> Verif
 @click.command(epilog=examples("kx erase --instance 3f9a", "kx erase --session user-42 --yes"))
 @options.instance_option("This run, and the rest of its family.")
 @click.option("--session", help="Every run of this session, with their families.")
+@click.option("--labels", is_flag=True, help="Also remove the runs' session ids, keys and tags.")
 @_safety_options
 @options.with_target()
-def erase(target: Target, run: str | None, session: str | None, dry_run: bool, yes: bool) -> None:
+def erase(
+    target: Target, run: str | None, session: str | None, labels: bool, dry_run: bool, yes: bool
+) -> None:
     """Remove what was said in a run or session, for good.
 
     Arguments, results, error text and feedback comments go. The history and its chain stay.
@@ -103,10 +106,10 @@ def erase(target: Target, run: str | None, session: str | None, dry_run: bool, y
     client = target.client()
     run = run and full_id(client, run)
     if not (dry_run or yes):
-        plan = client.store.erase(instance_id=run, session=session, dry_run=True)
+        plan = client.store.erase(instance_id=run, session=session, labels=labels, dry_run=True)
         _show_erasure(plan, err)
         _confirm("Erase?")
-    it = client.store.erase(instance_id=run, session=session, dry_run=dry_run)
+    it = client.store.erase(instance_id=run, session=session, labels=labels, dry_run=dry_run)
     if target.json:
         out.json(it)
         return
@@ -120,6 +123,15 @@ def _show_erasure(it: EraseReport, to: StandardStream) -> None:
         f"{plural(it.comments_removed, 'comment')} of {plural(len(it.runs), 'run')} ({runs})."
     )
     to.lines([f"  and the trace file {path}"] for path in it.traces_removed)
+    if it.quoting_runs:
+        turns = ", ".join(map(short, it.quoting_runs[:_SHOWN_MAX]))
+        to.line(
+            f"  and the quotes of them in {plural(len(it.quoting_runs), 'later turn')} ({turns})"
+        )
+    to.line("These names are in the facts, and stay:")
+    for heading, names in it.names_kept.items():
+        more = f", and {len(names) - _SHOWN_MAX} more" if len(names) > _SHOWN_MAX else ""
+        to.line(f"  {heading}: {', '.join(names[:_SHOWN_MAX])}{more}")
     if it.values_remaining:
         to.line(f"Still held elsewhere, and so kept: {plural(it.values_remaining, 'value')}.")
         for value in it.remaining[:_SHOWN_MAX]:
@@ -141,9 +153,10 @@ def _show_erasure(it: EraseReport, to: StandardStream) -> None:
     required=True,
     help="How long ago a run must have ended, as in 12h, 30d or 8w.",
 )
+@click.option("--erased", is_flag=True, help="Only runs that have been erased.")
 @_safety_options
 @options.with_target()
-def prune(target: Target, age_s: float, dry_run: bool, yes: bool) -> None:
+def prune(target: Target, age_s: float, erased: bool, dry_run: bool, yes: bool) -> None:
     """Remove old runs for good, and give their space back.
 
     A family goes only when all its runs have ended and are that old. Run keys and metric totals
@@ -151,13 +164,13 @@ def prune(target: Target, age_s: float, dry_run: bool, yes: bool) -> None:
     """
     client = target.client()
     if not (dry_run or yes):
-        plan = client.store.prune(age_s, dry_run=True)
+        plan = client.store.prune(age_s, erased=erased, dry_run=True)
         if plan.runs:
             err.line(_pruning_words(plan))
             _confirm("Prune?")
         else:
             dry_run = True  # what has aged since the plan was never agreed to
-    it = client.store.prune(age_s, dry_run=dry_run)
+    it = client.store.prune(age_s, erased=erased, dry_run=dry_run)
     if target.json:
         out.json(it)
         return
@@ -194,6 +207,11 @@ def backup(target: Target, destination: str) -> None:
     else:
         held = f"{plural(it.runs, 'run')}, up to seq {it.seq}"
         out.line(f"Backed up {held}, to {it.destination} ({it.size_bytes:,} bytes).")
+        if it.runs_parked:
+            hint(
+                f"In the backup, no worker takes the {plural(it.runs_parked, 'unended run')}. "
+                "After a restore, check what each has done since, then use kx runs resume."
+            )
 
 
 @click.command(epilog=examples("kx copy .kortecx postgresql://localhost/agents"))

@@ -40,6 +40,7 @@ EVERY_FIELD = [
     facts.CancelRequested("by"),
     facts.RunEnded("failed", VALUE, "timeout", "Error", VALUE, STEP),
     facts.Erased("by"),
+    facts.QuotesErased(("d" * 64,), "by"),
     facts.Proposed(
         STEP,
         "naïve",
@@ -128,3 +129,21 @@ def test_a_fact_that_could_not_be_read_back_is_refused():
         facts.encode(facts.Committed("short"))
     with pytest.raises(TooLarge):
         facts.encode(facts.RunRegistered("flow", tags=("x" * 500,) * 1000))
+
+
+LABELLED = facts.RunRegistered("flow", key="k", session='ann,"sealed":"', tags=("t",))
+
+
+def test_labels_come_out_of_a_registration_and_its_chain_hash_stays():
+    whole = facts.stored_form(LABELLED)
+    bare = facts.without_labels(whole)
+    assert (facts.decode(whole), facts.decode(bare)) == (LABELLED, facts.RunRegistered("flow"))
+    assert facts.chain(b"", RUN, 0, whole) == facts.chain(b"", RUN, 0, bare)
+    assert [facts.lost_its_labels(data) for data in (whole, bare)] == [False, True]
+
+
+def test_the_chain_covers_labels_however_they_were_stored():
+    for data in (facts.stored_form(LABELLED), facts.encode(LABELLED)):
+        changed = data.replace(b"ann", b"bob")
+        assert facts.without_labels(changed) == changed
+        assert facts.chain(b"", RUN, 0, changed) != facts.chain(b"", RUN, 0, data)

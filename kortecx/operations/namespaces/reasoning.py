@@ -32,8 +32,8 @@ class React(Namespace[Mode]):
     ) -> ReactPage:
         """Think-act-observe turns, newest first, of every chain in the run or of one."""
         run_id = self._site.run_id(instance_id)
-        entries = self._site.store.journal.read(run_id=run_id, kinds=["turn_taken"])
-        turns = views.react_turns(entries, chain=chain and chain.lower())
+        entries = self._site.store.journal.read(run_id=run_id, kinds=["turn_taken", "erased"])
+        turns = views.react_turns(entries, self._site.store.load, chain=chain and chain.lower())
         return ReactPage(*page(before(turns, before_seq), limit))
 
 

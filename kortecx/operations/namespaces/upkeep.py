@@ -44,18 +44,27 @@ class Upkeep(Namespace[Mode]):
         *,
         instance_id: RunRef | None = None,
         session: Name | None = None,
+        labels: bool = False,
         dry_run: bool = False,
     ) -> upkeep.EraseReport:
-        """Remove for good the content of a run's family, or of a session. The facts stay."""
+        """Remove for good the content of a run's family, or of a session. The facts stay.
+
+        With `labels`, the runs' session ids, keys and tags go too.
+        """
         return upkeep.erase(
             self._site.store.backend,
             run_id=self._site.optional_run_id(instance_id),
             session=session,
+            labels=labels,
             by=self._site.party,
             dry_run=dry_run,
         )
 
     @operation("POST", "/store/prune", slow=True)
-    def prune(self, older_than_s: Seconds, *, dry_run: bool = False) -> upkeep.PruneReport:
-        """Remove for good the families that ended at least this long ago."""
-        return upkeep.prune(self._site.store.backend, older_than_s=older_than_s, dry_run=dry_run)
+    def prune(
+        self, older_than_s: Seconds, *, erased: bool = False, dry_run: bool = False
+    ) -> upkeep.PruneReport:
+        """Remove for good the families that ended at least this long ago, or only erased ones."""
+        return upkeep.prune(
+            self._site.store.backend, older_than_s=older_than_s, erased=erased, dry_run=dry_run
+        )

@@ -29,7 +29,7 @@ def backup(backend: Backend, destination: str | os.PathLike[str]) -> BackupRepor
         os.makedirs(parent, exist_ok=True)
         partial = tempfile.mkdtemp(prefix=f".{leaf:.40}-", suffix=".partial", dir=parent)
         try:
-            seq, runs = _fill(store, partial)
+            seq, runs, parked = _fill(store, partial)
             size = _flush_files(partial)
             if os.path.isdir(target):
                 os.rmdir(target)  # Windows renames nothing over a folder, however empty.
@@ -42,10 +42,11 @@ def backup(backend: Backend, destination: str | os.PathLike[str]) -> BackupRepor
         raise translate(error, name) from error
     except StorageError as error:
         raise type(error)(f"No backup was made at {name}. {error}") from error
-    return BackupReport(target, seq, runs, size)
+    return BackupReport(destination=target, seq=seq, runs=runs, size_bytes=size, runs_parked=parked)
 
 
-def _fill(store: SqlBackend, folder: str) -> tuple[int, int]:
+def _fill(store: SqlBackend, folder: str) -> tuple[int, int, int]:
+    """Returns the last seq, the number of runs, and how many of them have not ended."""
     as_file = isinstance(store, FolderBackend)
     if as_file:
         path = os.path.join(folder, JOURNAL_FILE)
@@ -58,7 +59,13 @@ def _fill(store: SqlBackend, folder: str) -> tuple[int, int]:
             telemetry(kept).rebuild()
         else:
             copy(store, kept)
-        return kept.journal.head(), kept.db.query("SELECT count(*) FROM runs")[0][0]
+        parked = kept.db.write(_park)
+        return kept.journal.head(), kept.db.query("SELECT count(*) FROM runs")[0][0], parked
+
+
+def _park(tx: Transaction) -> int:
+    """The store goes on after the backup, so any of these may since have fired its effects."""
+    return tx.execute("UPDATE runs SET parked = 1 WHERE mode = 'durable' AND ended_seq IS NULL")
 
 
 def _disown(tx: Transaction) -> None:

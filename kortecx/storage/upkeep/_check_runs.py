@@ -12,10 +12,12 @@ from kortecx.facts import (
     CHAIN_START,
     EffectStaged,
     Fact,
+    QuotesErased,
     RunRegistered,
     chain,
     decode,
     kind_of,
+    lost_its_labels,
     pointers,
 )
 from kortecx.storage.engine import index
@@ -23,7 +25,7 @@ from kortecx.storage.engine.content import ref_bytes
 from kortecx.storage.engine.database import Reader, Row, Transaction, escape
 from kortecx.storage.upkeep._columns import FROM_FACTS
 from kortecx.storage.upkeep._findings import Problems
-from kortecx.storage.upkeep._pages import PAGE_ROWS, check_progress
+from kortecx.storage.upkeep._pages import PAGE_ROWS, check_progress, facts_of_run
 from kortecx.storage.upkeep._reports import Problem
 
 
@@ -50,6 +52,8 @@ class _Run:
         self.has_effects = False
         self.broken = False
         self.lacks_content = False
+        self.erased_quotes: set[str] | None = None
+        """Read when a value is first found missing."""
 
 
 class RunsCheck:
@@ -113,6 +117,8 @@ class RunsCheck:
             reason = f"has fact {place!r:.20} where {run.count} belongs: one was removed or moved"
         elif type(data) is not bytes or chain(run.head, run.id, run.count, data) != head:
             reason = f"has a fact that does not match its chain hash: fact {run.count} was changed"
+        elif place == 0 and not run.erased and lost_its_labels(data):
+            reason = "has lost its key, session or tags, and was never erased"
         else:
             run.head, run.count = head, run.count + 1
             try:
@@ -156,14 +162,22 @@ class RunsCheck:
             run = self._runs[number]
             if (ref, number) in held:
                 reason = "does not match its hash" if ref in damaged else None
+            elif run.erased or ref.hex() in self._erased_quotes(run):
+                reason = None
             else:
-                reason = None if run.erased else "is missing, or is not held for the run"
+                reason = "is missing, or is not held for the run"
             if reason and not run.lacks_content:
                 run.lacks_content = True
                 message = (
                     f"Run {run.id} points at seq {seq} to content {ref.hex()}, which {reason}."
                 )
                 self._problems.add(Problem("content", message, run.id, seq))
+
+    def _erased_quotes(self, run: _Run) -> set[str]:
+        if run.erased_quotes is None:
+            marks = (f for f in facts_of_run(self._tx, run.number) if isinstance(f, QuotesErased))
+            run.erased_quotes = {ref for mark in marks for ref in mark.refs}
+        return run.erased_quotes
 
     def _indexes(self) -> None:
         queries = {

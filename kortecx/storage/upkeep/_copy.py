@@ -16,6 +16,7 @@ from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars import feedback, telemetry
 from kortecx.storage.sidecars.files import built_in
 from kortecx.storage.upkeep._columns import FROM_FACTS, KEPT
+from kortecx.storage.upkeep._labels import LABEL_TABLES
 from kortecx.storage.upkeep._pages import pages
 from kortecx.storage.upkeep._reports import CopyPhase, CopyProgress, CopyReport
 from kortecx.storage.upkeep._sweep import CONTENT_TABLES, sweep
@@ -46,8 +47,8 @@ def copy(
     _refuse_itself(ours, theirs)
     job = _Job(ours, theirs, progress or (lambda _: None))
     ours.db.read(job.from_snapshot)
-    if job.resumed and sweep(theirs.db):  # What the source has erased since.
-        theirs.db.compact(CONTENT_TABLES)
+    if job.resumed and sweep(theirs.db) + job.unlabelled:  # What the source has erased since.
+        theirs.db.compact((*CONTENT_TABLES, *LABEL_TABLES))
     job.tell("feedback", 0, None)
     ratings = feedback(ours).copy_to(feedback(theirs))
     job.tell("checking", 0, None)
@@ -101,6 +102,8 @@ class _Job:
         self._to: Database = theirs.db
         self.facts = 0
         self.resumed = False
+        self.unlabelled = 0
+        """Runs of an earlier copy whose labels the source has erased since."""
         self.warnings: list[str] = []
 
     def tell(self, phase: CopyPhase, done: int, total: int | None) -> None:
@@ -205,7 +208,20 @@ class _Job:
             [(meta[name], name) for name in ("seq_floor", "pruned_through", "totals_seq")],
         )
         totals.roll_up(tx)
-        erased = "run IN (SELECT run FROM runs WHERE erased = 1)"
+        if self.resumed:
+            self._repeat_erasures(source, tx)
+
+    def _repeat_erasures(self, source: Reader, tx: Transaction) -> None:
+        """Take from what an earlier copy sent whatever the source has erased since."""
+        first_facts = "SELECT seq, data FROM facts WHERE seq IN (*)"
+        for rows in pages(tx, "runs", ("run",), where="erased = 1"):
+            numbers = [number for (number,) in rows]
+            changed = set(source.query_in(first_facts, numbers))
+            changed -= set(tx.query_in(first_facts, numbers))
+            tx.many("UPDATE facts SET data = ? WHERE seq = ?", [row[::-1] for row in changed])
+            self.unlabelled += len(changed)
+        erased = """run IN (SELECT run FROM runs WHERE erased = 1
+            UNION SELECT run FROM facts WHERE kind = 'quotes_erased')"""
         for rows in pages(tx, "holds", ("ref", "run"), where=erased):
             still = "SELECT 1 FROM holds WHERE ref = ? AND run = ?"
             dropped = [row for row in rows if not source.query(still, row)]

@@ -1,8 +1,10 @@
 """Walks a table in the order of its key, a bounded number of rows at a time."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from kortecx.errors import Corrupt
+from kortecx.facts import Fact, decode
 from kortecx.storage.engine.database import Reader, Row, marks
 
 PAGE_ROWS = 1000
@@ -36,3 +38,11 @@ def pages(
             return
         after = f"AND ({order}) > ({marks(key)})"
         rows = db.query(f"{select} {after} ORDER BY {order} LIMIT {size}", rows[-1][: len(key)])
+
+
+def facts_of_run(db: Reader, number: int) -> Iterator[Fact]:
+    """Those of a run's facts that can be read, in order. Damage must stop no erasure."""
+    for rows in pages(db, "facts", ("seq",), ("data",), where=f"run = {number:d}"):
+        for _, data in rows:
+            with suppress(Corrupt):
+                yield decode(data)

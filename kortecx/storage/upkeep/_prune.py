@@ -9,11 +9,9 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from kortecx.errors import Corrupt, InvalidInput
-from kortecx.facts import RunRegistered, decode
+from kortecx.errors import InvalidInput
 from kortecx.storage.engine import SqlBackend, totals
 from kortecx.storage.engine.database import INT_MAX, Transaction, escape
-from kortecx.storage.engine.index import key_id
 from kortecx.storage.engine.schema import HELD
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars import feedback, telemetry
@@ -38,14 +36,21 @@ class _Run(Struct, frozen=True):
     count: int | None
 
 
-def prune(backend: Backend, *, older_than_s: float, dry_run: bool = False) -> PruneReport:
+def prune(
+    backend: Backend, *, older_than_s: float, erased: bool = False, dry_run: bool = False
+) -> PruneReport:
     """Remove each family whose runs have all ended, and at least this long ago.
 
     Keys and totals stay. It is safe to repeat, and a repeat finishes one that was interrupted.
+
+    erased: take only families that have been erased.
+    dry_run: change nothing, and report what would go.
     """
     store = built_in(backend, "Pruning")
     db = store.db
     old = _is_old(store, older_than_s)
+    if erased:
+        old = f"({old} AND r.erased = 1)"
     size_before = _size(store)
     lock = "" if dry_run else db.words["for_update"]
 
@@ -124,11 +129,8 @@ def _remove(tx: Transaction, runs: list[_Run]) -> None:
 
 def _forget_arguments(tx: Transaction, numbers: list[int]) -> None:
     """A key outlives its run, but not with a hash that could confirm a guess at erased text."""
-    for (data,) in tx.query_in("SELECT data FROM facts WHERE seq IN (*)", numbers):
-        with suppress(Corrupt):
-            if isinstance(first := decode(data), RunRegistered) and first.key is not None:
-                sql = "UPDATE run_keys SET args_ref = NULL WHERE key_id = ?"
-                tx.execute(sql, (key_id(first.name, first.key),))
+    its_runs = "run_id IN (SELECT run_id FROM runs WHERE run IN (*))"
+    tx.query_in(f"UPDATE run_keys SET args_ref = NULL WHERE {its_runs} RETURNING 1", numbers)
 
 
 def _size(store: SqlBackend) -> int | None:

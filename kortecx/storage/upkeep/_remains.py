@@ -32,8 +32,10 @@ class Remains(Struct, frozen=True):
     sharing_runs: list[str]
 
 
-def remains(tx: Reader, families: Families, refs: Collection[bytes]) -> Remains:
-    """What a sweep will make of `refs`, once these families hold nothing."""
+def remains(
+    tx: Reader, families: Families, refs: Collection[bytes], quotes: Collection[bytes]
+) -> Remains:
+    """What a sweep will make of `refs`, once these families hold nothing and `quotes` are gone."""
     others = f"holds h JOIN runs r USING (run) WHERE r.family NOT IN {families.sql}"
 
     def holders(ref: bytes) -> list[str]:
@@ -49,7 +51,7 @@ def remains(tx: Reader, families: Families, refs: Collection[bytes]) -> Remains:
     kept = sorted((ref, bool(uploaded)) for ref, _, uploaded, held in rows if uploaded or held)
     roots = [root for _, root, uploaded, held in rows if root and not (uploaded or held)]
     sharing: set[str] = set()
-    for ref in _with_chunks_of(tx, roots).difference(refs):
+    for ref in _with_chunks_of(tx, roots).difference(refs, quotes):
         if len(sharing) < LISTED_MAX:
             sharing.update(holders(ref))
     return Remains(

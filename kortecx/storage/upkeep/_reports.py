@@ -49,6 +49,10 @@ class EraseReport(Struct, frozen=True):
     sharing_runs: list[str]
     """Up to a hundred runs with a large value that has a passage of a removed one in it."""
     warnings: list[str]
+    quoting_runs: list[str]
+    """Later turns that lost the values in which `history()` had put the erased text."""
+    names_kept: dict[str, list[str]]
+    """The text that is in the facts, and stays: up to a hundred names under each heading."""
 
 
 class PruneReport(Struct, frozen=True):
@@ -67,6 +71,8 @@ class BackupReport(Struct, frozen=True):
     seq: int
     runs: int
     size_bytes: int
+    runs_parked: int
+    """Unended runs. In the backup, no worker takes one until a person has resumed it."""
 
 
 CopyPhase: TypeAlias = Literal["content", "facts", "runs", "feedback", "checking"]

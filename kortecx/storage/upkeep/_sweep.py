@@ -4,6 +4,7 @@ A writer checks for a value or a chunk, and takes its hold, in one exclusive tra
 found unheld in another exclusive transaction can go.
 """
 
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from kortecx.storage.engine import chunks
@@ -24,9 +25,37 @@ def sweep(db: Database) -> int:
         removed += db.write(partial(_drop_holds, rows), flush=False)
     for rows in pages(db, "contents", ("ref",), where=_UNHELD):
         removed += db.write(partial(_drop_values, rows), flush=False)
+    return removed + _sweep_chunks(db)
+
+
+def sweep_values(db: Database, refs: Collection[bytes]) -> None:
+    """Remove those of `refs` that nothing holds. Only a large one sets off a walk of the store."""
+    sql = f"DELETE FROM contents WHERE {_UNHELD} AND ref IN (*) RETURNING root"
+    if any(root for (root,) in db.write(lambda tx: tx.query_in(sql, refs))):
+        _sweep_chunks(db)
+
+
+def rewrite_tables(db: Database, tables: Sequence[str]) -> list[str]:
+    """Leave no copy of deleted rows in `tables`. Returns those that the database left alone.
+
+    PostgreSQL skips a table that the role does not own, and raises no error.
+    """
+    if db.dialect != "postgres":
+        db.compact(tables)
+        return []
+
+    def file_of(table: str) -> list[Row]:
+        return db.query(f"SELECT pg_relation_filenode('{table}')")
+
+    before = {table: file_of(table) for table in tables}
+    db.compact(tables)
+    return [table for table in tables if file_of(table) == before[table]]
+
+
+def _sweep_chunks(db: Database) -> int:
     # The long walk is done on a snapshot, which leaves only what is new to do under the lock.
     reachable = db.read(lambda tx: _mark(tx, set()))
-    return removed + db.write(lambda tx: _drop_chunks(tx, _mark(tx, set(reachable))))
+    return db.write(lambda tx: _drop_chunks(tx, _mark(tx, set(reachable))))
 
 
 def _drop_holds(rows: list[Row], tx: Transaction) -> int:

@@ -2,6 +2,7 @@ from itertools import count
 
 import pytest
 
+import kortecx
 from kortecx import facts
 from kortecx.errors import Conflict, InvalidInput, StorageError
 from kortecx.storage import open_backend
@@ -71,3 +72,18 @@ def test_one_that_fails_leaves_nothing_behind(on_disk, tmp_path):
         backup(on_disk, tmp_path / "backups" / "kept")
 
     assert list((tmp_path / "backups").iterdir()) == []
+
+
+def test_restored_runs_that_had_not_ended_wait_for_a_person(backend, tmp_path):
+    fired = []
+    charge = kortecx.step(lambda: fired.append(1), name="charge", effect=True)
+    flow = kortecx.workflow(lambda: charge(), name="flow")
+    live = kortecx.open(backend, app=[flow])
+    run = live.start(flow)
+    assert backup(backend, tmp_path / "backup").runs_parked == 1
+    live.worker().run_until_idle()
+
+    with kortecx.open(tmp_path / "backup", app=[flow]) as restored:
+        restored.worker().run_until_idle()
+        assert fired == [1]
+        assert restored.resume(run.id).status == "finished"

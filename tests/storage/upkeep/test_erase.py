@@ -207,3 +207,37 @@ def test_it_needs_exactly_one_subject_that_exists(on_disk):
         erase(on_disk, session="")
     with pytest.raises(NotFound, match="no run"):
         erase(on_disk, run_id="f" * 32)
+
+
+def test_without_a_rewrite_the_values_go_and_the_file_is_left_as_long_as_it_was(on_disk):
+    run, other = private_run(on_disk), Written(on_disk).step(prose(3)).end()
+    [(pages,)] = on_disk.db.query("PRAGMA page_count")
+
+    erase(on_disk, run_id=run.id, rewrite=False)
+
+    assert on_disk.db.query("PRAGMA page_count") == [(pages,)]
+    assert on_disk.db.query("PRAGMA freelist_count") != [(0,)]
+    assert files_with(SECRET, on_disk.folder) == []
+    assert other.is_whole()
+    assert verify(on_disk).ok
+
+
+def test_runs_that_an_erased_one_started_are_named(backend):
+    parent = private_run(backend)
+    child = Written(backend, parent_run=parent.id).end()
+    [warning] = erase(backend, run_id=parent.id).warnings
+    assert child.id in warning
+
+
+def test_role_that_may_not_rewrite_the_tables_is_told_so(cluster):
+    url = cluster.url + "?schema=borrowed"
+    with open_backend(url) as owner, connect(url) as server:
+        run = private_run(owner)
+        server.execute(
+            """CREATE ROLE clerk LOGIN; GRANT USAGE ON SCHEMA borrowed TO clerk;
+            GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA borrowed TO clerk"""
+        )
+        with open_backend(url + "&user=clerk") as clerk:
+            [warning] = erase(clerk, run_id=run.id).warnings
+        assert "did not rewrite the tables contents, chunks" in warning
+        assert erase(owner, run_id=run.id).warnings == []

@@ -1,0 +1,47 @@
+"""The text that is in facts themselves, and so outlasts an erasure."""
+
+from collections import defaultdict
+
+from kortecx import facts
+from kortecx.facts import Fact
+from kortecx.storage.upkeep._remains import LISTED_MAX
+
+LABELS = ("sessions", "keys", "tags")
+
+_FIELDS: dict[type, dict[str, str]] = {
+    facts.RunRegistered: {
+        "name": "workflows",
+        "session": "sessions",
+        "key": "keys",
+        "tags": "tags",
+        "origin_id": "origins",
+    },
+    facts.Proposed: {"name": "steps", "agent": "agents"},
+    facts.ModelUsed: {"model": "models", "provider": "providers", "role": "roles"},
+    facts.ToolUsed: {"tool": "tools"},
+    facts.TurnTaken: {"tools": "tools"},
+    facts.WriteProposed: {"operation": "tools", "target": "targets", "via": "agents"},
+    facts.KickedBack: {"sender": "steps", "to": "steps"},
+    facts.Noted: {"kind": "notes"},
+    facts.ApprovalDecided: {"by": "people"},
+    facts.EffectSettled: {"by": "people"},
+    facts.CancelRequested: {"by": "people"},
+}
+"""For each kind of fact, the fields that hold a name, and the heading it is reported under."""
+
+
+class KeptNames:
+    """Collects the first hundred names under each heading."""
+
+    def __init__(self) -> None:
+        self._names: defaultdict[str, dict[str, None]] = defaultdict(dict)
+
+    def add(self, fact: Fact) -> None:
+        for field, heading in _FIELDS.get(type(fact), {}).items():
+            value = getattr(fact, field)
+            for name in value if isinstance(value, tuple) else [value]:
+                if name and len(self._names[heading]) < LISTED_MAX:
+                    self._names[heading][name] = None
+
+    def by_heading(self) -> dict[str, list[str]]:
+        return {heading: list(names) for heading, names in self._names.items()}

@@ -11,13 +11,14 @@ import msgspec
 from kortecx import facts
 from kortecx.errors import Conflict, Corrupt, InvalidInput, NotFound, RunHeld
 from kortecx.facts import Entry, Fact, Pointer
-from kortecx.fold import fold
+from kortecx.fold import RunState, fold
 from kortecx.formats._planning.plan import Context, Format, Item, Plan, Shares, pointers_in
 from kortecx.formats._reading.fields import shown
 from kortecx.formats._reading.scan import RECORD_CHARS_MAX
 from kortecx.storage.protocols import Backend, Journal, RunRow, StoredFact
 
-VERSION = 1
+VERSION = 2
+"""Exports of every version up to this one are read."""
 
 _PAGE = 2000
 _EXPORT_AGAIN = "Export the run again, and do not edit or reformat the file."
@@ -58,6 +59,9 @@ def _lines(backend: Backend, row: RunRow) -> Iterator[bytes]:
     header = _Header(VERSION, row.run_id, row.name, row.count, row.head.hex())
     yield msgspec.json.encode(header) + b"\n"
     head, written = facts.CHAIN_START, set[str]()
+    for entry in backend.journal.read(run_id=row.run_id, kinds=["quotes_erased"]):
+        if isinstance(entry.fact, facts.QuotesErased):
+            written.update(entry.fact.refs)  # They are gone, and the file says so itself.
     for index, stored in enumerate(_stored(backend.journal, row)):
         head = facts.chain(head, row.run_id, index, stored.data)
         if _fits_a_line(stored.data):
@@ -144,9 +148,9 @@ class Portable(Format):
 
 
 def _header(record: dict[str, Any]) -> _Header:
-    if (version := record["kortecx_export"]) != VERSION:
+    if (version := record["kortecx_export"]) not in range(1, VERSION + 1):
         raise InvalidInput(
-            f"this export has format {shown(version)}, and this release reads {VERSION}. "
+            f"this export has format {shown(version)}, and this release reads up to {VERSION}. "
             "Upgrade kortecx."
         )
     try:
@@ -165,7 +169,7 @@ def _plan(context: Context, run_id: str, items: Iterable[Item]) -> Plan:
         registered = decoded[0]
         if not isinstance(registered, facts.RunRegistered) or state.registered is not registered:
             raise InvalidInput(f"a run must begin with its one registration. {_EXPORT_AGAIN}")
-        pointers = [] if state.erased else pointers_in(decoded)
+        pointers = _still_held(state, decoded)
         # Content that only this store has must not fill a gap: it may be someone else's.
         if missing := next((p for p in pointers if not context.blobs.has(p.ref)), None):
             raise InvalidInput(f"the value {missing.ref} is missing. {_EXPORT_AGAIN}")
@@ -185,10 +189,16 @@ def _plan(context: Context, run_id: str, items: Iterable[Item]) -> Plan:
                 f"run {run_id} has not ended. No worker here will take it, as the store it came "
                 f"from may carry on with it. To move it here, run: kx runs resume {run_id}"
             )
-    new = [] if state.erased else pointers_in(decoded[known:])
+    new = _still_held(state, decoded[known:])
     return Plan(
         run_id, state.name, "kortecx", row.last_seq if row else None, data[known:], new, goes_on
     )
+
+
+def _still_held(state: RunState, some: list[Fact]) -> list[Pointer]:
+    """What `some` of a run's facts point to, less what has been erased."""
+    gone = set(state.erased_quotes)
+    return [] if state.erased else [at for at in pointers_in(some) if at.ref not in gone]
 
 
 def _longest_copy(
@@ -249,7 +259,7 @@ def _shared_history(
             )
         return 0
     for stored, given in zip(_stored(context.journal, row), data, strict=False):
-        if stored.data != given:
+        if facts.without_labels(stored.data) != facts.without_labels(given):
             raise Conflict(
                 f"{name}: run {run_id} has another history in this store, from its fact "
                 f"{stored.index + 1} on. Import the file into another store."

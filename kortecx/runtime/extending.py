@@ -56,6 +56,7 @@ __all__ = [
     "play",
     "previous",
     "rules",
+    "run_credentials",
     "serve",
     "start_of",
     "value_diff",
@@ -66,3 +67,9 @@ def rules() -> int:
     """Which rules give the steps of the current run their identities: see `RunRegistered.rules`."""
     execution = active_execution()
     return execution.registered.rules if execution else RULES
+
+
+def run_credentials() -> set[str]:
+    """The credentials in the current run's deps and connections, to keep out of the store."""
+    execution = active_execution()
+    return execution.failures.secrets().known if execution else set()

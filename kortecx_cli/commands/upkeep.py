@@ -126,7 +126,7 @@ def _show_erasure(it: EraseReport, to: StandardStream) -> None:
     if it.quoting_runs:
         turns = ", ".join(map(short, it.quoting_runs[:_SHOWN_MAX]))
         to.line(
-            f"  and the quotes of them in {plural(len(it.quoting_runs), 'later turn')} ({turns})"
+            f"  and their quotes in {plural(len(it.quoting_runs), 'later turn')} ({turns})"
         )
     to.line("These names are in the facts, and stay:")
     for heading, names in it.names_kept.items():

@@ -111,7 +111,7 @@ def plan_of(
         if row.erased and new:
             context.source.warn(f"run {run_id} was erased here, so nothing is added to it.")
             new = ()
-    return Plan(run_id, name, format, after_seq, [*map(facts.encode, new)], pointers_in(new))
+    return Plan(run_id, name, format, after_seq, [*map(facts.stored_form, new)], pointers_in(new))
 
 
 def pointers_in(new: Iterable[Fact]) -> list[Pointer]:

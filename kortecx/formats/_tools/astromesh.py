@@ -267,8 +267,8 @@ def _extras(context: Context, response: Fields, at_ms: int) -> Iterator[Fact]:
             proposal.name("operacion", "tool") or "write",
             context.value(proposal.get("argumentos")),
             proposal.name("tipo") or "effect",
-            proposal.name("destino"),
-            proposal.name("via", "agente", "agent"),
+            via=proposal.name("via", "agente", "agent"),
+            addressed_to=context.value(proposal.name("destino")),
             at_ms=at_ms,
         )
     guardrail, blocked = response.child("guardrail"), bool(response.get("blocked"))

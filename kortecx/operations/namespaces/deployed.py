@@ -1,11 +1,12 @@
 """The workflows and agents whose code the store has been given."""
 
+import os
 import secrets
 from typing import Any
 
 from msgspec import Struct
 
-from kortecx import views
+from kortecx import credentials, views
 from kortecx.errors import InvalidInput, NotFound
 from kortecx.operations._driving import drive
 from kortecx.operations._rows import RunFailure, RunPause
@@ -23,7 +24,7 @@ class WorkflowParameter(Struct, frozen=True):
     form: InputForm
     required: bool
     default: Any
-    """In the stored JSON form; None when there is none, or it cannot be stored."""
+    """In the stored JSON form; None when there is none, it cannot be stored or may be secret."""
 
 
 class WorkflowInfo(Struct, frozen=True):
@@ -63,7 +64,11 @@ class AgentAnswer(Struct, frozen=True):
     sources: list[views.Source]
 
 
-def _default(value: object) -> Any:
+def _default(name: str, value: object) -> Any:
+    """A default is never stored, so it may be a key. Read-only callers see this list too."""
+    from_environment = isinstance(value, str) and value in os.environ.values()
+    if credentials.find({name: value}, all_secret=from_environment):
+        return None
     try:
         return to_json(value)
     except InvalidInput:
@@ -82,7 +87,7 @@ def _deployed(site: Site) -> list[WorkflowInfo]:
                     type=p.type,
                     form=form_of(workflow._hints[p.name]),
                     required=p.required,
-                    default=None if p.required else _default(p.default),
+                    default=None if p.required else _default(p.name, p.default),
                 )
                 for p in workflow.parameters
             ],

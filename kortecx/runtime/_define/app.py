@@ -16,8 +16,14 @@ from typing import Any, TypeAlias
 from kortecx.errors import InvalidInput, KortecxError, NotFound, WorkflowError
 from kortecx.facts import clean_name
 from kortecx.runtime._define.workflow import Workflow
+from kortecx.runtime._write.failures import describe
+from kortecx.runtime._write.redaction import secrets_in_reach_of
 
 Code: TypeAlias = "Workflow[..., Any] | ModuleType | str | os.PathLike[str]"
+
+
+class DepsUnavailable(WorkflowError):
+    """The app's `deps()` raised. That is no fault of the run, which can go on once it works."""
 
 
 class App:
@@ -91,9 +97,11 @@ class App:
         try:
             return factory() if callable(factory) else factory
         except Exception as error:
-            raise WorkflowError(
-                f"The deps of {workflow.name} could not be made: {type(error).__name__}: {error}"
-            ) from error
+            secrets = secrets_in_reach_of(error)
+            type_name, message = describe(error, secrets)
+            raise DepsUnavailable(
+                f"The deps of {workflow.name} could not be made: {type_name}: {message}"
+            ) from secrets.printable(error)
 
 
 def _whereabouts(module: ModuleType) -> str:

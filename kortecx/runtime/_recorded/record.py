@@ -24,6 +24,8 @@ def executable(state: RunState, verb: str) -> facts.RunRegistered:
         raise InvalidInput(f"{run} was {how}, so it has no workflow and cannot be {verb}.")
     if state.erased:
         raise Gone(f"{run} has been erased, so it cannot be {verb}.")
+    if state.erased_quotes:
+        raise Gone(f"{run} has lost values that quoted an erased turn, so it cannot be {verb}.")
     if state.unknown_kinds:
         raise InvalidInput(
             f"{run} has a fact of kind {clean_name(state.unknown_kinds[0])}, from a later release, "

@@ -1,5 +1,7 @@
 """Keeping a run's credentials out of its errors: in the record, in the log and in tracebacks."""
 
+import logging
+import os
 import traceback
 from collections.abc import Iterable
 from functools import cached_property
@@ -75,6 +77,27 @@ class Secrets:
 
 
 Holders = Secrets | Iterable[object]
+
+
+def secrets_in_reach_of(error: BaseException) -> Secrets:
+    """For code that failed before it returned the object that would have held its credentials.
+
+    They are then in the variables of its frames, in those of its module, or in the environment.
+    """
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][1:]
+    variables = [dict(frame.f_locals) for frame in frames] + [f.f_globals for f in frames[:1]]
+    # A path is no credential, though the shell calls one PWD.
+    environment = {name: text for name, text in os.environ.items() if not os.path.isabs(text)}
+    return Secrets([*variables, environment])
+
+
+def redact_record(record: logging.LogRecord) -> bool:
+    """A logging filter, since a warning may quote any error of the host's or of a driver's."""
+    message = record.getMessage()
+    if (redacted := credentials.redact(message)) != message:
+        record.msg = redacted
+        record.args = ()
+    return True
 
 
 def _chain_of(error: BaseException) -> list[BaseException]:

@@ -199,15 +199,18 @@ class Reporter(ABC):
         step_id: str | None = None,
     ) -> None:
         """Where a think-act-observe turn stands. `chain` is any text that tells loops apart."""
+        # A call that was not fired may bear any name that the model made up, so it is content.
+        names = [clean_name(tool) for tool in tools]
         self._say(
-            lambda _: facts.TurnTaken(
+            lambda batch: facts.TurnTaken(
                 step=self._own_step(step_id, "A turn"),
                 chain=facts.derive_id("chain", chain),
                 turn=turn,
                 branch=branch,
-                tools=tuple(map(clean_name, tools)),
+                tools=tuple(names) if branch == "tool" else (),
                 max_turns=max_turns,
                 max_tool_calls=max_tool_calls,
+                asked=batch.keep(names) if names and branch != "tool" else None,
             )
         )
 
@@ -247,8 +250,8 @@ class Reporter(ABC):
                 operation=clean_name(operation),
                 arguments=batch.keep(arguments, "arguments"),
                 kind=clean_name(kind),
-                target=name_or_none(target),
                 via=name_or_none(via),
+                addressed_to=batch.keep(name_or_none(target)),
             )
         )
 

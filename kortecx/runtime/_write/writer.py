@@ -23,9 +23,11 @@ from kortecx.facts import (
 )
 from kortecx.runtime._drive.clock import Clock
 from kortecx.runtime._drive.threads import storage_pool
+from kortecx.runtime._write.redaction import redact_record
 from kortecx.storage.protocols import Backend, Lease
 
 log = logging.getLogger("kortecx")
+log.addFilter(redact_record)
 
 
 @frozen

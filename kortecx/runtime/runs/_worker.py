@@ -2,15 +2,18 @@
 
 import contextlib
 import threading
+import time
 from typing import Self
 
 from kortecx import facts
 from kortecx.errors import InvalidInput, KortecxError, StorageError
 from kortecx.fold import fold
+from kortecx.runtime._define.app import DepsUnavailable
 from kortecx.runtime._drive.script import drive
 from kortecx.runtime._drive.stop import Stop
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._services import StoreServices
+from kortecx.runtime._write.failures import describe
 from kortecx.runtime._write.writer import Batch, Listener, RunWriter, log
 from kortecx.runtime.runs._execute import Supplies, run_workflow
 from kortecx.runtime.runs._resume import carry_on
@@ -19,6 +22,7 @@ from kortecx.storage.protocols import Lease
 _POLL_S = 0.25
 _REST_S = 0.02
 _SUSPECT_CRASHES = 2
+_DEPS_RETRY_S = 2.0
 
 
 class Worker:
@@ -43,6 +47,8 @@ class Worker:
         self._claiming = threading.Lock()
         self._suspects = threading.Lock()
         self._errors: dict[str, str] = {}
+        self._without_deps: dict[str, float] = {}
+        """Workflows whose deps could not be made, and when to claim their runs again."""
 
     def start(self) -> None:
         """Work in the background until `stop`."""
@@ -109,9 +115,9 @@ class Worker:
             if room <= 0 or self._stopping.is_set():
                 return False
             services = self._services
-            leases = services.backend.leases.claim(
-                list(services.app.workflows), services.lease_s, room
-            )
+            now = time.monotonic()
+            names = [n for n in services.app.workflows if self._without_deps.get(n, now) <= now]
+            leases = services.backend.leases.claim(names, services.lease_s, room)
             for lease in leases:
                 with self._changed:
                     self._running[lease] = None
@@ -128,8 +134,8 @@ class Worker:
             self._execute(lease, writer)
             self._errors.pop(run_id, None)
         except BaseException as error:
-            log.warning("Run %s was interrupted: %s", run_id[:8], error or repr(error))
-            self._errors[run_id] = f"{type(error).__name__}: {error}"
+            self._errors[run_id] = ": ".join(describe(error))
+            log.warning("Run %s was interrupted by %s", run_id[:8], self._errors[run_id])
             self._stopping.wait(_POLL_S)
         finally:
             services.let_go(writer)
@@ -150,6 +156,10 @@ class Worker:
                 return
             try:
                 begun = carry_on(self._services, writer, entries, Supplies(listener=self._listener))
+            except DepsUnavailable as error:
+                self._without_deps[state.name] = time.monotonic() + _DEPS_RETRY_S
+                log.warning("Run %s waits, and will be tried again. %s", lease.run_id[:8], error)
+                return
             except StorageError:
                 raise
             except KortecxError:

@@ -45,8 +45,8 @@ export const OPERATIONS = {
   "agents.run": {"method": "POST", "path": "/v1/agents/{name}/run", "positional": ["name", "message"], "params": {"name": ["path"], "message": ["body"], "sessionId": ["body"], "key": ["body"], "connections": ["body"]}, "mode": "watched", "returns": "AgentAnswer"},
   "store.health": {"method": "GET", "path": "/v1/health", "positional": [], "params": {}, "mode": "json", "returns": "Health"},
   "store.verify": {"method": "GET", "path": "/v1/store/verify", "positional": [], "params": {"instanceId": ["query"], "expectHead": ["query"]}, "mode": "json", "returns": "VerifyReport"},
-  "store.erase": {"method": "POST", "path": "/v1/store/erase", "positional": [], "params": {"instanceId": ["body"], "session": ["body"], "dryRun": ["body"]}, "mode": "json", "returns": "EraseReport"},
-  "store.prune": {"method": "POST", "path": "/v1/store/prune", "positional": ["olderThanS"], "params": {"olderThanS": ["body"], "dryRun": ["body"]}, "mode": "json", "returns": "PruneReport"},
+  "store.erase": {"method": "POST", "path": "/v1/store/erase", "positional": [], "params": {"instanceId": ["body"], "session": ["body"], "labels": ["body"], "dryRun": ["body"]}, "mode": "json", "returns": "EraseReport"},
+  "store.prune": {"method": "POST", "path": "/v1/store/prune", "positional": ["olderThanS"], "params": {"olderThanS": ["body"], "erased": ["body"], "dryRun": ["body"]}, "mode": "json", "returns": "PruneReport"},
 };
 
 /** @type {Record<string, Record<string, string>>} */

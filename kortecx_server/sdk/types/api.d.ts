@@ -888,6 +888,8 @@ export interface EraseReport {
   remaining: Remaining[];
   sharingRuns: string[];
   warnings: string[];
+  quotingRuns: string[];
+  namesKept: { [key: string]: string[] };
 }
 
 /** A value of an erased run that is still stored, because something else holds it. */
@@ -1301,18 +1303,23 @@ export interface StoreApi {
       expectHead?: string;
     },
   ): Promise<VerifyReport>;
-  /** Remove for good the content of a run's family, or of a session. The facts stay. */
+  /**
+   * Remove for good the content of a run's family, or of a session. The facts stay. With
+   * `labels`, the runs' session ids, keys and tags go too.
+   */
   erase(
     options?: CallOptions & {
       instanceId?: string | null;
       session?: string | null;
+      labels?: boolean;
       dryRun?: boolean;
     },
   ): Promise<EraseReport>;
-  /** Remove for good the families that ended at least this long ago. */
+  /** Remove for good the families that ended at least this long ago, or only erased ones. */
   prune(
     olderThanS: number,
     options?: CallOptions & {
+      erased?: boolean;
       dryRun?: boolean;
     },
   ): Promise<PruneReport>;

@@ -5,7 +5,7 @@ import pytest
 import kortecx
 from kortecx.errors import Gone
 from kortecx.facts import RunRegistered, encode, without_labels
-from kortecx.formats import export_run, import_file
+from kortecx.formats import export_run, import_runs
 from kortecx.storage import open_backend
 from kortecx.storage.protocols import RunQuery
 from kortecx.storage.upkeep import copy, erase, prune, verify
@@ -70,7 +70,7 @@ def test_turn_that_lost_its_quotes_can_be_exported_imported_and_copied(on_disk, 
         erase(on_disk, run_id=erased.id)
         copy(on_disk, copied)
         (tmp_path / "run.jsonl").write_bytes(exported(on_disk, later))
-        import_file(imported, tmp_path / "run.jsonl")
+        import_runs(imported, tmp_path / "run.jsonl")
         assert verify(imported).runs == 1
         assert verify(imported).ok
     assert files_with("4111-1111", tmp_path) == []
@@ -122,7 +122,7 @@ def test_erased_labels_are_in_no_file_and_do_not_come_back_from_an_export(on_dis
         copy(on_disk, copied)
         erase(on_disk, session=ADDRESS, labels=True)
         copy(on_disk, copied)
-        import_file(on_disk, earlier)
+        import_runs(on_disk, earlier)
         assert files_with(ADDRESS, tmp_path) == ["earlier.jsonl"]
 
 

@@ -97,7 +97,7 @@ def test_a_file_with_any_line_missing_or_any_facts_swapped_is_refused(finished, 
         (b'"topic":"private"', b'"topic":"public"', "line 3: this value does not match its hash"),
         (RUN.encode(), b"d" * 32, "do not match their hash chain"),
         (RUN.encode(), b"../../x", "not a run id"),
-        (b'"kortecx_export":1', b'"kortecx_export":2', "Upgrade kortecx"),
+        (b'"kortecx_export":2', b'"kortecx_export":3', "Upgrade kortecx"),
     ],
 )
 def test_an_edited_file_is_refused(finished, other, old, new, cause):

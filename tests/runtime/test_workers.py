@@ -89,16 +89,34 @@ def test_a_run_that_keeps_killing_its_worker_is_dead_lettered_alone(deployment, 
     assert [row.run_id for row in store.journal.failed_runs(limit=5)] == ids[1:]
 
 
-@pytest.mark.parametrize("deps", [lambda: 1 / 0, None])
-def test_a_run_that_cannot_start_or_that_exits_reaches_the_alerts(location, deps):
+def test_a_run_that_exits_reaches_the_alerts(store):
     def flow():
         raise SystemExit("leaving")
 
+    run = store.start(workflow(flow))
+    store.worker(max_crashes=2).run_until_idle()
+    with pytest.raises(kortecx.RunNotFinished, match=r"DeadLetter.*leaving"):
+        store.get(run.id).result()
+
+
+def test_a_run_waits_for_deps_that_cannot_be_made_yet(location, caplog):
+    outage = [True]
+
+    def deps():
+        password = "correct horse"
+        if outage:
+            raise ConnectionError(f"refused {password}")
+        return 7
+
     with kortecx.open(location, deps=deps) as store:
-        run = store.start(workflow(flow))
-        store.worker(max_crashes=2).run_until_idle()
-        with pytest.raises(kortecx.RunNotFinished, match=r"DeadLetter.*(division|leaving)"):
-            store.get(run.id).result()
+        run = store.start(workflow(lambda: kortecx.current().deps, name="flow"))
+        for _ in range(3):
+            store.worker(max_crashes=1).run_until_idle()
+        assert store.state(run.id).queued
+        assert "ConnectionError: refused [redacted]" in caplog.text
+        outage.clear()
+        store.worker(max_crashes=1).run_until_idle()
+        assert store.get(run.id).result() == 7
 
 
 def test_a_run_without_an_owner_is_cancelled_at_once(store):

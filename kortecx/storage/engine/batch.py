@@ -9,6 +9,7 @@ from kortecx.facts import (
     Blob,
     Erased,
     Fact,
+    QuotesErased,
     RunEnded,
     RunInterrupted,
     RunPaused,
@@ -17,9 +18,9 @@ from kortecx.facts import (
     chain,
     check_name,
     decode,
-    encode,
     kind_of,
     pointers,
+    stored_form,
 )
 from kortecx.storage.engine.content import Value, ref_bytes
 from kortecx.storage.engine.database import escape
@@ -74,7 +75,7 @@ class Batch:
                 data = given if isinstance(given, bytes) else given.data
                 fact = decode(data)
             else:
-                fact, data = given, encode(given)
+                fact, data = given, stored_form(given)
             self.facts.append(fact)
             self.data.append(data)
             self.kinds.append(_unknown_kind(fact) if type(fact) is Unknown else kind_of(fact))
@@ -101,7 +102,7 @@ class Batch:
     @property
     def erases(self) -> bool:
         """Whether this marks the run as erased, and so may point to content that is gone."""
-        return any(type(fact) is Erased for fact in self.facts)
+        return any(type(fact) in (Erased, QuotesErased) for fact in self.facts)
 
     def heads(self, count: int, head: bytes) -> list[bytes]:
         """The chain's head after each fact, for a run that has `count` facts ending in `head`."""

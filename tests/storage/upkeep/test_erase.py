@@ -234,10 +234,10 @@ def test_role_that_may_not_rewrite_the_tables_is_told_so(cluster):
     with open_backend(url) as owner, connect(url) as server:
         run = private_run(owner)
         server.execute(
-            """CREATE ROLE clerk LOGIN; GRANT USAGE ON SCHEMA borrowed TO clerk;
+            """CREATE ROLE clerk LOGIN PASSWORD 'clerk'; GRANT USAGE ON SCHEMA borrowed TO clerk;
             GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA borrowed TO clerk"""
         )
-        with open_backend(url + "&user=clerk") as clerk:
+        with open_backend(url + "&user=clerk&password=clerk") as clerk:
             [warning] = erase(clerk, run_id=run.id).warnings
         assert "did not rewrite the tables contents, chunks" in warning
         assert erase(owner, run_id=run.id).warnings == []

@@ -125,9 +125,7 @@ def _show_erasure(it: EraseReport, to: StandardStream) -> None:
     to.lines([f"  and the trace file {path}"] for path in it.traces_removed)
     if it.quoting_runs:
         turns = ", ".join(map(short, it.quoting_runs[:_SHOWN_MAX]))
-        to.line(
-            f"  and their quotes in {plural(len(it.quoting_runs), 'later turn')} ({turns})"
-        )
+        to.line(f"  and their quotes in {plural(len(it.quoting_runs), 'later turn')} ({turns})")
     to.line("These names are in the facts, and stay:")
     for heading, names in it.names_kept.items():
         more = f", and {len(names) - _SHOWN_MAX} more" if len(names) > _SHOWN_MAX else ""

@@ -235,6 +235,7 @@ def test_role_that_may_not_rewrite_the_tables_is_told_so(cluster):
         run = private_run(owner)
         server.execute(
             """CREATE ROLE clerk LOGIN PASSWORD 'clerk'; GRANT USAGE ON SCHEMA borrowed TO clerk;
+            GRANT ALL ON ALL SEQUENCES IN SCHEMA borrowed TO clerk;
             GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA borrowed TO clerk"""
         )
         with open_backend(url + "&user=clerk&password=clerk") as clerk:

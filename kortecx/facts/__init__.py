@@ -1,21 +1,25 @@
 """Fact types, their bytes, their ids and the hash chain. No I/O."""
 
 from kortecx.facts._codec import KINDS, decode, encode, kind_of, pointers
-from kortecx.facts._declared import Declaration, declaration, fact, kinds_named, label_of
+from kortecx.facts._declared import Declaration as Declaration
+from kortecx.facts._declared import declaration as declaration
+from kortecx.facts._declared import fact
+from kortecx.facts._declared import kinds_named as kinds_named
+from kortecx.facts._declared import label_of as label_of
 from kortecx.facts._entry import Entry
 from kortecx.facts._ids import (
     CHAIN_START,
     blob,
     call_id,
     chain,
-    check_name,
-    clean_name,
     derive_id,
     step_id,
 )
+from kortecx.facts._ids import check_name as check_name
+from kortecx.facts._ids import clean_name as clean_name
 from kortecx.facts._labels import lost_its_labels, stored_form, without_labels
+from kortecx.facts._types import RULES as RULES
 from kortecx.facts._types import (
-    RULES,
     ApprovalDecided,
     ApprovalRequested,
     Blob,
@@ -58,17 +62,16 @@ from kortecx.facts._types import (
     WriteProposed,
 )
 
+# A name that is imported `as` itself is for kortecx's other packages, and is not public.
 __all__ = [
     "CHAIN_START",
     "KINDS",
-    "RULES",
     "ApprovalDecided",
     "ApprovalRequested",
     "Blob",
     "Branch",
     "CancelRequested",
     "Committed",
-    "Declaration",
     "EffectSettled",
     "EffectStaged",
     "EffectsPolicy",
@@ -107,16 +110,11 @@ __all__ = [
     "blob",
     "call_id",
     "chain",
-    "check_name",
-    "clean_name",
-    "declaration",
     "decode",
     "derive_id",
     "encode",
     "fact",
     "kind_of",
-    "kinds_named",
-    "label_of",
     "lost_its_labels",
     "pointers",
     "step_id",

@@ -7,10 +7,12 @@ from kortecx.facts._labels import without_labels
 from kortecx.facts._types import NAME_CHARS_MAX, Blob, Encoding, Pointer
 
 CHAIN_START = bytes(32)
+"""The head of a run that has no facts yet: the first `previous` for `chain`."""
 _CHAIN_VERSION = b"\x01"
 
 
 def blob(data: bytes, encoding: Encoding = "bytes") -> Blob:
+    """`data` with its pointer, ready for the content store."""
     return Blob(Pointer(blake3(data).hexdigest(), encoding), data)
 
 

@@ -26,12 +26,19 @@ UnixMs: TypeAlias = Annotated[int, Meta(ge=0, le=253_402_300_799_999)]  # to the
 Usd: TypeAlias = Annotated[float, Meta(ge=0, le=1e9)]
 
 Encoding: TypeAlias = Literal["bytes", "text", "json"]
+"""How a value's bytes are read: as they are, as UTF-8, or as the stored JSON form."""
 NdClass: TypeAlias = Literal["pure", "nondet", "read", "effect"]
+"""How a step depends on the world, which decides when its result may be reused."""
 RunMode: TypeAlias = Literal["durable", "recorded", "imported"]
+"""Whether a workflow executed the run, a recorder wrote it, or an import brought it in."""
 EndStatus: TypeAlias = Literal["finished", "failed", "cancelled"]
+"""How a run ended."""
 EffectsPolicy: TypeAlias = Literal["ask", "propose", "fire"]
+"""What a re-run does about an effect that it cannot reuse."""
 Branch: TypeAlias = Literal["pending", "answer", "tool", "rejected", "dead_lettered"]
+"""How a think-act-observe turn came out."""
 RerankOutcome: TypeAlias = Literal["pending", "reranked", "failed_closed"]
+"""How a re-rank came out."""
 
 
 class Pointer(Struct, frozen=True, array_like=True, gc=False):
@@ -96,6 +103,8 @@ class RunResumed(_Fact, frozen=True, tag="run_resumed"):
 
 
 class RunPaused(_Fact, frozen=True, tag="run_paused"):
+    """The run cannot go on for now, and its owner has let go of it."""
+
     reason: Name
     """The runtime writes approval, question, in_doubt, diverged or limit."""
     step: Hash | None = None
@@ -108,10 +117,14 @@ class RunInterrupted(_Fact, frozen=True, tag="run_interrupted"):
 
 
 class CancelRequested(_Fact, frozen=True, tag="cancel_requested"):
+    """Someone asked for the run to be cancelled. `RunEnded` says when it has been."""
+
     by: Name = ""
 
 
 class RunEnded(_Fact, frozen=True, tag="run_ended"):
+    """The run finished, failed or was cancelled."""
+
     status: EndStatus
     result: Pointer | None = None
     reason_class: Name | None = None
@@ -177,6 +190,8 @@ class EffectSettled(_Fact, frozen=True, tag="effect_settled"):
 
 
 class Committed(_Fact, frozen=True, tag="committed"):
+    """A step ended with a result. A `result` of None stands for the value None."""
+
     step: Hash
     result: Pointer | None = None
     depends: Pointer | None = None
@@ -212,6 +227,8 @@ class Failed(_Fact, frozen=True, tag="failed"):
 
 
 class Skipped(_Fact, frozen=True, tag="skipped"):
+    """A step ended without being carried out."""
+
     step: Hash
     reason: Pointer | None = None
 
@@ -295,6 +312,8 @@ class ApprovalRequested(_Fact, frozen=True, tag="approval_requested"):
 
 
 class ApprovalDecided(_Fact, frozen=True, tag="approval_decided"):
+    """A person approved or rejected a step, or answered its question."""
+
     step: Hash
     approval_id: Name
     approved: bool
@@ -356,6 +375,7 @@ StepFact: TypeAlias = (
     | ApprovalRequested
     | ApprovalDecided
 )
+"""A fact about the life of one step."""
 RunFact: TypeAlias = (
     RunRegistered
     | RunResumed
@@ -366,11 +386,14 @@ RunFact: TypeAlias = (
     | Erased
     | QuotesErased
 )
+"""A fact about the life of a run as a whole."""
 Remark: TypeAlias = (
     ModelUsed | ToolUsed | TurnTaken | Reranked | KickedBack | WriteProposed | Noted | Own
 )
+"""A fact that adds detail to a run or a step without changing its state."""
 KnownFact: TypeAlias = StepFact | RunFact | Remark
 Fact: TypeAlias = KnownFact | Unknown
+"""Any fact."""
 
 RESERVED_KINDS = frozenset({"gap", *(cls.__struct_config__.tag for cls in get_args(KnownFact))})
 """No own fact may pass for one of these. A gap is the notice that a tail gives after a prune."""

@@ -11,7 +11,9 @@ from kortecx.fold._layers import Layers
 from kortecx.fold._snapshot import decode_state, encode_state
 
 RunStatus: TypeAlias = Literal["running", "paused", "finished", "failed", "cancelled"]
+"""A run's status by its facts alone. One whose process has died is still running."""
 StepStatus: TypeAlias = Literal["running", "waiting", "in_doubt", "committed", "failed", "skipped"]
+"""A step's state by its facts alone."""
 
 
 class Usage(Struct, frozen=True, gc=False):
@@ -48,6 +50,8 @@ class Usage(Struct, frozen=True, gc=False):
 
 
 class StepState(Struct, frozen=True, gc=False):
+    """Where one step stands, with the facts of its latest attempt."""
+
     proposed: facts.Proposed
     """The start of the latest attempt."""
     proposed_seq: int
@@ -90,6 +94,8 @@ class StepState(Struct, frozen=True, gc=False):
 
 
 class RunState(Struct, frozen=True, dict=True):
+    """All that a run's facts say about it, up to `seq`. `fold` makes one."""
+
     run_id: str | None = None
     seq: int = 0
     """The last entry folded."""

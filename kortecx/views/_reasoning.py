@@ -20,6 +20,8 @@ from kortecx.views.content import Content, Load
 
 
 class ReactTurn(Struct, frozen=True):
+    """Where one think-act-observe turn stands."""
+
     instance_id: str
     turn: int
     turn_mote_id: str
@@ -35,6 +37,8 @@ class ReactTurn(Struct, frozen=True):
 
 
 class RerankTurn(Struct, frozen=True):
+    """Where one re-rank stands, with the order that it chose."""
+
     instance_id: str
     rerank_mote_id: str
     model_id: str | None

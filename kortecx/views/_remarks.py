@@ -12,12 +12,16 @@ from kortecx.views.content import Load, Preview, as_count, as_text
 
 
 class Source(Struct, frozen=True):
+    """Something that an answer cites."""
+
     title: str
     quote: str | None
     url: str | None
 
 
 class Check(Struct, frozen=True):
+    """The verdict of one check on a step's work."""
+
     step_name: str | None
     verdict: str
     ok: bool | None
@@ -26,6 +30,8 @@ class Check(Struct, frozen=True):
 
 
 class Guardrail(Struct, frozen=True):
+    """A rule that was applied to a step's input or output, and whether it blocked it."""
+
     step_name: str | None
     rule: str
     blocked: bool
@@ -35,6 +41,8 @@ class Guardrail(Struct, frozen=True):
 
 
 class Kickback(Struct, frozen=True):
+    """One time that a step sent work back to another."""
+
     sender: str
     to: str
     reason: str | None
@@ -58,6 +66,8 @@ class ProposedWrite(Struct, frozen=True):
 
 
 class ChainLink(Struct, frozen=True):
+    """A follow-up agent that a run considered, and how it ended if it was started."""
+
     agent: str
     depth: int
     via: str | None

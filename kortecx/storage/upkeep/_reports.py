@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class Problem(Struct, frozen=True):
+    """One fault that `verify` found, with its run and fact where it has them."""
+
     kind: Literal["chain", "content", "index", "head", "database"]
     message: str
     instance_id: str | None = None
@@ -14,6 +16,8 @@ class Problem(Struct, frozen=True):
 
 
 class VerifyReport(Struct, frozen=True):
+    """What `verify` checked, and the problems that it found."""
+
     ok: bool
     runs: int
     facts: int
@@ -37,6 +41,8 @@ class Remaining(Struct, frozen=True):
 
 
 class EraseReport(Struct, frozen=True):
+    """What an erasure removed, or would in a dry run, and what is still stored."""
+
     dry_run: bool
     runs: list[str]
     values_removed: int
@@ -56,6 +62,8 @@ class EraseReport(Struct, frozen=True):
 
 
 class PruneReport(Struct, frozen=True):
+    """What a prune removed, or would in a dry run."""
+
     dry_run: bool
     families: int
     runs: int
@@ -67,6 +75,8 @@ class PruneReport(Struct, frozen=True):
 
 
 class BackupReport(Struct, frozen=True):
+    """Where a backup was written, and the `seq` up to which it holds the store."""
+
     destination: str
     seq: int
     runs: int
@@ -79,12 +89,16 @@ CopyPhase: TypeAlias = Literal["content", "facts", "runs", "feedback", "checking
 
 
 class CopyProgress(Struct, frozen=True):
+    """How far a copy is through its present phase."""
+
     phase: CopyPhase
     done: int
     total: int | None
 
 
 class CopyReport(Struct, frozen=True):
+    """What a copy carried over. `resumed` is true if it went on from an earlier one."""
+
     source: str
     destination: str
     runs: int

@@ -155,6 +155,7 @@ export interface ProposedWrite {
   seq: number;
 }
 
+/** A follow-up agent that a run considered, and how it ended if it was started. */
 export interface ChainLink {
   agent: string;
   depth: number;
@@ -167,6 +168,7 @@ export interface ChainLink {
   moteId: string | null;
 }
 
+/** Something that an answer cites. */
 export interface Source {
   title: string;
   quote: string | null;
@@ -380,6 +382,7 @@ export interface StepRun {
   lines: RecordLine[];
 }
 
+/** One time that a step sent work back to another. */
 export interface Kickback {
   sender: string;
   to: string;
@@ -469,6 +472,7 @@ export interface SpanDetail {
   truncated: boolean;
 }
 
+/** The verdict of one check on a step's work. */
 export interface Check {
   stepName: string | null;
   verdict: string;
@@ -494,6 +498,7 @@ export interface ToolCall {
   result: Preview | null;
 }
 
+/** A rule that was applied to a step's input or output, and whether it blocked it. */
 export interface Guardrail {
   stepName: string | null;
   rule: string;
@@ -631,6 +636,7 @@ export interface ReactPage {
   hasMore: boolean;
 }
 
+/** Where one think-act-observe turn stands. */
 export interface ReactTurn {
   instanceId: string;
   turn: number;
@@ -649,6 +655,7 @@ export interface RerankPage {
   hasMore: boolean;
 }
 
+/** Where one re-rank stands, with the order that it chose. */
 export interface RerankTurn {
   instanceId: string;
   rerankMoteId: string;
@@ -860,6 +867,7 @@ export interface Health {
   readOnly: boolean;
 }
 
+/** What `verify` checked, and the problems that it found. */
 export interface VerifyReport {
   ok: boolean;
   runs: number;
@@ -871,6 +879,7 @@ export interface VerifyReport {
   moreProblems: boolean;
 }
 
+/** One fault that `verify` found, with its run and fact where it has them. */
 export interface Problem {
   kind: "chain" | "content" | "database" | "head" | "index";
   message: string;
@@ -878,6 +887,7 @@ export interface Problem {
   seq?: number | null;
 }
 
+/** What an erasure removed, or would in a dry run, and what is still stored. */
 export interface EraseReport {
   dryRun: boolean;
   runs: string[];
@@ -899,6 +909,7 @@ export interface Remaining {
   uploaded: boolean;
 }
 
+/** What a prune removed, or would in a dry run. */
 export interface PruneReport {
   dryRun: boolean;
   families: number;

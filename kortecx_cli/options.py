@@ -57,6 +57,17 @@ class _Duration(Pattern):
         return float(number) * {"m": 60, "h": 3_600, "d": 86_400, "w": 604_800}.get(value[-1], 1)
 
 
+class _When(click.ParamType):  # type: ignore[type-arg]
+    """An age or a time. The operation checks a time, and reads one with no zone as local."""
+
+    name = "when"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from datetime import timedelta
+
+        return timedelta(seconds=AGE.convert(value, param, ctx)) if AGE.matches(value) else value
+
+
 class Count(click.ParamType):  # type: ignore[type-arg]
     """Unlike `click.IntRange`, it keeps its bounds out of the help."""
 
@@ -77,6 +88,7 @@ HEX = Pattern("id", "[0-9a-fA-F]{1,64}", "an id of 64 hex digits, or the start o
 SEQ = Count(0)
 TIMEOUT = _Duration("time", r"[0-9]{1,6}(\.[0-9]+)?[smh]?", "a time such as 30, 90s or 5m")
 AGE = _Duration("age", r"0|[0-9]{1,6}(\.[0-9]+)?[smhdw]", "an age such as 90m, 12h or 30d")
+WHEN = _When()
 
 
 def examples(*lines: str) -> str:

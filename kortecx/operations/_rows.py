@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from kortecx.errors import NotFound
 from kortecx.facts import Encoding, Limits, Pointer, RunMode
 from kortecx.fold import RunState, Usage, fold
+from kortecx.operations._briefs import Brief
 from kortecx.operations.site import Site
 from kortecx.storage.protocols import RunRow
 from kortecx.views import DisplayStatus, display_status
@@ -43,6 +44,10 @@ class RunSummary(Struct, frozen=True):
     erased: bool
     usage: RunUsage | None
     """In a list, only when asked for."""
+    input_brief: str | None
+    """Its arguments on one short line. Like `answer_brief`, only in a list that asks for it."""
+    answer_brief: str | None
+    """Its answer, or the error with which it failed."""
 
 
 class RunList(Struct, frozen=True):
@@ -113,7 +118,7 @@ def status_of(row: RunRow) -> DisplayStatus:
     return display_status(row.status, queued=row.queued, live=row.held)
 
 
-def summary(row: RunRow, usage: Usage | None = None) -> RunSummary:
+def summary(row: RunRow, usage: Usage | None = None, brief: Brief | None = None) -> RunSummary:
     return RunSummary(
         instance_id=row.run_id,
         name=row.name,
@@ -131,6 +136,8 @@ def summary(row: RunRow, usage: Usage | None = None) -> RunSummary:
         family=row.family,
         erased=row.erased,
         usage=_usage(usage) if usage else None,
+        input_brief=brief.input if brief else None,
+        answer_brief=brief.answer if brief else None,
     )
 
 

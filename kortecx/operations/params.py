@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from kortecx.errors import InvalidInput, TooLarge
+from kortecx.operations._moments import moment
 
 LISTENER = "on_event"
 PAGE_DEFAULT = 50
@@ -18,6 +19,10 @@ _SHORT = reprlib.Repr()
 _SHORT.maxstring = 80
 _VALUE = Meta(description="any value, in the stored JSON form")
 _VALUES = Meta(description="values by name, each in the stored JSON form")
+_MOMENT = Meta(
+    description="a time in ISO 8601, such as 2026-03-01T09:00Z, or in Unix seconds or milliseconds",
+    extra_json_schema={"type": "string", "format": "date-time"},
+)
 
 
 def _text(pattern: str, description: str) -> Meta:
@@ -39,6 +44,11 @@ Name: TypeAlias = Annotated[
 Comment: TypeAlias = Annotated[
     str, Meta(max_length=65_536, description="text of up to 65,536 characters")
 ]
+SearchText: TypeAlias = Annotated[
+    str, Meta(min_length=1, max_length=512, description="text of 1 to 512 characters")
+]
+Moment: TypeAlias = Annotated[Any, _MOMENT]
+"""From Python it may also be a datetime, a date, or a timedelta that says how long ago."""
 Seq: TypeAlias = Annotated[
     int, Meta(ge=0, le=2**53, description="a journal sequence number, from 0")
 ]
@@ -98,6 +108,11 @@ class Param:
 
     def from_wire(self, value: Any, *, strict: bool = True) -> Any:
         """`value` if it fits. Without `strict`, a query's text may stand for a number."""
+        if self._meta is _MOMENT and value is not None:
+            try:
+                return moment(value).isoformat()  # in UTC, so that the caller's zone decides
+            except (ValueError, OverflowError, OSError) as error:
+                raise InvalidInput(self._complaint(value, error)) from None
         try:
             return msgspec.convert(value, self.hint, strict=strict)
         except ValueError as error:

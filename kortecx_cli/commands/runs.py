@@ -18,6 +18,8 @@ from kortecx_cli.terminal import Cell, clip, dim, hint, out, short, status
 if TYPE_CHECKING:
     from kortecx.client import RunSummary
 
+_BRIEF_WIDTH = 28
+
 
 @click.group(
     cls=LazyGroup,
@@ -30,9 +32,18 @@ def runs() -> None:
 
 @runs.command(
     "list",
-    epilog=examples("kx runs list --status failed", "kx runs list --limit 20 --before-seq 1042"),
+    epilog=examples(
+        "kx runs list --status failed",
+        "kx runs list --contains 'late delivery' --since 7d --no-reruns",
+        "kx runs list --limit 20 --before-seq 1042",
+    ),
 )
-@click.option("--name", help="Only runs of this workflow.")
+@click.option(
+    "--contains",
+    metavar="TEXT",
+    help="Only runs with this text in their arguments, answer, steps or errors, in any case.",
+)
+@click.option("--name", help="Only runs of this workflow, or else those with this in their name.")
 @click.option(
     "--status",
     type=click.Choice(get_args(views.DisplayStatus)),
@@ -43,19 +54,29 @@ def runs() -> None:
 @click.option("--tag", help="Only runs with this tag.")
 @click.option("--source", "source_run", type=options.RUN, help="Only re-runs of this run.")
 @click.option("--parent", "parent_run", type=options.RUN, help="Only child runs of this run.")
+@click.option(
+    "--since",
+    type=options.WHEN,
+    help="Only runs started since a time, such as 2026-03-01T09:00, or an age such as 2h.",
+)
+@click.option("--until", type=options.WHEN, help="Only runs started before a time or an age.")
+@click.option("--failed-step", metavar="STEP", help="Only runs in which this step failed.")
+@click.option(
+    "--reruns/--no-reruns", default=True, help="Whether re-runs are listed, as by default."
+)
 @click.option("--usage", is_flag=True, help="Add each run's tokens and cost.")
 @options.paging
 @options.with_target()
 def list_(target: Target, **query: Any) -> None:
     """List runs, newest first."""
-    page = target.client().runs.list(**query)
+    page = target.client().runs.list(**query, brief=True)
     if target.json:
         out.json(page)
         return
-    filtered = any(query[name] for name in query.keys() - {"limit", "usage"})
+    filtered = any(query[name] for name in query.keys() - {"limit", "usage", "reruns"})
     usage = (">IN", ">OUT", ">COST") if query["usage"] else ()
     common.page(
-        ("RUN", "NAME", "STATUS", "STARTED", ">TOOK", ">SEQ", *usage, ""),
+        ("RUN", "NAME", "STATUS", "STARTED", ">TOOK", ">SEQ", *usage, "INPUT", "ANSWER", ""),
         # Pages go by seq. An imported run may have started long before it was stored.
         [_row(run) for run in sorted(page.runs, key=lambda run: -run.registered_unix_ms)],
         more_before=page.runs[-1].registered_seq if page.has_more else None,
@@ -85,6 +106,7 @@ def _row(run: RunSummary) -> list[Cell]:
         run.session and f"session {clip(run.session, 16)}",
         *(f"#{tag}" for tag in run.tags),
     ]
+    row += (clip(brief, _BRIEF_WIDTH) for brief in (run.input_brief, run.answer_brief))
     return [*row, dim(clip(", ".join(remark for remark in remarks if remark)))]
 
 

@@ -10,12 +10,25 @@ from msgspec import Struct
 from kortecx import views
 from kortecx.facts import Erased
 from kortecx.operations import _rows
-from kortecx.operations._paging import page, walk
+from kortecx.operations._briefs import briefs
+from kortecx.operations._moments import unix_ms
+from kortecx.operations._paging import page
 from kortecx.operations._rows import RunDetail, RunList
 from kortecx.operations.declaration import Mode, operation
 from kortecx.operations.namespaces.execution import Execution
-from kortecx.operations.params import PAGE_DEFAULT, IdPrefix, Limit, Name, RunRef, Seq, Upload
-from kortecx.storage.protocols import RunQuery, RunRow
+from kortecx.operations.params import (
+    PAGE_DEFAULT,
+    IdPrefix,
+    Limit,
+    Moment,
+    Name,
+    RunRef,
+    SearchText,
+    Seq,
+    Upload,
+)
+from kortecx.storage.protocols import RunQuery
+from kortecx.storage.sidecars import RunSearch, find_runs
 
 
 class ImportedRun(Struct, frozen=True):
@@ -42,6 +55,12 @@ class Runs(Execution[Mode]):
         tag: Name | None = None,
         source_run: RunRef | None = None,
         parent_run: RunRef | None = None,
+        contains: SearchText | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        failed_step: Name | None = None,
+        reruns: bool = True,
+        brief: bool = False,
         usage: bool = False,
         by_time: bool = False,
         limit: Limit = PAGE_DEFAULT,
@@ -49,28 +68,41 @@ class Runs(Execution[Mode]):
     ) -> RunList:
         """Runs, newest first. Page with the lowest `registered_seq` as `before_seq`.
 
+        `contains` finds runs with that text in their name, arguments, answer or errors, in a step's
+        arguments or result, or in an own fact. Case and spacing do not count. No sign is special.
+        `name` and `failed_step` mean that very name if there is one, and else any part of a name.
+        `since` and `until` bound when a run started, the first inclusive and the second not.
+        Without `reruns`, re-runs are left out. `brief` adds each run's input and answer in brief.
         `usage` adds each run's tokens and cost, at the price of reading its model calls.
         `by_time` puts an imported run where it started, and not where it was stored. Page such a
         list with its last run's `registered_seq`.
         """
         site, journal = self._site, self._site.store.journal
         head = journal.head()
-        filters: dict[str, Any] = {
-            "name": name,
-            "status": "running" if status in ("queued", "interrupted") else status,
-            "session": session,
-            "tag": tag,
-            "by_time": by_time,
-            "source_run": site.optional_run_id(source_run),
-            "parent_run": site.optional_run_id(parent_run),
-        }
-
-        def fetch(before: int | None, size: int) -> builtins.list[RunRow]:
-            return journal.runs(RunQuery(**filters, before_seq=before), size)
-
-        found = walk(fetch, lambda row: row.registered_seq, before_seq, limit + 1)
+        query = RunQuery(
+            status="running" if status in ("queued", "interrupted") else status,
+            session=session,
+            tag=tag,
+            source_run=site.optional_run_id(source_run),
+            parent_run=site.optional_run_id(parent_run),
+            before_seq=before_seq,
+            by_time=by_time,
+        )
+        search = RunSearch(
+            contains=contains,
+            name=name,
+            failed_step=failed_step,
+            since_ms=unix_ms(since),
+            until_ms=unix_ms(until),
+            reruns=reruns,
+        )
+        found = find_runs(site.store.backend, query, search, limit + 1)
         rows, has_more = page((r for r in found if status in (None, _rows.status_of(r))), limit)
-        runs = [_rows.summary(row, site.usage(row) if usage else None) for row in rows]
+        in_brief = briefs(site.store.backend, rows) if brief else [None] * len(rows)
+        runs = [
+            _rows.summary(row, site.usage(row) if usage else None, its_brief)
+            for row, its_brief in zip(rows, in_brief, strict=True)
+        ]
         return RunList(runs, has_more, head)
 
     @operation("GET", "/runs/{instance_id}")

@@ -6,6 +6,7 @@ are intersected, and the journal is asked only about the runs that are in all of
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
+from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,7 +18,8 @@ from kortecx.storage.sidecars._failures import Failures
 from kortecx.storage.sidecars._search import TextIndex
 from kortecx.storage.sidecars._text import folded, needle_of
 
-_ROWS_PER_LEAP = 16
+_ROWS_PER_LEAP = 8
+_SORTED_HERE_MAX = 500
 _ROWS_PER_PAGE_MAX = 2000
 
 
@@ -44,11 +46,13 @@ def find_runs(
         query = replace(query, name=search.name)
         search = replace(search, name=None)
     admits = _test_of(search)
-    streams = _streams(backend, search, query.before_seq, admits)
-    if streams:
-        rows = _rows_among(backend, query, _in_all(streams))
-    else:
+    streams = _streams(backend, search, None if query.by_time else query.before_seq, admits)
+    if not streams:
         rows = _every_row(backend, query, page_size)
+    elif query.by_time:
+        rows = _rows_by_time(backend, query, _in_all(streams))
+    else:
+        rows = _rows_among(backend, query, _in_all(streams))
     for row in rows:
         has_no_text = search.contains is not None and row.erased
         if not has_no_text and admits(row.name, row.registered_ms, row.source_run):
@@ -150,6 +154,32 @@ def _rows_among(backend: Backend, query: RunQuery, wanted: Iterator[int]) -> Ite
         if len(rows) < size:
             return
         size = min(2 * size, _ROWS_PER_PAGE_MAX) if hits > size // 4 else _ROWS_PER_LEAP
+
+
+def _rows_by_time(backend: Backend, query: RunQuery, wanted: Iterator[int]) -> Iterator[RunRow]:
+    """A few runs are sorted here. Many are met soon enough in the journal's own order."""
+    known = list(islice(wanted, _SORTED_HERE_MAX))
+    if len(known) < _SORTED_HERE_MAX:
+        by_seq = replace(query, by_time=False, before_seq=None)
+        rows = sorted(_rows_among(backend, by_seq, iter(known)), key=_time_order, reverse=True)
+        if query.before_seq is not None:
+            last_listed = backend.journal.runs(RunQuery(before_seq=query.before_seq + 1), 1)
+            rows = [
+                row for last in last_listed for row in rows if _time_order(row) < _time_order(last)
+            ]
+        yield from rows
+        return
+    members, lowest = set(known), known[-1]
+    for row in _every_row(backend, query, 200):
+        while lowest > row.registered_seq:
+            lowest = next(wanted, -1)
+            members.add(lowest)
+        if row.registered_seq in members:
+            yield row
+
+
+def _time_order(row: RunRow) -> tuple[int, int]:
+    return row.registered_ms, row.registered_seq
 
 
 def _every_row(backend: Backend, query: RunQuery, size: int) -> Iterator[RunRow]:

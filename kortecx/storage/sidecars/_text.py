@@ -6,9 +6,10 @@ assumed, and no sign is an operator.
 """
 
 import unicodedata
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+from blake3 import blake3
 
 from kortecx.errors import InvalidInput, TooLarge
 
@@ -21,7 +22,7 @@ _ALONE_CHARS_MIN = 256
 _GRAMS_ASKED_MAX = 24
 _RUN_LENGTH = 16
 """How many short texts make a passage, and how many passages a bundle, on average."""
-_RUN_LENGTH_MAX = 128
+_RUN_LENGTH_MAX = 48
 
 
 def folded(text: str) -> str:
@@ -113,6 +114,6 @@ def _runs_of(passages: Iterable[str]) -> Iterator[list[str]]:
 
 
 def _ends_run(text: str, length: int) -> bool:
-    # One text in a run of its own would be common where a history repeats its keys and roles.
-    at_a_cut = length > 3 and zlib.crc32(text.encode()) % _RUN_LENGTH == 0
+    # A key or a role that a history repeats must not end every run at once.
+    at_a_cut = length > 3 and blake3(text.encode()).digest(1)[0] % _RUN_LENGTH == 0
     return at_a_cut or length == _RUN_LENGTH_MAX

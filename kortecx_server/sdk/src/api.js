@@ -2,7 +2,7 @@
 
 /** @type {Record<string, import("./http.js").Operation>} */
 export const OPERATIONS = {
-  "runs.list": {"method": "GET", "path": "/v1/runs", "positional": [], "params": {"name": ["query"], "status": ["query"], "session": ["query"], "tag": ["query"], "sourceRun": ["query"], "parentRun": ["query"], "usage": ["query"], "byTime": ["query"], "limit": ["query"], "beforeSeq": ["query"]}, "mode": "json", "returns": "RunList"},
+  "runs.list": {"method": "GET", "path": "/v1/runs", "positional": [], "params": {"name": ["query"], "status": ["query"], "session": ["query"], "tag": ["query"], "sourceRun": ["query"], "parentRun": ["query"], "contains": ["query"], "since": ["query"], "until": ["query"], "failedStep": ["query"], "reruns": ["query"], "brief": ["query"], "usage": ["query"], "byTime": ["query"], "limit": ["query"], "beforeSeq": ["query"]}, "mode": "json", "returns": "RunList"},
   "runs.run": {"method": "POST", "path": "/v1/runs", "positional": ["name", "args"], "params": {"name": ["body"], "args": ["body"], "key": ["body"], "session": ["body"], "tags": ["body"], "limits": ["body", "Limits"], "timeoutS": ["body"]}, "mode": "watched", "returns": "Outcome"},
   "runs.get": {"method": "GET", "path": "/v1/runs/{instance_id}", "positional": ["instanceId"], "params": {"instanceId": ["path"]}, "mode": "json", "returns": "RunDetail"},
   "runs.projection": {"method": "GET", "path": "/v1/runs/{instance_id}/projection", "positional": ["instanceId"], "params": {"instanceId": ["path"], "atSeq": ["query"], "last": ["query"]}, "mode": "json", "returns": "Projection"},

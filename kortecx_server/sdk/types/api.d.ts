@@ -206,6 +206,8 @@ export interface RunSummary {
   family: string;
   erased: boolean;
   usage: RunUsage | null;
+  inputBrief: string | null;
+  answerBrief: string | null;
 }
 
 /** Sums over the model calls that reported them. null means that none did. */
@@ -235,6 +237,8 @@ export interface RunDetail {
   family: string;
   erased: boolean;
   usage: RunUsage | null;
+  inputBrief: string | null;
+  answerBrief: string | null;
   args: unknown;
   argsRef: string | null;
   key: string | null;
@@ -923,10 +927,15 @@ export type AgentFrame = StartedFrame | ToolCallFrame | ToolResultFrame | Narrat
 
 export interface RunsApi {
   /**
-   * Runs, newest first. Page with the lowest `registeredSeq` as `beforeSeq`. `usage` adds each
-   * run's tokens and cost, at the price of reading its model calls. `byTime` puts an imported
-   * run where it started, and not where it was stored. Page such a list with its last run's
-   * `registeredSeq`.
+   * Runs, newest first. Page with the lowest `registeredSeq` as `beforeSeq`. `contains` finds
+   * runs with that text in their name, arguments, answer or errors, in a step's arguments or
+   * result, or in an own fact. Case and spacing do not count. No sign is special. `name` and
+   * `failedStep` mean that very name if there is one, and else any part of a name. `since` and
+   * `until` bound when a run started, the first inclusive and the second not. Without
+   * `reruns`, re-runs are left out. `brief` adds each run's input and answer in brief. `usage`
+   * adds each run's tokens and cost, at the price of reading its model calls. `byTime` puts an
+   * imported run where it started, and not where it was stored. Page such a list with its last
+   * run's `registeredSeq`.
    */
   list(
     options?: CallOptions & {
@@ -936,6 +945,12 @@ export interface RunsApi {
       tag?: string;
       sourceRun?: string;
       parentRun?: string;
+      contains?: string;
+      since?: string;
+      until?: string;
+      failedStep?: string;
+      reruns?: boolean;
+      brief?: boolean;
       usage?: boolean;
       byTime?: boolean;
       limit?: number;

@@ -35,6 +35,8 @@ class Trajectory:
     served: set[str] = Factory(set)
     stale: set[str] = Factory(set)
     """The served steps whose code is no longer what was recorded."""
+    has_old_fingerprints: bool = False
+    """The recording is from a release whose fingerprints cannot be compared with today's."""
 
 
 def is_tool(kind: str, nd_class: str) -> bool:
@@ -113,9 +115,12 @@ class _Trial:
             raise ReplayDiverged((yield from self._unrecorded(call)))
         unused.pop(recorded.id, None)
         if step.kind != BUILTIN and case.python in (None, PYTHON):
-            self._seen.served.add(step.name)
-            changed = recorded.proposed.fingerprint != runtime.fingerprint_of(call)
-            if changed and step.name not in case.trusted:
+            is_edited = yield from runtime.is_edited(call, recorded, self._record)
+            if is_edited is None:
+                self._seen.has_old_fingerprints = True
+            else:
+                self._seen.served.add(step.name)
+            if is_edited and step.name not in case.trusted:
                 self._seen.stale.add(step.name)
         return (yield from runtime.serve(call, recorded, self._record))
 

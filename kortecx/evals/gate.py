@@ -108,6 +108,11 @@ def _result(name: str, case: Case, seen: Trajectory) -> CaseResult:
         )
     if case.python not in (None, PYTHON):
         remarks.append(f"Recorded under Python {case.python}: changes to served steps go unseen.")
+    if seen.has_old_fingerprints:
+        remarks.append(
+            "Recorded by an earlier release: changes to served steps go unseen until the case is "
+            "recorded again."
+        )
     return CaseResult(name, scores, remarks)
 
 

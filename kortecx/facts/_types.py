@@ -224,6 +224,8 @@ class Failed(_Fact, frozen=True, tag="failed"):
     """An effect that may have happened all the same."""
     detail: Pointer | None = None
     """The state of an exception whose class the step declared."""
+    depends: Pointer | None = None
+    """As in `Committed`."""
 
 
 class Skipped(_Fact, frozen=True, tag="skipped"):

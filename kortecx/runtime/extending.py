@@ -11,13 +11,15 @@ from kortecx.runtime._drive.clock import now_ms
 from kortecx.runtime._drive.script import Play, Script, adrive, drive
 from kortecx.runtime._engine.attempts import execute, start_of
 from kortecx.runtime._engine.call import Call, active_execution
-from kortecx.runtime._engine.dependencies import fingerprint_of
+from kortecx.runtime._engine.dependencies import is_edited
 from kortecx.runtime._engine.differences import call_diff, value_diff
 from kortecx.runtime._engine.play import on_its_driver, play
 from kortecx.runtime._engine.serve import as_proposal, serve
 from kortecx.runtime._recorded.call_key import BUILTIN, WORKFLOW_KINDS
 from kortecx.runtime._recorded.record import RunRecord, executable, has_outcome
 from kortecx.runtime._reuse.declared import DependsOn
+from kortecx.runtime._reuse.fingerprint import code_parts
+from kortecx.runtime._reuse.loaded import outdated_files
 from kortecx.runtime._write.failures import can_rebuild, describe
 from kortecx.runtime._write.prices import Pricer
 from kortecx.runtime._write.registration import new_run_id
@@ -42,16 +44,18 @@ __all__ = [
     "as_proposal",
     "call_diff",
     "can_rebuild",
+    "code_parts",
     "describe",
     "drive",
     "executable",
     "execute",
-    "fingerprint_of",
     "has_outcome",
+    "is_edited",
     "new_run_id",
     "now_ms",
     "offline",
     "on_its_driver",
+    "outdated_files",
     "place",
     "play",
     "previous",

@@ -28,6 +28,7 @@ _POINTERS = {
 }
 _STEPS = ("step", "parent", "chain")
 _UNSTEADY = ("at_ms", "wall_ms", "app", "fingerprint", "uses", "after", "occurrence")
+_FOR_RERUNS = ("depends", "saved")
 _PROCESS_KINDS = ("run_paused", "run_resumed", "run_interrupted")
 # These come from the run's random id. A replay needs them to be there, and never reads them.
 _BLANKED = {
@@ -47,11 +48,11 @@ def dumps(backend: Backend, run_id: str) -> bytes:
     written, seen = [], set()
     for fact in _by_branch(record, starts):
         kind, fields = facts.kind_of(fact), msgspec.to_builtins(fact)
-        for name in (*_UNSTEADY, _BLANKED.get(kind)):
+        for name in (*_UNSTEADY, *_FOR_RERUNS, _BLANKED.get(kind)):
             fields.pop(name, None)
         fields |= {name: labels[fields[name]] for name in _STEPS if fields.get(name) in labels}
         for name in _POINTERS[kind]:
-            if pointer := getattr(fact, name):
+            if name in fields and (pointer := getattr(fact, name)):
                 fields[name] = _inline(backend.content.get(pointer.ref), pointer)
         if isinstance(fact, Proposed):
             del fields["name"]

@@ -95,7 +95,7 @@ NO_CHANGES = {
         def work(): fake.draft()
     """,
     "global counter": "n = X\n@step\ndef work():\n global n\n n += 1",
-    "cache in a helper": "c = {0: X}\ndef a(k): c[k] = 2\n@step\ndef work(): return a(1), len(c)",
+    "cache in a helper": "c = {0: X}\ndef a(k): c[k] = 2\n@step\ndef work(): return a(1)",
     "counter on an object": """
         class Model:
             def __init__(self, n): self.calls, self.seen = n, [n]

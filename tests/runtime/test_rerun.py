@@ -107,7 +107,7 @@ def test_reused_steps_keep_their_notes_and_add_no_usage(memory):
 
 def test_failed_steps_execute_again_unless_the_source_finished_and_nothing_differs(memory):
     outcomes = [1, 0, 0]
-    flaky = step(lambda: 1 // outcomes.pop(), name="flaky")
+    flaky = step(lambda: 1 // outcomes.pop(), name="flaky", vouched=True)
 
     def tolerant():
         try:

@@ -12,7 +12,7 @@ from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.stop import Stop, Unwind, pause
 from kortecx.runtime._engine.body import Body, TimedOut
 from kortecx.runtime._engine.call import Call, Deliver, Frame
-from kortecx.runtime._engine.dependencies import fingerprint_of
+from kortecx.runtime._engine.dependencies import fingerprint_of, observed
 from kortecx.runtime._recorded.call_key import BUILTIN, WORKFLOW_KINDS
 from kortecx.runtime._write import failures, results
 from kortecx.runtime._write.writer import Batch
@@ -203,7 +203,13 @@ def _commit(call: Call, frame: Frame, value: object) -> Script[Any]:
     if call.result:
         batch.blobs.append(call.result)
     pointer = call.result.pointer if call.result else None
-    batch.add(facts.Committed(step=call.id, result=pointer, at_ms=execution.log.now_ms()))
+    committed = facts.Committed(
+        step=call.id,
+        result=pointer,
+        depends=observed(call, frame, batch),
+        at_ms=execution.log.now_ms(),
+    )
+    batch.add(committed)
     yield from store(call, batch, flush=True)
     return as_stored
 
@@ -280,6 +286,7 @@ def fail(
         will_retry=again,
         in_doubt=doubt,
         detail=batch.keep(state),
+        depends=observed(call, frame, batch),
         at_ms=execution.log.now_ms(),
     )
     if doubt:

@@ -17,6 +17,7 @@ from kortecx.runtime._drive.threads import branch, current_task
 from kortecx.runtime._engine.context import AttemptStatus, RunningContext
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._recorded.call_key import BUILTIN, CallKey
+from kortecx.runtime._reuse.fingerprint import Attempt, Fingerprint
 from kortecx.runtime._write.redaction import Stored
 
 Performer: TypeAlias = "Callable[[Call], Script[Any]]"
@@ -74,6 +75,7 @@ class Frame:
             idempotency_key=caller.idempotency_key if caller else lambda: execution.family,
         )
         self.branch: object = None
+        self.observation: Attempt | None = None
         self._lock = threading.Lock()
         self._counts: dict[str, int] = {}
         self._effects: dict[str, Call] = {}
@@ -171,6 +173,7 @@ class Call:
         self.after = frame.context.previous_step_id
         self.branch = branch()
         self.returned = False
+        self.fingerprint: Fingerprint | None = None
         self.result: facts.Blob | None = None
         """As it is stored, once the step has executed."""
         self.staged_key: str | None = None

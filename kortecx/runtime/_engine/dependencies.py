@@ -2,53 +2,112 @@
 
 import contextlib
 from typing import Any
-from weakref import WeakKeyDictionary
 
+from kortecx import facts
 from kortecx.fold import StepState
-from kortecx.runtime._define.step import Step
-from kortecx.runtime._drive.script import Script
+from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._engine.call import Call, Frame
-from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._recorded.call_key import BUILTIN, WORKFLOW_KINDS
+from kortecx.runtime._recorded.record import RunRecord
 from kortecx.runtime._recorded.source import Offer, SourceRun, is_settled_effect
-from kortecx.runtime._reuse.fingerprint import fingerprint, mentions
+from kortecx.runtime._reuse.check import Checker, is_current
+from kortecx.runtime._reuse.fingerprint import Fingerprint, Subject
+from kortecx.runtime._reuse.manifest import BARE, Manifest
+from kortecx.runtime._reuse.recorded import Recorded
+from kortecx.runtime._write.writer import Batch
 
-_KNOWN_MAX = 1024
-
-_known: WeakKeyDictionary[Execution, dict[tuple[Step[Any, Any], type | None], str]]
-_known = WeakKeyDictionary()
+_NOTHING = contextlib.nullcontext()
 
 
 def fingerprint_of(call: Call) -> str | None:
     """What the call depends on, as far as that is known before it executes."""
+    return _take(call).digest if _has_dependencies(call) else None
+
+
+def _has_dependencies(call: Call) -> bool:
+    return call.step.kind != BUILTIN and call.step.kind not in WORKFLOW_KINDS
+
+
+def _take(call: Call) -> Fingerprint:
     step = call.step
-    if step.kind == BUILTIN or step.kind in WORKFLOW_KINDS:
-        return None
-    known = _known.setdefault(call.execution, {})
-    first = call.args[0] if call.args else None
-    owner = type(first) if step.owner and isinstance(first, step.owner) else step.owner
-    if (step, owner) not in known:
-        if len(known) > _KNOWN_MAX:  # Steps can be made on the fly.
-            known.clear()
-        known[step, owner] = fingerprint(step, owner)
-    return known[step, owner]
+    subject = Subject(
+        step.name,
+        step.fn,
+        call.ignored,
+        call.arguments.values(),
+        step._returns,
+        step.version,
+        step.depends,
+        step.vouched,
+    )
+    call.fingerprint = call.execution.fingerprinter.take(subject)
+    return call.fingerprint
 
 
 def observing(frame: Frame) -> contextlib.AbstractContextManager[None]:
     """Is entered around an attempt's body, in the thread or task that runs it."""
-    return contextlib.nullcontext()
+    call = frame.caller
+    # An effect that committed is served whatever has changed, so what it reads is of no use.
+    if call is None or call.fingerprint is None or call.step.is_effect or call.step.vouched:
+        return _NOTHING
+    frame.observation = call.fingerprint.observation()
+    return frame.observation
+
+
+def observed(call: Call, frame: Frame | None, batch: Batch) -> facts.Pointer | None:
+    """Add what an attempt that has ended depended on to `batch`, and point to it."""
+    if call.fingerprint is None or frame is None or frame.is_parent:
+        return None
+    result = call.result.data if call.result else b""
+    manifest = call.execution.fingerprinter.manifest(call.fingerprint, frame.observation, result)
+    return _kept(call, call.fingerprint, manifest, batch)
+
+
+def inherited(call: Call, twin: StepState, batch: Batch) -> facts.Pointer | None:
+    """The same for a step that is reused, so that the re-run can be re-run in its turn."""
+    checker = call.execution.checker
+    if call.fingerprint is None:
+        return None
+    manifest = checker.recorded.manifest_of(twin.id) if checker else BARE
+    return _kept(call, call.fingerprint, manifest.without_parts(), batch)
+
+
+def _kept(
+    call: Call, fingerprint: Fingerprint, manifest: Manifest, batch: Batch
+) -> facts.Pointer | None:
+    blob = call.execution.fingerprinter.stored(fingerprint, manifest)
+    if blob is None:
+        return None
+    batch.blobs.append(blob)
+    return blob.pointer
 
 
 def offer(call: Call, source: SourceRun, twin: StepState | None) -> Script[Offer]:
     """Whether `call` can take what `twin` left in the source."""
     objection = source.objection(call.key, twin)
-    may_differ = twin is not None and objection is None and not is_settled_effect(twin)
-    if twin and may_differ and twin.proposed.fingerprint != fingerprint_of(call):
-        objection = "its code changed"
-    return Offer(twin, objection)
-    yield
+    if twin and objection is None and _has_dependencies(call) and not is_settled_effect(twin):
+        checker = yield from _checker(call, source.record)
+        objection = checker.objection(lambda: _take(call), twin)
+    return Offer(twin, objection and facts.clean_name(objection))
+
+
+def is_edited(call: Call, recorded: StepState, record: RunRecord) -> Script[bool | None]:
+    """Whether the code or data of a recorded step has changed. None if that cannot be told."""
+    if not is_current(recorded.proposed.fingerprint):
+        return None
+    checker = yield from _checker(call, record)
+    return checker.is_edited(lambda: _take(call), recorded)
+
+
+def _checker(call: Call, record: RunRecord) -> Script[Checker]:
+    execution = call.execution
+    if execution.checker is None:
+        content = execution.services.backend.content
+        recorded: Any = yield Blocking(lambda: Recorded(content, record.entries))
+        execution.checker = Checker(execution.fingerprinter, recorded)
+    return execution.checker
 
 
 def may_use_deps(call: Call) -> bool:
     """Whether the step's code can reach `current().deps`."""
-    return mentions(call.step, "deps")
+    return "deps" in _take(call).reach.names

@@ -19,6 +19,8 @@ from kortecx.runtime._engine.own_facts import OwnFacts
 from kortecx.runtime._recorded.family import Relatives
 from kortecx.runtime._recorded.record import RunRecord
 from kortecx.runtime._recorded.source import SourceRun
+from kortecx.runtime._reuse.check import Checker
+from kortecx.runtime._reuse.fingerprint import Fingerprinter
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.kickbacks import Kickbacks
 from kortecx.runtime._write.redaction import AllSecret
@@ -122,6 +124,10 @@ class Execution:
         self.edges = Edges()
         self.own_facts = OwnFacts(record.entries, services.backend.content)
         self.relatives = Relatives(services.backend.journal, self.family, self.run_id)
+        supplied = {"deps": deps, "connections": self.connections}
+        self.fingerprinter = Fingerprinter(workflow.fn, supplied)
+        self.checker: Checker | None = None
+        """Of the record that steps are taken from, once one has been asked for."""
         writer.on_cancel = self.stopping.cancel
 
     @property

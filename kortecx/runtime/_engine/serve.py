@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kortecx import facts
 from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Script
-from kortecx.runtime._engine import attempts
+from kortecx.runtime._engine import attempts, dependencies
 from kortecx.runtime._engine.call import Call, Deliver
 from kortecx.runtime._recorded.call_key import BUILTIN
 from kortecx.runtime._recorded.record import RunRecord
@@ -56,11 +56,17 @@ def reuse(call: Call, start: facts.Proposed, twin: StepState, source: RunRecord)
     said = [replace(fact, step=call.id, at_ms=start.at_ms) for fact in source.said_by(twin)]
     if said:
         call.execution.kickbacks.add(said)
+    batch = Batch(start, *said, blobs=call.blobs)
     reused = facts.Reused(
-        step=call.id, result=twin.result, from_run=source.state.run_id or "", at_ms=start.at_ms
+        step=call.id,
+        result=twin.result,
+        from_run=source.state.run_id or "",
+        depends=dependencies.inherited(call, twin, batch),
+        saved=call.execution.source.saved_by(twin) if call.execution.source else None,
+        at_ms=start.at_ms,
     )
     # If a power cut loses this, the source still has the result.
-    yield from attempts.store(call, Batch(start, *said, reused, blobs=call.blobs), flush=False)
+    yield from attempts.store(call, batch.add(reused), flush=False)
     return result
 
 

@@ -1,13 +1,19 @@
 """What a re-run may take from the run that it re-runs."""
 
+from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kortecx import facts
-from kortecx.fold import StepState
+from kortecx.fold import StepState, standing
 from kortecx.runtime._recorded.call_key import BUILTIN, WORKFLOW_KINDS, CallKey
 from kortecx.runtime._recorded.family import staged_since
 from kortecx.runtime._recorded.record import RunRecord
 from kortecx.storage.protocols import Journal
+
+_SAVED_CALLS_MAX = 200
+"""More would not fit into one fact. A view then looks them up in the source."""
 
 
 class Offer(NamedTuple):
@@ -40,6 +46,24 @@ class SourceRun:
         if key.kind == BUILTIN:  # These calls are all alike, so only their place says which.
             return self.record.find(key.id)
         return self._by_call.get((key.identity, key.occurrence))
+
+    def saved_by(self, twin: StepState) -> tuple[facts.ModelUsed, ...] | None:
+        """The model calls that `twin` made, or that reusing it had saved. None if unknown."""
+        calls = self._model_calls.get(twin.id, [])
+        return None if calls is None or len(calls) > _SAVED_CALLS_MAX else tuple(calls)
+
+    @cached_property
+    def _model_calls(self) -> dict[str | None, list[facts.ModelUsed] | None]:
+        found: dict[str | None, list[facts.ModelUsed]] = {}
+        inherited: dict[str | None, list[facts.ModelUsed] | None] = {}
+        for entry in standing(self.record.entries):
+            fact = entry.fact
+            if isinstance(fact, facts.ModelUsed):
+                call = replace(fact, step=None, key=None, wall_ms=None, at_ms=0)
+                found.setdefault(fact.step, []).append(call)
+            elif isinstance(fact, facts.Reused):
+                inherited[fact.step] = None if fact.saved is None else list(fact.saved)
+        return {**found, **inherited}
 
     def objection(self, key: CallKey, twin: StepState | None) -> str | None:
         """Why the call cannot take what `twin` left, as far as the records alone can say."""

@@ -1,147 +1,383 @@
-"""What a function's bytecode reads from outside itself, and what it changes there."""
+"""What a function's bytecode takes from outside itself, and what it changes there.
 
-import dis
+The scan only ever narrows. Where it does not recognise what is done with a name, the whole of
+that name's value counts as read.
+"""
+
 import functools
+import inspect
+import sys
+from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from types import CodeType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-MUTATORS = {
-    *("add", "append", "appendleft", "extend", "extendleft", "insert", "setdefault", "update"),
-    *("clear", "discard", "pop", "popitem", "popleft", "remove", "subtract"),
-    *("move_to_end", "reverse", "rotate", "sort"),
-}
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
-_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
-_SELVES = ("self", "cls")
-_CONSTRUCTORS = ("__init__", "__new__", "__post_init__", "__attrs_post_init__", "model_post_init")
+from attrs import evolve, frozen
+from blake3 import blake3
+
+from kortecx.runtime._reuse.instructions import (
+    Op,
+    after_operand,
+    is_augmented,
+    listing,
+    statement_start,
+)
+
+WRITERS = frozenset(
+    {"add", "append", "appendleft", "clear", "discard", "extend", "extendleft", "insert", "update"}
+)
+"""Methods of Python's containers that change one and tell the caller nothing about it."""
+CONTEXT = ("deps", "connections")
+"""The attributes of `kortecx.current()` that bring values into a step."""
+
+Scope: TypeAlias = Literal["global", "variable", "import", "context"]
+Action: TypeAlias = Literal["read", "call", "assign", "tally"]
+"""A tally, such as `n += 1`, reads a value only to write it back."""
+
+_SCOPES: dict[str, Scope] = {"GLOBAL": "global", "VARIABLE": "variable"}
 
 
-class Read(NamedTuple):
-    """A name that is loaded, with the attributes and constant keys that are then taken from it."""
+class Member(NamedTuple):
+    """`.name`, `[constant]`, `.get(constant)`, or an item under a key that is computed."""
 
-    scope: Literal["global", "cell", "local"]
+    kind: Literal["attribute", "key", "get", "item"]
+    name: Any = None
+
+
+Path: TypeAlias = tuple[Member, ...]
+
+
+@frozen
+class Use:
+    """A name, the members that are taken from it in turn, and what is done with the last."""
+
+    scope: Scope
     name: str
-    path: tuple[tuple[Literal["attribute", "key"], Any], ...]
-    change: Literal["assigned", "mutated"] | None
-    """The last member of the path is assigned to, or what the path leads to is changed in place."""
+    path: Path = ()
+    action: Action = "read"
+    cache_depth: int | None = None
+    """So many members along the path is a cache that this function fills when it is empty."""
+    is_keyed: bool = False
+    """That cache is a table of results, and not a single one."""
+
+    @property
+    def writes(self) -> bool:
+        """Whether it looks like a change that learns nothing. Only the value can confirm that."""
+        last = self.path[-1] if self.path else Member("item")
+        return self.action in ("assign", "tally") or (
+            last.kind == "attribute" and last.name in WRITERS
+        )
 
 
-class Scan(NamedTuple):
-    body: bytes
-    """All that decides the code's behaviour. Lines, files and the names of locals are left out."""
-    reads: tuple[Read, ...]
+@frozen
+class Scan:
+    """One function, with the functions and comprehensions that are written inside it."""
+
+    digest: bytes
+    """Of all that decides its behaviour. Comments, lines and the file's name are left out."""
+    uses: tuple[Use, ...]
     names: frozenset[str]
-    rebound: frozenset[str]
-    """The globals and captured variables that it assigns to."""
-    own_state: frozenset[str]
-    """The attributes of `self` that it changes, unless it is a constructor."""
-    imports: tuple[tuple[str, int, tuple[str, ...]], ...]
+    """The attributes, globals, captured variables and words by which it may read anything."""
+    calls_anything: bool
+
+
+class _Found(NamedTuple):
+    """A use, and the instructions that make it up."""
+
+    use: Use
+    start: int
+    end: int
+    """The first instruction after the path."""
 
 
 def scan(code: CodeType) -> Scan:
+    """What `code` uses."""
     # Code objects with equal bytecode and constants of different types can compare equal.
     return _scan(code, id(code))
 
 
-@functools.lru_cache(4096)
-def _scan(code: CodeType, _: int) -> Scan:
-    listing = [
-        op
-        for op in dis.get_instructions(code)
-        if op.opname not in ("EXTENDED_ARG", "NOP", "PUSH_NULL")
-    ]
-    inner = [scan(const) for const in code.co_consts if isinstance(const, CodeType)]
-    rebound = {
-        op.argval
-        for op in listing
-        if op.opname == "STORE_GLOBAL"
-        or (op.opname == "STORE_DEREF" and op.argval in code.co_freevars)
-    }
-    reads = (*_reads(listing), *(read for part in inner for read in part.reads))
-    own_state = [
-        read.path[0][1] for read in reads if read.change and read.path and read.name in _SELVES
-    ]
-    named = [op.argval for op in listing if op.opcode in dis.hasname and op.opname != "STORE_ATTR"]
-    imports = [
-        (op.argval, listing[at - 2].argval, listing[at - 1].argval or ())
-        for at, op in enumerate(listing)
-        if op.opname == "IMPORT_NAME"
-    ]
-    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    shape = (code.co_code, code.co_exceptiontable, code.co_names, parameters)
+def parameters_of(code: CodeType) -> tuple[str, ...]:
+    """The names of all parameters, `*args` and `**kwargs` last."""
+    starred = (inspect.CO_VARARGS, inspect.CO_VARKEYWORDS)
+    count = code.co_argcount + code.co_kwonlyargcount
+    return code.co_varnames[: count + sum(bool(code.co_flags & flag) for flag in starred)]
+
+
+@functools.lru_cache(8192)
+def _scan(code: CodeType, _identity: int) -> Scan:
+    ops = listing(code)
+    found = _mark_caches(code, ops, _mark_tallies(ops, list(_find_uses(ops))))
+    names = _names_read(code, ops, found)
+    inner_uses: list[Use] = []
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            names |= scan(inner).names
+            inner_uses += [
+                use
+                for use in scan(inner).uses
+                if use.scope != "variable" or use.name in inner.co_freevars
+            ]
+    parameters = parameters_of(code)
+    if names & {"locals", "vars", "eval", "exec", "_getframe", "currentframe"}:
+        every_variable = [Use("variable", name) for name in (*parameters, *code.co_freevars)]
+        uses = [*(each.use for each in found), *inner_uses, *every_variable]
+    else:
+        uses = _through_aliases(ops, found, inner_uses, {*parameters, *code.co_freevars})
+    if "super" in names and parameters:  # It takes `self` without naming it.
+        uses.append(Use("variable", parameters[0]))
     return Scan(
-        repr((shape, [_constant(const) for const in code.co_consts])).encode(),
-        reads,
-        frozenset(named).union(*(part.names for part in inner)),
-        frozenset(rebound).union(*(part.rebound for part in inner)),
-        frozenset(() if code.co_name in _CONSTRUCTORS else own_state),
-        (*imports, *(found for part in inner for found in part.imports)),
+        digest=_digest(code),
+        uses=tuple(dict.fromkeys(uses)),
+        names=frozenset(names),
+        calls_anything=any(op.name == "CALL" for op in ops),
     )
 
 
-def _constant(const: object) -> object:
-    if isinstance(const, CodeType):
-        return scan(const).body
-    if isinstance(const, frozenset):  # Its order depends on the hash seed.
-        return sorted(map(repr, const))
-    return hex(const) if type(const) is int else repr(const)
+def _digest(code: CodeType) -> bytes:
+    shape = (
+        code.co_code,
+        code.co_exceptiontable,
+        code.co_names,
+        code.co_varnames,
+        code.co_freevars,
+        code.co_argcount,
+        code.co_kwonlyargcount,
+        code.co_flags & ~inspect.CO_NESTED,
+        [_constant(constant) for constant in code.co_consts],
+    )
+    return blake3(ascii(shape).encode()).digest(16)
 
 
-def _reads(listing: list[dis.Instruction]) -> Iterator[Read]:
-    # `seen[key] = 1` and `seen[key].append(1)` both begin where the name `seen` does.
-    mutations = {
-        _start(op)
-        for op in listing
-        if op.opname in ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")
-        or (op.opname in _ATTRIBUTE_LOADS and op.argval in MUTATORS)
-    } - {None}
-    for at, op in enumerate(listing):
-        scope: Literal["global", "cell", "local"]
-        if op.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            scope = "global"
-        elif op.opname in ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"):
-            scope = "cell"
-        elif "LOAD_FAST" in op.opname:
-            scope = "local"
-        else:
+def _constant(constant: object) -> object:
+    if isinstance(constant, CodeType):
+        return scan(constant).digest
+    if isinstance(constant, frozenset):  # Its order depends on the hash seed.
+        return sorted(map(repr, constant))
+    return hex(constant) if type(constant) is int else repr(constant)
+
+
+def _find_uses(ops: list[Op]) -> Iterator[_Found]:
+    module = ""
+    for at, op in enumerate(ops):
+        verb, _, what = op.name.partition("_")
+        if what in _SCOPES and verb == "LOAD":
+            yield _follow(ops, at, _SCOPES[what], op.value)
+        elif what in _SCOPES and verb == "STORE":
+            yield _Found(Use(_SCOPES[what], op.value, action="assign"), at, at)
+        elif op.name == "LOAD_ATTR" and op.value in CONTEXT:
+            yield _follow(ops, at, "context", op.value)
+        elif op.name == "LOAD_CONST" and type(op.value) is str and op.value in CONTEXT:
+            yield _Found(Use("context", op.value), at, at)  # getattr(context, "deps")
+        elif op.name == "IMPORT_NAME":
+            level = ops[at - 2].value
+            module = "." * (level if type(level) is int else 0) + op.value
+            if ops[at + 1].name != "IMPORT_FROM":  # `import a.b` gives `a`
+                yield _Found(Use("import", module.partition(".")[0]), at, at + 1)
+            elif type(ops[at - 1].value) is not tuple:  # `import a.b.c as d`
+                yield _Found(Use("import", module), at, at)
+                module = ""
+        elif op.name == "IMPORT_FROM" and module:
+            yield _Found(Use("import", module, (Member("attribute", op.value),)), at, at + 1)
+
+
+def _follow(ops: list[Op], start: int, scope: Scope, name: str) -> _Found:
+    """The use that begins with the load at `start`."""
+    path: list[Member] = []
+    at = start + 1
+
+    def ending(action: Action, *last: Member) -> _Found:
+        return _Found(Use(scope, name, (*path, *last), action), start, at)
+
+    while not ops[at].is_target:
+        op = ops[at]
+        if op.name == "STORE_ATTR":
+            return ending("assign", Member("attribute", op.value))
+        if op[:2] == ("COPY", 1) and ops[at + 1].name == "LOAD_ATTR":
+            return ending("tally", Member("attribute", ops[at + 1].value))
+        if op.name == "LOAD_ATTR":
+            member, at = _attribute(ops, at)
+            path.append(member)
             continue
-        path, assigned = _path(listing, at + 1)
-        name = op.argval[-1] if isinstance(op.argval, tuple) else op.argval  # two loads in one
-        mutated: Literal["mutated"] | None = "mutated" if _start(op) in mutations else None
-        yield Read(scope, name, path, "assigned" if assigned else mutated)
-
-
-def _path(listing: list[dis.Instruction], at: int) -> tuple[tuple[Any, ...], bool]:
-    """The members that are taken from here on, and whether the last is assigned to."""
-    path: list[tuple[str, Any]] = []
-    while at + 1 < len(listing) and not listing[at].is_jump_target:
-        op, then = listing[at], listing[at + 1]
-        if op.opname == "STORE_ATTR":
-            return (*path, ("attribute", op.argval)), True
-        if op.opname == "COPY" and then.opname in _ATTRIBUTE_LOADS:  # x.n += 1
-            return (*path, ("attribute", then.argval)), True
-        if op.opname in _CONSTANTS and (
-            then.opname == "STORE_SUBSCR" or (then.opname, then.arg) == ("COPY", 2)
-        ):
-            return (*path, ("key", op.argval)), True
-        if op.opname in _CONSTANTS and (then.opname == "BINARY_SUBSCR" or then.argrepr == "[]"):
-            path.append(("key", op.argval))
-            at += 2
-        elif op.opname not in _ATTRIBUTE_LOADS or op.argval in MUTATORS:
+        subscript = after_operand(ops, at)
+        if subscript is None:
             break
-        elif op.argval == "get" and then.opname in _CONSTANTS and _ends_argument(listing[at + 2]):
-            return (*path, ("key", then.argval)), False
+        is_constant = subscript == at + 1 and _is_key(op)
+        member = Member("key", op.value) if is_constant else Member("item")
+        at = subscript
+        if ops[at].name != "BINARY_SUBSCR":
+            return ending("tally" if is_augmented(ops, at) else "assign", member)
+        path.append(member)
+        at += 1
+    beside = ops[at] if sys.version_info >= (3, 13) else ops[start - 1]
+    is_called = ops[at - 1].prepares_call or ops[start].prepares_call or beside.name == "PUSH_NULL"
+    return ending("call" if is_called else "read")
+
+
+def _attribute(ops: list[Op], at: int) -> tuple[Member, int]:
+    """The member that is loaded here, and the instruction after it."""
+    key, second, third = ops[at + 1 : at + 4]
+    if ops[at].value == "get" and _is_key(key) and not second.is_target:
+        if second[:2] == ("CALL", 1):
+            return Member("get", key.value), at + 3
+        if second.name == "LOAD_CONST" and third[:2] == ("CALL", 2) and not third.is_target:
+            return Member("get", key.value), at + 4
+    return Member("attribute", ops[at].value), at + 1
+
+
+def _is_key(op: Op) -> bool:
+    return op.name == "LOAD_CONST" and type(op.value) in (str, int)
+
+
+def _place(use: Use) -> tuple[object, ...]:
+    """Equal for uses of one place, whether through `[key]` or through `.get(key)`."""
+    spelling = {Member("attribute", "get"): Member("item")}
+    path = [spelling.get(member, member) for member in use.path]
+    return use.scope, use.name, *(Member("key", m.name) if m.kind == "get" else m for m in path)
+
+
+def _assignments(ops: list[Op], found: list[_Found]) -> Iterator[tuple[_Found, int]]:
+    """Each assignment without branches, and where its statement begins."""
+    for each in found:
+        if each.use.action == "assign" and (start := statement_start(ops, each.end)) is not None:
+            yield each, start
+
+
+def _mark_tallies(ops: list[Op], found: list[_Found]) -> list[_Found]:
+    """Find `n = n + 1` and `seen[key] = seen.get(key, 0) + 1`."""
+    by_start = {each.start: each for each in found if each.use.action != "assign"}
+    tallies = set()
+    for target, start in _assignments(ops, found):
+        statement = ops[start : target.end]
+        calls = sum(op.name == "CALL" for op in statement)
+        gets = sum(op[:2] == ("LOAD_ATTR", "get") for op in statement)
+        escapes = any(op.name.startswith(("STORE_", "COPY", "YIELD")) for op in statement)
+        if calls <= gets and not escapes:
+            for at in range(start, target.end):
+                if at in by_start and _place(by_start[at].use) == _place(target.use):
+                    tallies.add(at)
+    return [
+        each._replace(use=evolve(each.use, action="tally")) if each.start in tallies else each
+        for each in found
+    ]
+
+
+def _mark_caches(code: CodeType, ops: list[Op], found: list[_Found]) -> list[_Found]:
+    """Find `if client is None: client = connect()` and `if key not in table: table[key] = ...`."""
+    for target, start in list(_assignments(ops, found)):
+        use = target.use
+        if use.scope == "variable" and not use.path and use.name not in code.co_freevars:
+            continue
+        is_keyed = bool(use.path) and use.path[-1].kind == "item"
+        place = _place(use)[:-1] if is_keyed else _place(use)
+        same = [each for each in found if _place(each.use)[: len(place)] == place]
+        others = [each for each in same if each is not target]
+        earlier = [each for each in others if each.start < start]
+        if not earlier or any(e.use.writes or start <= e.start < target.end for e in others):
+            continue
+        fits = _is_memo if is_keyed else _is_lazy
+        if fits(code, ops, ops[start : target.start], earlier, others):
+            cached = {"cache_depth": len(place) - 2, "is_keyed": is_keyed}
+            found = [
+                each._replace(use=evolve(each.use, **cached)) if each in same else each  # type: ignore[arg-type]
+                for each in found
+            ]
+    return found
+
+
+def _is_lazy(
+    code: CodeType, ops: list[Op], value: list[Op], earlier: list[_Found], _all: list[_Found]
+) -> bool:
+    """A slot that is tested for being empty, and filled by a call that no argument decides."""
+    parameters = set(parameters_of(code)) - {"self", "cls"}
+    variables = {op.value for op in value if op.name == "LOAD_VARIABLE"} - {"self", "cls"}
+    is_tested = any(
+        ops[each.end].jumps or ops[each.end].name == "TO_BOOL" or ops[each.end + 1].name == "IS_OP"
+        for each in earlier
+    )
+    return is_tested and any(op.name == "CALL" for op in value) and not (parameters and variables)
+
+
+def _is_memo(
+    _code: CodeType, ops: list[Op], value: list[Op], _earlier: list[_Found], uses: list[_Found]
+) -> bool:
+    """A table whose function returns the entry, which a call has computed."""
+    is_variable = len(value) == 1 and value[0].name == "LOAD_VARIABLE"
+    if is_variable:
+        is_computed = any(op[:2] == ("STORE_VARIABLE", value[0].value) for op in ops)
+        is_returned = any(
+            op[:2] == value[0][:2] and then.name == "RETURN_VALUE" for op, then in pairwise(ops)
+        )
+    else:
+        is_computed = any(op.name == "CALL" for op in value)
+        is_returned = False
+    return is_computed and (is_returned or any(ops[e.end].name == "RETURN_VALUE" for e in uses))
+
+
+def _names_read(code: CodeType, ops: list[Op], found: list[_Found]) -> set[str]:
+    written = set()
+    for each in found:
+        if each.use.writes:
+            written.update(range(each.start, each.end + 2 * (each.use.action == "tally")))
+    # The key in `table[self.name] = 1` is read, although it lies inside a write.
+    for each in found:
+        if not each.use.writes:
+            written.difference_update(range(each.start, each.end))
+    cells = {*code.co_cellvars, *code.co_freevars}
+    names = {"super"} if any(op.name == "LOAD_SUPER_ATTR" for op in ops) else set()
+    for at, op in enumerate(ops):
+        if op.name == "LOAD_ATTR" and op.value in WRITERS:
+            names.add(op.value)  # It may be a method of the project's own.
+        elif at in written:
+            continue
+        elif op.name in ("LOAD_ATTR", "LOAD_SUPER_ATTR", "LOAD_GLOBAL", "IMPORT_FROM") or (
+            op.name == "LOAD_VARIABLE" and op.value in cells
+        ):
+            names.add(op.value)
+        elif op.name == "LOAD_CONST":
+            words = op.value if isinstance(op.value, tuple | frozenset) else [op.value]
+            names.update(word for word in words if type(word) is str and word.isidentifier())
+    return names
+
+
+def _through_aliases(
+    ops: list[Op], found: list[_Found], inner: list[Use], outer_names: set[str]
+) -> list[Use]:
+    """After `settings = self.settings`, a use of `settings.model` is one of `self.settings.model`.
+
+    That holds for a variable that is assigned once, straight from a path.
+    """
+    uses = [*(each.use for each in found), *inner]
+    variables = [use for use in uses if use.scope == "variable"]
+    stores = Counter(use.name for use in variables if use.action == "assign" and not use.path)
+    used = {use.name for use in variables if use.action != "assign" or use.path}
+    aliases: dict[str, Use] = {}
+    kept: list[Use] = []
+    for each in found:
+        then = ops[each.end]
+        is_alias = (
+            then.name == "STORE_VARIABLE"
+            and not then.is_target
+            and each.use.action == "read"
+            and each.use.cache_depth is None
+            and stores[then.value] == 1
+            and then.value in used - outer_names
+        )
+        if is_alias:
+            aliases[then.value] = each.use
         else:
-            path.append(("attribute", op.argval))
-            at += 1
-    return tuple(path), False
+            kept.append(each.use)
+    return [_expanded(use, aliases) for use in (*kept, *inner)]
 
 
-def _ends_argument(op: dis.Instruction) -> bool:
-    return op.opname in (*_CONSTANTS, "PRECALL", "CALL")
-
-
-def _start(op: dis.Instruction) -> tuple[int | None, int] | None:
-    where = op.positions
-    return (where.lineno, where.col_offset) if where and where.col_offset is not None else None
+def _expanded(use: Use, aliases: dict[str, Use]) -> Use:
+    if use.action == "assign" and not use.path:
+        return use
+    for _ in aliases:  # An alias may be of an alias, but no chain is longer than this.
+        if use.scope != "variable" or use.name not in aliases:
+            break
+        root = aliases[use.name]
+        depth = None if use.cache_depth is None else use.cache_depth + len(root.path)
+        path = (*root.path, *use.path)
+        use = evolve(use, scope=root.scope, name=root.name, path=path, cache_depth=depth)
+    return use

@@ -1,273 +1,297 @@
-"""A hash of a step's loaded code and of all that it reaches in the same project.
+"""A call's fingerprint, taken before it executes, and its manifest, made afterwards."""
 
-When in doubt it covers more: a needless change costs one execution, and a missed one gives a wrong
-result. What the reached code itself changes (a cache, a counter) is state, and is left out.
-"""
-
-import contextlib
-import importlib
-import importlib.util
+import dataclasses
+import gc
 import os
-import re
-import secrets
 import sys
-import sysconfig
-from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Mapping
-from datetime import date, time, timedelta
-from decimal import Decimal
-from enum import Enum
-from fractions import Fraction
-from pathlib import Path, PurePath
-from types import FunctionType, ModuleType
-from typing import Any
-from uuid import UUID
+from types import ModuleType
+from typing import Any, NamedTuple
 
+from attrs import frozen
 from blake3 import blake3
+from msgspec.structs import replace
 
 from kortecx.errors import NotFound
-from kortecx.runtime._define.step import Step
-from kortecx.runtime._define.wrapper import Wrapper
-from kortecx.runtime._reuse.bytecode import Read, scan
-from kortecx.runtime._reuse.objects import (
-    attributes_of,
-    changed_by_methods,
-    fields_of,
-    is_code,
-    parts_of,
+from kortecx.facts import Blob
+from kortecx.runtime._reuse import loaded, origins, reads
+from kortecx.runtime._reuse.caches import EntryId
+from kortecx.runtime._reuse.declared import DependsOn
+from kortecx.runtime._reuse.manifest import BARE, Manifest
+from kortecx.runtime._reuse.objects import SCALARS, dict_of, join
+from kortecx.runtime._reuse.observer import Observation, unobserved
+from kortecx.runtime._reuse.reach import Reach
+from kortecx.runtime._reuse.snapshot import Snapshot
+from kortecx.runtime._reuse.walk import Walk
+
+FINGERPRINT_CHARS = 24
+"""kortecx 0.1.0 wrote 32, so its fingerprints can be told from these."""
+APPENDED = "appended"
+
+_REMEMBERED_MAX = 256
+_PLAIN = SCALARS | {dict, list, tuple, set, frozenset}
+_FILE_TIMES = frozenset(
+    ("st_mtime", "st_mtime_ns", "st_ctime", "st_size", "st_mode", "getsize", "getmtime", "getctime")
 )
 
-_SHOWN = (float, complex, range, date, time, timedelta, Decimal, Fraction, UUID, PurePath)
-_ANNOTATORS = ("__annotate__", "__annotate_func__")  # They close over a cache that fills on use.
-_LIBRARIES = ("site-packages", "dist-packages")
-_OWN_FOLDER = str(Path(__file__).parents[2]) + os.sep
-_STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen", _OWN_FOLDER)
-_MAPPINGS = (dict, defaultdict, Counter, OrderedDict)
-_PLAIN_HOLDERS = ("SimpleNamespace", "Namespace", "ChainMap", "UserDict")
-_SETTING = re.compile(r"prompt|instruction|template|^_?(messages|model|model_name|__wrapped__)$")
-"""Another library's object is mostly its own state. These attributes, and public text, count."""
+
+class Subject(NamedTuple):
+    """What a fingerprint is taken of: one call of a step."""
+
+    name: str
+    function: Any
+    ignored: Mapping[str, object]
+    """The arguments that are not part of the call's identity, by name."""
+    arguments: Iterable[object] = ()
+    """The others. The identity has their data, but not the code of their classes."""
+    returns: object = None
+    version: object = None
+    depends: tuple[str | os.PathLike[str], ...] = ()
+    vouched: bool = False
 
 
-def fingerprint(step: Step[Any, Any], owner: type | None) -> str:
-    """`owner` is the class of the instance, for a step that is a method."""
-    try:
-        files = [blake3(Path(path).read_bytes()).digest() for path in step.depends]
-    except OSError as error:
-        raise NotFound(
-            f"Step {step.name} depends on a file that cannot be read: {error}."
-        ) from None
-    try:
-        return _Walk(step.fn).digest(
-            [step.fn, owner, step.version, step._returns, step._hints, files]
+@frozen(eq=False)
+class Fingerprint:
+    """A hash of all that a call could read of the process, as that stood before it executed."""
+
+    digest: str
+    parts: dict[str, str]
+    reach: Reach
+    snapshot: Snapshot
+    homes: frozenset[str]
+    subject: Subject
+    """Of the first call that had it. This keeps alive the objects that it is remembered by."""
+    wants_times: bool
+
+    def observation(self) -> "Attempt":
+        """To be entered around the step's body."""
+        reach = self.reach
+        attempt = Attempt(
+            self.homes, reach.ledgers, reach.cache_entries, reach.uses_threads, self.wants_times
         )
-    except RecursionError:
-        return secrets.token_hex(16)  # Nothing matches it, so the step is never reused.
+        attempt.cache_hits = _hits(reach) if reach.lru_caches else 0
+        return attempt
 
 
-def mentions(step: Step[Any, Any], name: str) -> bool:
-    """Whether the code that a step reaches uses a variable or attribute of this name."""
-    walk = _Walk(step.fn)
-    with contextlib.suppress(RecursionError):
-        walk.digest([step.fn, step.owner])
-    return name in walk.names
+class Attempt(Observation):
+    """An observation, with how often the step's caches had been hit when it began."""
+
+    __slots__ = ("cache_hits",)
+    cache_hits: int
 
 
-class _Walk:
-    def __init__(self, root: object) -> None:
-        self._root = root
-        self._package = str(getattr(root, "__module__", "")).partition(".")[0]
-        self.names: set[str] = set()
-        self._state: set[object] = {"__name__", "__file__"}  # These say how it was started.
-        """Variables by name, containers by id, and members by their holder's id or class name."""
+class Fingerprinter:
+    """Takes the fingerprints of one pass over a run. Calls that see the same objects share one."""
 
-    def digest(self, value: object) -> str:
-        # Which members matter, and what is state, is learnt on the way. So walk until nothing is.
-        while True:
-            self._parts: list[bytes] = []
-            self._seen: dict[int, tuple[int, object]] = {}
-            self._selected = False
-            names, state = len(self.names), len(self._state)
-            self._visit(value)
-            if len(self._state) == state and (len(self.names) == names or not self._selected):
-                return blake3(b"".join(self._parts)).hexdigest()[:32]
+    def __init__(self, workflow: Any, context: Mapping[str, object]) -> None:
+        self.workflow = workflow
+        self.context = context
+        self._remembered: dict[tuple[object, ...], Fingerprint] = {}
+        self._described: set[str] = set()
+        self._code_states: tuple[int, dict[str, str]] = (0, {})
 
-    def _say(self, label: str, data: str | bytes = b"") -> None:
-        raw = data.encode("utf-8", "surrogatepass") if isinstance(data, str) else data
-        self._parts += (f"{label} {len(raw)}:".encode(), raw)
+    def take(self, subject: Subject) -> Fingerprint:
+        """The fingerprint of a call that is about to be made."""
+        key = [id(subject.function), id(subject.version), subject.name]
+        key += map(id, subject.ignored.values())
+        classes: list[type] = []
+        hidden: list[object] = []
+        if not SCALARS.issuperset(map(type, subject.arguments)) and not subject.vouched:
+            classes, hidden = _beyond_data(subject.arguments)
+        memo = (*key, *classes, *map(id, hidden))
+        known = self._remembered.get(memo)
+        if known is None or not known.snapshot.holds():
+            if len(self._remembered) >= _REMEMBERED_MAX:
+                self._remembered.clear()
+            subject = subject._replace(arguments=(*classes, *hidden))
+            known = self._remembered[memo] = self._walk(subject)
+        return known
 
-    def _visit(self, value: Any) -> None:
-        cls = type(value)
-        if cls in (str, bytes):
-            return self._say(cls.__name__, value)
-        if value is None or cls in (bool, int):
-            return self._say(cls.__name__, hex(value or 0))
-        if issubclass(cls, _SHOWN):
-            return self._say("value", repr(value))
-        if id(value) in self._state or cls.__module__ == "logging":
-            return self._say("state")
-        if cls not in (tuple, frozenset):  # The compiler decides whether equal ones are one object.
-            if id(value) in self._seen:
-                return self._say("again", str(self._seen[id(value)][0]))
-            self._seen[id(value)] = (len(self._seen), value)
-        self._say("a", cls.__qualname__)
-        if issubclass(cls, Wrapper):
-            return self._say("step", value.name)
-        if cls is FunctionType:
-            return self._function(value)
-        if issubclass(cls, type):
-            return self._class(value)
-        if issubclass(cls, ModuleType):
-            self._selected = True
-            members = self._inside(value, "attribute")
-            named = {name: members[name] for name in self.names & members.keys()}
-            return self._members(value, named) if members else self._say("module", value.__name__)
-        if (parts := parts_of(value)) is not None:
-            return self._each(parts)
-        self._contents(value)
-        return self._instance(value)
+    def manifest(self, before: Fingerprint, seen: Attempt | None, result: bytes) -> Manifest:
+        """What a call that has just returned `result` depended on. `BARE` if that is all known."""
+        if seen is None or before.subject.vouched:
+            return replace(BARE, unseen=before.reach.unseen) if before.reach.unseen else BARE
+        reach = before.reach
+        is_unchanged = before.snapshot.holds()
+        has_seen = seen.reads or seen.written or seen.variables_set or seen.unseen
+        if is_unchanged and not (has_seen or reach.ledgers or reach.unseen or reach.open_because):
+            return BARE
+        with unobserved():
+            after = before if is_unchanged else self._walk(before.subject, reach.cache_entries)
+            return self._manifest(before, after, seen, result)
 
-    def _each(self, items: Iterable[object]) -> None:
-        for item in list(items):
-            self._visit(item)
-        self._say("end")
+    def stored(self, fingerprint: Fingerprint, manifest: Manifest) -> Blob | None:
+        """What to store with a call's outcome. A fingerprint's parts are stored once a pass."""
+        if manifest.parts is None and fingerprint.digest not in self._described:
+            self._described.add(fingerprint.digest)
+            imports = sorted(fingerprint.reach.imports)
+            manifest = replace(
+                manifest, parts=fingerprint.parts, of=fingerprint.digest, imports=imports
+            )
+        return None if manifest is BARE else manifest.blob()
 
-    def _contents(self, value: Any) -> None:
-        cls = type(value)
-        if issubclass(cls, dict):
-            pairs = [pair for pair in list(dict.items(value)) if not self._is_state(value, pair[0])]
-            self._each(part for pair in pairs for part in pair)
-        elif issubclass(cls, list | tuple | deque):
-            self._each(value)
-        elif issubclass(cls, set | frozenset):
-            self._each(sorted(_Walk(self._root).digest(member) for member in list(value)))
-        elif issubclass(cls, str | bytes | int):
-            self._say("text", str(value))
-        else:
-            with contextlib.suppress(TypeError, ValueError, BufferError):
-                self._say("buffer", blake3(memoryview(value).tobytes()).digest())
+    def _manifest(
+        self, before: Fingerprint, after: Fingerprint, seen: Attempt, result: bytes
+    ) -> Manifest:
+        reach = after.reach
+        inherited: dict[str, str] = {}
+        if reach.has_other_caches or _hits(reach) != seen.cache_hits:
+            for ledger in reach.ledgers.values():
+                inherited |= ledger.reads
+        written = {
+            path: reads.state_of(f"file {path}") if replaced else APPENDED
+            for path, replaced in seen.written.items()
+        }
+        # What it made and removed again was only scratch.
+        written = {path: state for path, state in written.items() if state != reads.ABSENT}
+        is_open = reach.open_because is not None
+        has_grown = after.digest != before.digest
+        return Manifest(
+            parts=after.parts if has_grown else None,
+            of=after.digest if has_grown else None,
+            imports=sorted(reach.imports) if has_grown else [],
+            reads=inherited | seen.reads,
+            written=written,
+            needed_files=[path for path in written if _is_named(path, result)],
+            code=self.code_states(after.homes) if is_open else {},
+            installed=origins.installed_versions() if is_open else None,
+            changed=[name for name, was in before.parts.items() if after.parts.get(name) != was],
+            open_because=reach.open_because,
+            unseen=before.reach.unseen or reach.unseen or seen.unseen or _variable_set(seen),
+        )
 
-    def _instance(self, value: Any) -> None:
-        cls, attributes = type(value), attributes_of(value)
-        if self._is_our_class(cls):
-            self._visit(cls)
-            # What only its other methods touch, such as their counters, is not this step's affair.
-            others = changed_by_methods(cls) - self.names
-            attributes = {name: attributes[name] for name in attributes.keys() - others}
-        elif cls.__name__ not in _PLAIN_HOLDERS:
-            attributes = {
-                name: member
-                for name, member in attributes.items()
-                if _SETTING.search(name) or (type(member) in (str, float) and name[0] != "_")
-            }
-        self._members(value, attributes)
+    def code_states(self, homes: frozenset[str]) -> dict[str, str]:
+        """A hash of each of the project's loaded modules."""
+        if self._code_states[0] != len(sys.modules):
+            self._code_states = (len(sys.modules), loaded.code_states(homes))
+        return self._code_states[1]
 
-    def _members(self, holder: object, members: Mapping[str, Any]) -> None:
-        for name in sorted(name for name in members if isinstance(name, str)):
-            if not self._is_state(holder, name):
-                self._say("member", name)
-                self._visit(members[name])
+    def _walk(self, subject: Subject, earlier: set[EntryId] | None = None) -> Fingerprint:
+        homes = homes_of(subject.function, self.workflow)
+        walk = Walk(homes, self.context, earlier_entries=earlier)
+        declared = [held for held in subject.ignored.values() if type(held) is DependsOn]
+        for each in declared:
+            for name, held in each.named.items():
+                walk.value(name, held)
+        if not (declared or subject.vouched):
+            walk.call(subject.function, subject.ignored)
+            if subject.returns is not Any:
+                walk.value("its return type", subject.returns)
+            if subject.arguments:
+                walk.value("the classes of its arguments", subject.arguments)
+        walk.value("its version", subject.version)
+        with unobserved():
+            reach = walk.finish()
+            parts = hex_parts(reach)
+            for path in subject.depends:
+                label = os.path.basename(path)
+                state = walk.snapshot.measure(_declared_file, subject.name, path)
+                parts[label] = parts.get(label, "") + state
+            if not (subject.vouched or declared):
+                parts["the version of Python"] = origins.PYTHON
+            if not reach.names.isdisjoint(("getcwd", "cwd", "abspath")):
+                folder = os.fsencode(walk.snapshot.measure(os.getcwd))
+                parts["the working directory"] = blake3(folder).hexdigest(8)
+        digest = blake3(ascii(sorted(parts.items())).encode()).hexdigest(FINGERPRINT_CHARS // 2)
+        wants_times = not _FILE_TIMES.isdisjoint(reach.names)
+        return Fingerprint(digest, parts, reach, walk.snapshot, homes, subject, wants_times)
 
-    def _is_state(self, holder: Any, member: object) -> bool:
-        if not self._state:
-            return False
-        classes = holder.__mro__ if issubclass(type(holder), type) else type(holder).__mro__
-        keys = (id(holder), *(cls.__qualname__ for cls in classes))
-        return any((key, member) in self._state for key in keys)
 
-    def _class(self, cls: type) -> None:
-        self._say("class", cls.__qualname__)
-        foreign = [base for base in cls.__mro__[1:-1] if not self._is_our_class(base)]
-        for base in filter(self._is_our_class, cls.__mro__):
-            self._selected = True
-            members = vars(base).items()
-            self._members(cls, {k: v for k, v in members if self._counts(cls, foreign, k, v)})
-            self._say("fields", re.sub(r"[\w.<>]+\.| at 0x\w+", "", fields_of(base)))
+def homes_of(*functions: object) -> frozenset[str]:
+    """The packages in which these functions are written."""
+    modules = (getattr(function, "__module__", None) for function in functions)
+    return frozenset(map(origins.package_of, modules))
 
-    def _counts(self, cls: type, foreign: list[type], name: str, member: object) -> bool:
-        if name.startswith("__"):  # Python calls special methods without our naming them.
-            return is_code(member) and name not in _ANNOTATORS
-        overrides = is_code(member) and any(name in vars(base) for base in foreign)
-        return name in self.names or overrides or (issubclass(cls, Enum) and not is_code(member))
 
-    def _function(self, fn: FunctionType) -> None:
-        self._visit(vars(fn).get("registry"))  # of functools.singledispatch
-        if fn is not self._root and not self._is_ours(fn.__module__, fn.__code__.co_filename):
-            self._say("function", fn.__qualname__)
-            return self._visit(vars(fn).get("__wrapped__"))
-        raw, code = fn.__code__, scan(fn.__code__)
-        self._say("code", code.body)
-        self.names |= code.names
-        self._state |= code.rebound
-        self._state.update((fn.__qualname__.rpartition(".")[0], name) for name in code.own_state)
-        last_first = reversed(raw.co_varnames[: raw.co_argcount]), reversed(fn.__defaults__ or ())
-        defaults = dict(zip(*last_first, strict=False)) | (fn.__kwdefaults__ or {})
-        self._each(defaults.values())
-        cells = dict(defaults)
-        for name, cell in zip(raw.co_freevars, fn.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # not assigned yet
-                cells[name] = cell.cell_contents
-        for read in code.reads:
-            scope = {"global": fn.__globals__, "cell": cells, "local": defaults}[read.scope]
-            if read.name in scope and read.name not in self._state:
-                self._read(read, scope[read.name])
-        package = fn.__globals__.get("__package__")
-        for name, level, members in code.imports:
-            self._each(self._imported("." * level + name, members, package))
-        return None
+def hex_parts(reach: Reach) -> dict[str, str]:
+    """One short hash for each name."""
+    return {label: join(*digests)[:8].hex() for label, digests in reach.parts.items()}
 
-    def _read(self, read: Read, value: Any) -> None:
-        for depth, (kind, member) in enumerate(read.path, 1):
-            if not isinstance(member, str | int):
-                break
-            if read.change == "assigned" and depth == len(read.path):
-                whole = kind == "key" and not issubclass(type(value), dict)
-                self._state.add(id(value) if whole else (id(value), member))
-                return
-            if self._is_state(value, member):
-                return
-            if member not in (inside := self._inside(value, kind)):
-                break
-            value = inside[member]
-        if read.change and issubclass(type(value), list | dict | set | deque | bytearray):
-            self._state.add(id(value))
-        self._visit(value)
 
-    def _inside(self, value: Any, kind: str) -> Mapping[Any, Any]:
-        """Where one constant can be told from its neighbours, so that theirs is no change."""
-        cls = type(value)
-        if kind == "key":
-            return value if cls in _MAPPINGS else {}
-        if issubclass(cls, ModuleType):
-            return vars(value) if self._is_ours(value.__name__, vars(value).get("__file__")) else {}
-        if issubclass(cls, Wrapper):
-            return {"fn": value.fn}
-        if issubclass(cls, type):
-            ours = vars(value) if self._is_our_class(value) else {}
-            return {name: member for name, member in ours.items() if not is_code(member)}
-        return attributes_of(value)
+def code_parts(*things: object) -> dict[str, str]:
+    """A hash of each function, class and value that these reach, by name.
 
-    def _imported(self, name: str, members: Iterable[str], package: str | None) -> list[ModuleType]:
-        """The project's modules that an `import` inside a function names."""
-        found = []
-        with contextlib.suppress(Exception):  # The step will meet the same error, and record it.
-            name = importlib.util.resolve_name(name, package)
-            top = importlib.util.find_spec(name.partition(".")[0])
-            if top and self._is_ours(
-                name, top.origin or next(iter(top.submodule_search_locations or ()), None)
-            ):
-                found.append(importlib.__import__(name, fromlist=tuple(members) or ("__name__",)))
-        return found
+    The hashes are the same in every process that has the same code and data. Where something cannot
+    be seen through, one more part stands for all of the project's loaded code.
+    """
+    homes = homes_of(*things)
+    walk = Walk(homes, {})
+    for place, thing in enumerate(things, 1):
+        walk.value(f"#{place}", thing)
+    with unobserved():
+        reach = walk.finish()
+        parts = hex_parts(reach)
+        if reach.open_because or reach.unseen:
+            states = ascii(sorted(loaded.code_states(homes).items()))
+            parts["the project's code"] = blake3(states.encode()).hexdigest(8)
+    return parts
 
-    def _is_our_class(self, cls: type) -> bool:
-        name = cls.__module__
-        if name in sys.stdlib_module_names:
-            return False
-        return self._is_ours(name, getattr(sys.modules.get(name), "__file__", None))
 
-    def _is_ours(self, module: str | None, file: str | None) -> bool:
-        package = (module or "").partition(".")[0]
-        if package == self._package and package != "kortecx":
-            return True
-        if file is None:
-            return False
-        return not file.startswith(_STANDARD) and not any(part in file for part in _LIBRARIES)
+def _declared_file(step_name: str, path: str | os.PathLike[str]) -> str:
+    with unobserved():
+        state = reads.state_of(f"file {os.fspath(path)}")
+    if not all(digit in "0123456789abcdef" for digit in state):
+        raise NotFound(f"Step {step_name} depends on {path}, which cannot be read ({state}).")
+    return state
+
+
+def _hits(reach: Reach) -> int:
+    return sum(cached.cache_info().hits for cached in reach.lru_caches)
+
+
+def _is_named(path: str, result: bytes) -> bool:
+    return os.fsencode(os.path.basename(path)) in result
+
+
+def _variable_set(seen: Observation) -> str | None:
+    """A step that sets one must execute, or the steps after it would miss that."""
+    for name, state in seen.variables_set.items():
+        if reads.state_of(f"env {name}") != state:
+            return f"it sets the environment variable {name}"
+    return None
+
+
+def _beyond_data(arguments: Iterable[object]) -> tuple[list[type], list[object]]:
+    """The classes of the objects in a call's arguments, and what those hold beside their fields.
+
+    A chat's whole history may be in here, so each level is unpacked in one go by the collector.
+    """
+    classes: dict[type, None] = {}
+    hidden: list[object] = []
+    level = list(arguments)
+    visited: set[int] = set()
+    # The arguments have been encoded, so they are neither cyclic nor endlessly deep.
+    while not SCALARS.issuperset(kinds := set(map(type, level))):
+        if _PLAIN.issuperset(kinds):
+            level = gc.get_referents(*level)
+            continue
+        inner = gc.get_referents(*(each for each in level if type(each) in _PLAIN))
+        for each in level:
+            if type(each) not in _PLAIN and id(each) not in visited:
+                visited.add(id(each))
+                classes[type(each)] = None
+                inner += _fields(each, hidden)
+        level = inner
+    return sorted(classes, key=lambda cls: cls.__qualname__), hidden
+
+
+def _fields(value: Any, hidden: list[object]) -> list[object]:
+    """The values of a record's fields. What else it holds is added to `hidden`."""
+    cls = type(value)
+    if isinstance(value, type | ModuleType):
+        return []
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    if hasattr(cls, "__pydantic_fields__") and not dataclasses.is_dataclass(cls):
+        hidden += filter(None, [value.__pydantic_private__])
+        names = list(cls.__pydantic_fields__)
+        hidden += [getattr(value, name) for name in names if cls.__pydantic_fields__[name].exclude]
+    elif dataclasses.is_dataclass(cls):
+        names = [field.name for field in dataclasses.fields(cls)]
+        hidden += [held for name, held in dict_of(value).items() if name not in names]
+    else:
+        attributes = getattr(cls, "__attrs_attrs__", ())
+        names = [*getattr(cls, "__struct_fields__", ()), *(each.name for each in attributes)]
+    return [getattr(value, name, None) for name in names]

@@ -37,6 +37,8 @@ def members_of(cls: type, snapshot: Snapshot) -> Iterator[tuple[str, Any]]:
         if type(name) is not str or name in _BOOKKEEPING:
             continue
         member = snapshot.get(namespace, name)
+        if name == "__hash__" and "__attrs_attrs__" in namespace and _is_generated(member):
+            continue  # It has a constant in it that depends on the hash seed.
         if name in _FIELD_TABLES and type(member) is dict:
             yield name, tuple(snapshot.members(member))
             yield from list(member.items())
@@ -44,6 +46,10 @@ def members_of(cls: type, snapshot: Snapshot) -> Iterator[tuple[str, Any]]:
             yield name, member  # but not the docstring that a dataclass makes up, with addresses
     if "__struct_fields__" in namespace:
         yield from ((name, getattr(cls, name)) for name in _OF_STRUCTS)
+
+
+def _is_generated(member: object) -> bool:
+    return type(member) is FunctionType and member.__code__.co_filename.startswith("<attrs")
 
 
 def annotations_with_names(

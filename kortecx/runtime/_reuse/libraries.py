@@ -115,6 +115,7 @@ _RULES: dict[str, Rule] = {
     "pydantic:PluggableSchemaValidator": _MACHINERY,
     "pydantic_core:SchemaValidator": _MACHINERY,
     "pydantic_core:SchemaSerializer": _MACHINERY,
+    "pydantic_ai:Agent": Rule(without=("_name", "_entered_count")),  # It names itself on first use.
     "pydantic_ai:RunContext": Rule(only=_RUN_CONTEXT),
     "agents:RunContextWrapper": Rule(only=("context",)),
     "kortecx:Store": _MACHINERY,

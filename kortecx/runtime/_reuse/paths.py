@@ -158,7 +158,13 @@ def _of_class(hasher: Hasher, cls: type, name: str, label: str) -> Any:
 def _of_instance(hasher: Hasher, value: Any, name: str, label: str) -> Any:
     defined = class_attribute(hasher, type(value), name)
     if isinstance(defined, property):
-        return [Method(defined.fget, value, label)] if _is_function(defined.fget) else MISSING
+        if not _is_function(defined.fget):
+            return MISSING
+        getter: list[Target] = [Method(defined.fget, value, label)]
+        # What a rule leaves out of a library's object counts when the code asks for it by name.
+        if name != "api_key" and not libraries.rule_for(type(value)).keeps(f"_{name}"):
+            getter.append(Value(hasher.attribute(value, f"_{name}"), f"{label}.{name}"))
+        return getter
     if filler := cached_property_function(defined):
         if not hasher.is_project(filler.__globals__):
             return MISSING

@@ -30,7 +30,7 @@ def outcome(job):
         return {
             "id": run.id,
             "result": repr(run.result()),
-            "why": {s.name: s.proposed.why for s in executed if run.id != job["source"]},
+            "why": [(s.name, s.proposed.why) for s in executed if run.id != job["source"]],
         }
 
 

@@ -109,7 +109,7 @@ def test_an_edit_that_reaches_a_step_shows_in_the_rerun(tmp_path, file):
             faults[name] = fault
         elif fresh["result"] == source["result"]:
             faults[name] = "the edit does not change the result, so the row shows nothing"
-        elif why and not any(why in str(given) for given in rerun["why"].values()):
+        elif why and not any(why in str(given) for _, given in rerun["why"]):
             faults[name] = f"the reasons given are {rerun['why']}"
     assert not faults, listed(faults)
 
@@ -121,7 +121,7 @@ def test_ordinary_steps_that_an_edit_does_not_reach_are_reused(tmp_path, file):
     assert not faults, listed(faults)
     executed = {}
     for name, (_, rerun, _) in runs.items():
-        if needless := {step: why for step, why in rerun["why"].items() if "edited" not in step}:
+        if needless := [(step, why) for step, why in rerun["why"] if "edited" not in step]:
             executed[name] = needless
     # The rows in rows_ordinary.py are what the manual promises, so none of them may execute.
     assert len(executed) <= (0 if file == "rows_ordinary" else len(runs) // 10), listed(executed)

@@ -215,14 +215,14 @@ class Hasher:
             factory = value.default_factory if issubclass(native, defaultdict) else None
             return join(self._pairs(value), self.hash(factory))
         if native in (list, deque):
-            is_plain = type(value).__iter__ is native.__iter__  # type: ignore[attr-defined]
+            is_plain = type(value).__iter__ is native.__iter__
             return self.each(self.snapshot.members(value) if is_plain else self._listed(value))
         if issubclass(native, tuple):
             return self.each(tuple.__iter__(value))
         if native in (set, frozenset):
             return join(*sorted(map(self.hash, self.snapshot.members(value))))
         if native in SCALARS:
-            return scalar(native.__repr__(value))  # type: ignore[call-arg]
+            return scalar(native.__repr__(value))
         if native.__name__ == "_local":  # threading.local keeps all in its attributes
             self.snapshot.look(dict_of, value)
             return b""
@@ -234,8 +234,8 @@ class Hasher:
 
     def _listed(self, value: Any) -> tuple[Any, ...]:
         iterate = list.__iter__ if isinstance(value, list) else deque.__iter__
-        self.snapshot.measure(lambda: list(map(id, iterate(value))))  # type: ignore[arg-type]
-        return tuple(iterate(value))  # type: ignore[arg-type]
+        self.snapshot.measure(lambda: list(map(id, iterate(value))))
+        return tuple(iterate(value))
 
     def _pairs(self, table: Any) -> bytes:
         base: Any = next((b for b in (OrderedDict, dict) if isinstance(table, b)), type(table))
@@ -272,7 +272,7 @@ class Hasher:
 
 def dict_of(value: object) -> Mapping[Any, Any]:
     """An instance's `__dict__`, got without running a `__getattr__`."""
-    cls = type(value)
+    cls: type = type(value)
     native: Any = _native_base(cls) or object
     try:
         found = native.__getattribute__(value, "__dict__")

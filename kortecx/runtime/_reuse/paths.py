@@ -6,7 +6,7 @@ while that takes no code to run. Where it stops, the whole object counts.
 
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 from attrs import frozen
 
@@ -132,7 +132,7 @@ def class_attribute(hasher: Hasher, cls: type, name: str) -> Any:
 
 def _member(hasher: Hasher, value: Any, member: Member, label: str) -> Any:
     """The member's value, or `MISSING` if it cannot be told, or the targets where the path ends."""
-    cls = type(value)
+    cls: type = type(value)
     if member.kind in ("key", "get"):
         return hasher.snapshot.get(value, member.name) if cls in _TABLES else MISSING
     if member.kind == "item" or cls in CONTAINERS or cls is ChainMap:
@@ -156,13 +156,14 @@ def _of_class(hasher: Hasher, cls: type, name: str, label: str) -> Any:
 
 
 def _of_instance(hasher: Hasher, value: Any, name: str, label: str) -> Any:
-    defined = class_attribute(hasher, type(value), name)
+    cls: type = type(value)
+    defined = class_attribute(hasher, cls, name)
     if isinstance(defined, property):
         if not _is_function(defined.fget):
             return MISSING
         getter: list[Target] = [Method(defined.fget, value, label)]
         # What a rule leaves out of a library's object counts when the code asks for it by name.
-        if name != "api_key" and not libraries.rule_for(type(value)).keeps(f"_{name}"):
+        if name != "api_key" and not libraries.rule_for(cls).keeps(f"_{name}"):
             getter.append(Value(hasher.attribute(value, f"_{name}"), f"{label}.{name}"))
         return getter
     if filler := cached_property_function(defined):
@@ -178,7 +179,7 @@ def _of_instance(hasher: Hasher, value: Any, name: str, label: str) -> Any:
         return [Method(defined, value, label)]
     if hasher.is_step(defined):  # It is a step of its own, with its own fingerprint.
         return [Value(defined, f"{label}.{name}")]
-    return _of_class(hasher, type(value), name, label) if defined is not MISSING else MISSING
+    return _of_class(hasher, cls, name, label) if defined is not MISSING else MISSING
 
 
 def cached_property_function(member: object) -> FunctionType | None:
@@ -189,7 +190,7 @@ def cached_property_function(member: object) -> FunctionType | None:
     return function if type(function) is FunctionType else None
 
 
-def _is_function(value: object) -> Any:
+def _is_function(value: object) -> TypeGuard[FunctionType]:
     return type(value) is FunctionType
 
 

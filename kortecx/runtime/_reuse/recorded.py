@@ -21,7 +21,7 @@ class Recorded:
         for entry in entries:
             fact = entry.fact
             if isinstance(fact, Committed | Reused | Failed):
-                self._refs[fact.step] = fact.depends and fact.depends.ref
+                self._refs[fact.step] = fact.depends.ref if fact.depends else None
                 refs.update([fact.depends.ref] if fact.depends else [])
         self._by_ref = {ref: _decoded(data) for ref, data in content.get_many(refs).items()}
         manifests = self._by_ref.values()

@@ -5,13 +5,14 @@ its own. A library's code stands as its name and version, while its objects are 
 down to the project's functions that they hold.
 """
 
+import builtins
 import importlib.util
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from kortecx.runtime._reuse import classes, libraries, loaded, origins, paths
 from kortecx.runtime._reuse.bytecode import WRITERS, Use, parameters_of, scan
@@ -178,7 +179,7 @@ class Walk(Hasher):
         if use.name == "__name__":  # It says only how the program was started.
             return
         held = self.snapshot.get(namespace, use.name)
-        if held is MISSING and use.name in function.__builtins__:
+        if held is MISSING and use.name in vars(builtins):
             if use.name == "globals" or use.name in _LOOKUPS_BY_TEXT:
                 self._looks_up_by_text(use.name)
             return
@@ -220,8 +221,8 @@ class Walk(Hasher):
             self._part(label, self.hash(value))
         for target in paths.follow(self, value, use, label, self.reach.places_read):
             match target:
-                case paths.Method(function, receiver, its_label):
-                    self._method(function, receiver, its_label)
+                case paths.Method():
+                    self._method(target.function, target.receiver, target.label)
                 case paths.Written(holder, member, its_label):
                     name = None if is_global else _last_name(use, member)
                     self.reach.writes.append(Write(its_label, id(holder), member, name))
@@ -314,7 +315,7 @@ class Walk(Hasher):
         for label, value in libraries.global_settings(package, self.snapshot):
             self._whole(label, value)
 
-    def _is_project_function(self, value: object) -> bool:
+    def _is_project_function(self, value: object) -> TypeGuard[FunctionType]:
         return type(value) is FunctionType and self.is_project(value.__globals__)
 
     def _is_project_class(self, cls: type) -> bool:
@@ -431,7 +432,7 @@ class Walk(Hasher):
         return attribute in self.reach.names or not _REFLECTIVE.isdisjoint(self.reach.names)
 
     def attributes(self, value: object, names: list[str]) -> bytes:
-        cls = type(value)
+        cls: type = type(value)
         if not self._is_project_class(cls):
             derived = classes.cached_properties_of(cls)
             return super().attributes(value, [name for name in names if name not in derived])

@@ -333,8 +333,8 @@ CHANGED = {
     "a client's credential for somebody's data": Row(
         """
         import httpx2
-        echo = httpx2.MockTransport(lambda request: httpx2.Response(200, text=request.headers["x-key"]))
-        client = httpx2.Client(transport=echo, headers={"x-key": "@@"})
+        def echo(request): return httpx2.Response(200, text=request.headers["x-key"])
+        client = httpx2.Client(transport=httpx2.MockTransport(echo), headers={"x-key": "@@"})
         @step
         def work(x): return client.get("http://crm.invalid").text
         """,

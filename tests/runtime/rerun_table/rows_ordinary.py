@@ -105,11 +105,12 @@ UNCHANGED = {
         THREE_STEPS
         + """
         import anthropic, httpx2
-        reply = lambda request: httpx2.Response(200, json={"content": [{"type": "text", "text": "ok"}]})
+        reply = lambda _: httpx2.Response(200, json={"content": [{"type": "text", "text": "ok"}]})
         http = httpx2.Client(transport=httpx2.MockTransport(reply))
         client = anthropic.Anthropic(api_key="@@", base_url="http://a.invalid", http_client=http)
         @step
-        def work(x): return client.messages.create(model="m", max_tokens=9, messages=[]).content[0].text
+        def work(x):
+            return client.messages.create(model="m", max_tokens=9, messages=[]).content[0].text
         """,
     ),
     "a client, a logger and cached settings": Row(

@@ -16,6 +16,7 @@ from kortecx.errors import Denied, InvalidInput
 from kortecx.facts import check_name
 from kortecx.operations.wire import is_loopback
 from kortecx.user import local_user
+from kortecx_server._proxies import sign_of_proxy
 
 SECRET_CHARS_MIN = 16
 SUBPROTOCOL = "kortecx.v1"
@@ -137,6 +138,11 @@ class Access:
             raise Denied(
                 "Without a token, the gateway answers only this machine, "
                 "addressed as 127.0.0.1, [::1] or localhost."
+            )
+        if sign := sign_of_proxy(connection):
+            raise Denied(
+                f"This request came through a proxy ({sign}), and --dev-allow-local cannot tell "
+                "who is behind one. Start the gateway with tokens in its place."
             )
 
     def _check_origin(self, connection: HTTPConnection) -> None:

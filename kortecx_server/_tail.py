@@ -185,7 +185,7 @@ class Tails:
         older = self._window[1 - _WINDOW_BATCHES :]
         if events and events[0].kind == "gap":  # each tail must find that out for its own cursor
             older, after, events = (), through, []
-        if any(event.kind == "erased" for event in events):
+        if any(event.kind in ("erased", "quotes_erased") for event in events):
             older, after, events = (), through, []  # the window may hold the erased run's fields
         frames = [frame(event, seq=event.seq) for event in events]
         window = (*older, _Batch(after, through, events, frames, b"".join(frames)))

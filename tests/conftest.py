@@ -1,6 +1,7 @@
 """Fixtures that every part's tests share."""
 
 import os
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,6 +23,13 @@ settings.load_profile("seeded")
 # A developer's own store or gateway must never be what a test reaches by default.
 for variable in ("KX_STORE", "KX_ENDPOINT", "KX_TOKEN", "KX_APP"):
     os.environ.pop(variable, None)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each missing service, however many tests wanted it."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count} skipped: {reason.removeprefix('Skipped: ')}")
 
 
 @pytest.fixture(scope="session")

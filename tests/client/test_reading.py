@@ -237,3 +237,13 @@ def test_runs_are_paged_by_when_they_started(kx, store):
         first = kx.runs.list(by_time=True, limit=4, **filters).runs
         rest = kx.runs.list(by_time=True, before_seq=first[-1].registered_seq, **filters).runs
         assert [run.name[-1] for run in first + rest] == list("20431")
+
+
+def test_cursor_past_the_head_is_refused_and_not_taken_for_caught_up(kx, store):
+    store.run("essay", {"topic": "tides"})
+    head = store.journal.head()
+    assert kx.events.list(since=head).events == []
+    with pytest.raises(errors.Conflict, match=f"Seq 512 is past the end .* at seq {head}"):
+        kx.events.list(since=512)
+    with pytest.raises(errors.Conflict, match="past the end"):
+        next(kx.events.tail(since=head + 1))

@@ -1,6 +1,10 @@
 import base64
 import json
+import os
+import pwd
 import re
+import socket
+from urllib.parse import urlsplit
 
 import anyio
 import httpx2
@@ -9,7 +13,7 @@ from websockets.exceptions import InvalidStatus
 
 from kortecx import KxClient, errors
 from kortecx.operations import table
-from kortecx_server import Caller, Token, create_app, read_tokens
+from kortecx_server import Caller, Token, _proxies, create_app, read_tokens
 from tests.support.gateway import agent_socket, ask, serving
 
 ANN, BOB, VIEWER = "ann-0123456789abcdef", "bob-0123456789abcdef", "viewer-0123456789abcdef"
@@ -107,13 +111,35 @@ def test_missing_and_not_yours_are_refused_byte_for_byte_alike(guarded):
         {"Sec-Fetch-Site": "cross-site"},
         {"Host": "rebound.example"},
         {"Host": "127.0.0.1.rebound.example"},
+        {"X-Forwarded-For": "127.0.0.1"},
+        {"X-Forwarded-Proto": "https"},
+        {"Forwarded": "for=192.0.2.1"},
+        {"X-Real-IP": "192.0.2.1"},
+        {"Via": "1.1 Caddy"},
     ],
 )
-def test_dev_mode_refuses_other_pages(http, served, headers):
+def test_dev_mode_refuses_other_pages_and_proxies(http, served, headers):
     body = json.dumps({"name": "echo", "args": {"value": 1}})
     assert http.post("/v1/runs", content=body, headers=headers).status_code == 403
     assert http.get("/v1/runs", headers=headers).status_code == 403
     assert served.journal.head() == 0
+
+
+def test_dev_mode_refuses_what_a_stock_nginx_sends(url):
+    address = urlsplit(url)
+    with socket.create_connection((address.hostname, address.port)) as proxy:
+        proxy.sendall(f"GET /v1/runs HTTP/1.0\r\nHost: {address.netloc}\r\n\r\n".encode())
+        answer = proxy.makefile("rb").read()
+    assert answer.startswith(b"HTTP/1.1 403")
+    assert b"came through a proxy" in answer
+
+
+def test_dev_mode_refuses_the_account_of_a_proxy_unless_it_is_its_own(http, monkeypatch):
+    ours = os.geteuid()
+    monkeypatch.setattr(_proxies, "PROXY_ACCOUNTS", {pwd.getpwuid(ours).pw_name})
+    assert http.get("/v1/runs").status_code == 200
+    monkeypatch.setattr(os, "geteuid", lambda: ours + 1)
+    assert "sent by the user" in http.get("/v1/runs").text
 
 
 def test_dev_mode_checks_the_origin_of_sockets(url, http):

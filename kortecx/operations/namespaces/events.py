@@ -7,7 +7,7 @@ from collections.abc import Generator, Sequence
 from msgspec import Struct
 
 from kortecx import facts
-from kortecx.errors import InvalidInput
+from kortecx.errors import Conflict, InvalidInput
 from kortecx.operations.declaration import Mode, Namespace, operation, stream
 from kortecx.operations.events import Event, gap_notice
 from kortecx.operations.params import PAGE_MAX, Limit, RunRef, Seq
@@ -45,6 +45,12 @@ class Cursor:
     ) -> None:
         for kind in kinds:
             _check_kind(site, kind)
+        if since and since > (head := site.store.journal.head()):
+            raise Conflict(
+                f"Seq {since} is past the end of this journal, which is at seq {head}. The store "
+                "was restored, lost its last facts in a power cut, or is another one. "
+                f"Go on from seq {head}, or read it again from 0."
+            )
         self._site = site
         self.run_id = site.optional_run_id(instance_id)
         self.kinds = frozenset(kinds)

@@ -42,7 +42,9 @@ class Heartbeat:
             writer.on_cancel()
 
     def _beat(self) -> None:
-        renewed, cursor = time.monotonic(), 0
+        renewed = time.monotonic()
+        renewed_on_the_wall = time.time()
+        cursor = 0
         while True:
             time.sleep(min(_TICK_S, self._lease_s / 4))
             with self._lock:
@@ -50,10 +52,13 @@ class Heartbeat:
                     self._beating = False
                     return
             try:
-                if time.monotonic() - renewed >= self._lease_s / 4:
+                # Leases end by the wall clock, which can jump past the monotonic one.
+                elapsed_s = max(time.monotonic() - renewed, time.time() - renewed_on_the_wall)
+                if elapsed_s >= self._lease_s / 4:
                     leases = [lease for writer in writers if (lease := writer.lease)]
                     self._backend.leases.renew(leases, self._lease_s)
                     renewed = time.monotonic()
+                    renewed_on_the_wall = time.time()
                 # Each writer has itself seen to whatever came before its last append.
                 seen = min((writer.seq for writer in writers if writer.seq), default=None)
                 if seen is not None:

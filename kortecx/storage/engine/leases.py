@@ -5,6 +5,7 @@ from collections.abc import Collection
 from random import SystemRandom
 
 from kortecx.errors import InvalidInput, NotFound, RunHeld
+from kortecx.storage.engine.clock_steps import ClockSteps
 from kortecx.storage.engine.database import Changes, Database, Transaction, bounded, escape
 from kortecx.storage.engine.schema import HELD
 from kortecx.storage.protocols import Lease
@@ -14,7 +15,9 @@ LEASE_S_MAX = 365 * 24 * 3600
 RELEASE = "UPDATE runs SET owner = NULL WHERE run_id = ? AND epoch = ?"
 _TAKE = """UPDATE runs SET epoch = epoch + 1, owner = ?, owner_name = ?, ticket = ?, parked = 0,
     expires_ms = now_ms() + ? WHERE run_id = ?"""
-_FREE = f"claimable = 1 AND parked = 0 AND NOT {HELD}"
+_CLAIMABLE = "claimable = 1 AND parked = 0"
+_FREE = f"{_CLAIMABLE} AND NOT {HELD}"
+_OWNER_IS_ALIVE = "(r.owner IS NOT NULL AND alive(r.owner))"
 
 
 def new_number() -> int:
@@ -56,10 +59,21 @@ class Grant:
 class SqlLeases:
     def __init__(self, db: Database) -> None:
         self._db = db
+        self._clock = ClockSteps(db)
+
+    def _held(self, lease_s: float) -> str:
+        """The condition under which the run `r` may not be taken.
+
+        Just after a jump of the clock, an expired lease says nothing of its owner. Owners renew
+        four times in a lease, so half of one is enough for all that are not frozen.
+        """
+        return _OWNER_IS_ALIVE if self._clock.stepped_within(lease_s / 2) else HELD
 
     def acquire(self, run_id: str, lease_s: float) -> Lease:
         grant = Grant(self._db, lease_s)
-        sql = f"SELECT {HELD}, owner_name, ticket, epoch FROM runs r WHERE run_id = ? "
+        sql = (
+            f"SELECT {self._held(lease_s)}, owner_name, ticket, epoch FROM runs r WHERE run_id = ? "
+        )
 
         def take(tx: Transaction) -> Lease:
             rows = tx.query(sql + self._db.words["for_update"], (escape(run_id),))
@@ -81,10 +95,12 @@ class SqlLeases:
         # An idle worker asks often, and should neither write nor hold up those who do.
         waiting = self._with_free_runs(names)
         if not waiting:
+            self._clock.start()
             return []
+        is_free = f"{_CLAIMABLE} AND NOT {self._held(lease_s)}"
         grant, most = Grant(self._db, lease_s), bounded(limit)
         # A query for each name walks that name's index in order, however long the queue is.
-        free = f"""SELECT run, run_id FROM runs r WHERE name = ? AND {_FREE}
+        free = f"""SELECT run, run_id FROM runs r WHERE name = ? AND {is_free}
             ORDER BY run LIMIT ? {self._db.words["skip_locked"]}"""
         taken: list[Lease] = []
 

@@ -356,6 +356,8 @@ class Own(_Fact, frozen=True, tag="own"):
     version: Count = 1
     step: Hash | None = None
     """The step that appended it, if one did."""
+    from_outside: bool = False
+    """`store.append` added it, and not the run's own code."""
 
 
 class Unknown(Struct, frozen=True, gc=False):

@@ -3,8 +3,10 @@
 import time
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from kortecx.errors import Corrupt, Gone, InvalidInput, NotFound
-from kortecx.facts import Entry, Own, declaration
+from kortecx.facts import Entry, Own, QuotesErased, declaration
 from kortecx.storage.engine import SqlBackend
 from kortecx.storage.protocols import Backend, RunRow, Unless
 from kortecx.values.own import OwnDecoder, encode_own
@@ -39,7 +41,7 @@ def append_own(
         unless = Unless(row.last_seq, ("erased",))
     else:
         unless = Unless(min(after_seq, row.last_seq))
-    facts = [own for own, _ in encoded]
+    facts = [replace(own, from_outside=True) for own, _ in encoded]
     blobs = [fields for _, fields in encoded]
     return backend.journal.append(run_id, facts, blobs=blobs, unless=unless).seq
 
@@ -74,6 +76,9 @@ class OwnReader:
                 yield entry
                 continue
             data = contents.get(own.fields.ref)
+            if data is None and self._was_erased_as_quote(entry.run_id, own.fields.ref):
+                yield entry
+                continue
             if data is None:
                 raise Corrupt(f"{_title(entry)} has lost its fields. Check the store: kx verify.")
             try:
@@ -97,6 +102,10 @@ class OwnReader:
                 refs.add(own.fields.ref)
                 run_ids.add(entry.run_id)
         return refs, run_ids
+
+    def _was_erased_as_quote(self, run_id: str, ref: str) -> bool:
+        erasures = self._backend.journal.read(run_id=run_id, kinds=["quotes_erased"])
+        return any(isinstance(e.fact, QuotesErased) and ref in e.fact.refs for e in erasures)
 
     def _unerased(self, run_ids: set[str]) -> set[str]:
         backend = self._backend

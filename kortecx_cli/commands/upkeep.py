@@ -175,11 +175,16 @@ def prune(target: Target, age_s: float, erased: bool, dry_run: bool, yes: bool) 
     out.line(_pruning_words(it))
     if it.families_kept:
         hint(f"Families kept because one of their runs is newer or unended: {it.families_kept:,}.")
+    if it.families_unread:
+        hint(
+            f"Families kept because a subscription has not read them: {it.families_unread:,}. "
+            "`kx subscriptions list` shows how far each has got."
+        )
 
 
 def _pruning_words(it: PruneReport) -> str:
     if not it.runs:
-        return "Nothing is old enough to prune."
+        return "Nothing can be pruned." if it.families_unread else "Nothing is old enough to prune."
     freed = f", which gave back {it.bytes_returned:,} bytes" if it.bytes_returned else ""
     removed = f"{plural(it.runs, 'run')} with {plural(it.facts, 'fact')}"
     return f"{'Would prune' if it.dry_run else 'Pruned'} {removed}{freed}."

@@ -60,7 +60,7 @@ class OwnFacts:
     @cached_property
     def _earlier(self) -> list[Own]:
         facts = (entry.fact for entry in self._recorded)
-        return [fact for fact in facts if isinstance(fact, Own)]
+        return [fact for fact in facts if isinstance(fact, Own) and not fact.from_outside]
 
     @cached_property
     def _stored(self) -> Counter[Identity]:

@@ -15,6 +15,6 @@ A log cannot list its content, so step 1 is what lets an erasure find text that 
 they run. On one machine they can also see each other, and the second is refused before it starts.
 """
 
-from kortecx.storage.log._backend import LogBackend
+from kortecx.storage.log._backend import LogBackend, refuse_on_a_log
 
-__all__ = ["LogBackend"]
+__all__ = ["LogBackend", "refuse_on_a_log"]

@@ -1,5 +1,6 @@
 """The backend that `kortecx.open` makes of a `Log`."""
 
+from kortecx.errors import InvalidInput
 from kortecx.storage.engine import Database, SqlBackend
 from kortecx.storage.engine.schema import MIGRATIONS, migrate, start_telemetry
 from kortecx.storage.log._database import LogDatabase
@@ -24,3 +25,12 @@ class LogBackend(SqlBackend):
 
     def _sidecar_database(self, name: str) -> Database:
         return self.db
+
+
+def refuse_on_a_log(store: SqlBackend, action: str) -> None:
+    """Refuse what would have to change or remove a record."""
+    if isinstance(store, LogBackend):
+        raise InvalidInput(
+            f"{action} cannot be done on the log {store.location}, whose records only ever grow. "
+            "Erasing removes a run's content. For the rest, kx copy it to a built-in store."
+        )

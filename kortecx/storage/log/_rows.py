@@ -106,10 +106,7 @@ def changes_in(tx: Transaction, touched: dict[tuple[str, Key], None], since_seq:
     changes = Changes(facts=_facts_after(tx, since_seq))
     for name, key in touched:
         if name not in TABLES:
-            raise InvalidInput(
-                "A Log only grows, so its runs cannot be pruned, nor their labels removed. "
-                "Erasing removes their content; for the rest, kx copy them to a built-in store."
-            )
+            raise InvalidInput("A fact in a Log cannot be changed or removed.")
         table = TABLES[name]
         selected = ", ".join([*table.columns, table.content or "NULL"])
         found = tx.query(f"SELECT {selected} FROM {name} WHERE {table.where}", key)

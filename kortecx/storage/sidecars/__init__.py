@@ -9,8 +9,6 @@ Upkeep tells them all at once what it has done, through `after_erase`, `after_pr
 `after_copy`. A new one needs only a place in `_caches`.
 """
 
-from collections.abc import Sequence
-
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars._checkpoints import Checkpoint, Checkpoints, note_removal
 from kortecx.storage.sidecars._derived import Derived
@@ -66,10 +64,13 @@ def feedback(backend: Backend) -> Feedback:
     return Feedback(backend)
 
 
-def after_erase(backend: Backend, run_ids: Sequence[str]) -> None:
-    """Leave nothing that these runs said in any cache. It is safe to repeat."""
+def after_erase(backend: Backend, *, rewrite: bool) -> None:
+    """Leave nothing that has been erased in any cache. It is safe to repeat.
+
+    Without `rewrite` the rows go, and pieces of them may stay in a large cache's free pages.
+    """
     for cache in _caches(backend):
-        cache.after_erase(run_ids)
+        cache.after_erase(rewrite=rewrite)
 
 
 def after_prune(backend: Backend) -> None:

@@ -128,7 +128,7 @@ class Checkpoints:
         with suppress(StorageError):
             self._with(store, lambda db: db.write(keep, flush=False, exclusive=False))
 
-    def after_erase(self, run_ids: Sequence[str]) -> None:
+    def after_erase(self, *, rewrite: bool) -> None:
         """Drop every checkpoint: there is no telling which hold the erased text."""
         self._drop_all()
 

@@ -92,8 +92,8 @@ class Derived(ABC):
     def _compact(self, db: Database) -> None:
         db.compact(self.tables)
 
-    def after_erase(self, run_ids: Sequence[str]) -> None:
-        """Leave nothing of these runs' content. Tables of names and numbers have none."""
+    def after_erase(self, *, rewrite: bool) -> None:
+        """Leave nothing of erased content. Tables of names and numbers have none."""
         return
 
     def after_prune(self) -> None:
@@ -196,15 +196,19 @@ class Derived(ABC):
             f"UPDATE {self.name}_meta SET value = 0 WHERE name IN ('origin', 'cursor', 'anchor')"
         )
 
-    def _change(self, db: Database, work: Change, unless_moved_from: Place | None = None) -> None:
-        def locked(tx: Transaction) -> None:
+    def _change(self, db: Database, work: Change, unless_moved_from: Place | None = None) -> bool:
+        """Returns whether `work` was done."""
+
+        def locked(tx: Transaction) -> bool:
             # On PostgreSQL this row is the lock, so readers never hold up the journal's writers.
             tx.execute(f"UPDATE {self.name}_meta SET value = value WHERE name = 'turn'")
-            if unless_moved_from is None or self._place(tx) == unless_moved_from:
-                tx.execute(f"UPDATE {self.name}_meta SET value = value + 1 WHERE name = 'turn'")
-                work(tx)
+            if unless_moved_from is not None and self._place(tx) != unless_moved_from:
+                return False
+            tx.execute(f"UPDATE {self.name}_meta SET value = value + 1 WHERE name = 'turn'")
+            work(tx)
+            return True
 
-        db.write(locked, flush=False, exclusive=False)
+        return db.write(locked, flush=False, exclusive=False)
 
     def _place(self, db: Reader) -> Place:
         rows = db.query(f"SELECT name, value FROM {self.name}_meta")

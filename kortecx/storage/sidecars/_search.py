@@ -36,6 +36,8 @@ _TABLES = (
         PRIMARY KEY (bundle, passage)) {clustered}""",
     "CREATE INDEX search_bundles_by_passage ON search_bundles (passage, bundle)",
 )
+_ERASURES = ("erased", "quotes_erased")
+_WITH_ARGUMENTS = (facts.RunRegistered, facts.Proposed)
 _DIGEST_BYTES = 16
 _VALUES_AT_ONCE = 50
 _FEW_PASSAGES = 2000
@@ -48,7 +50,8 @@ class _Page:
 
     def __init__(self) -> None:
         self.runs: dict[int, str] = {}
-        self.erased: set[str] = set()
+        self.outdated: set[str] = set()
+        """The runs of which the index may hold something that has been erased."""
         self.links: set[tuple[int, int]] = set()
         self.bundles: dict[int, list[bytes]] = {}
         self.passages: dict[bytes, str] = {}
@@ -80,12 +83,21 @@ class TextIndex(Derived):
             rest, _ = self._answer(lambda tx: self._all(tx, needle, rest_before))
             yield from rest
 
-    def after_erase(self, run_ids: Sequence[str]) -> None:
-        """Leave no passage that only these runs had, in any row or page."""
+    def after_erase(self, *, rewrite: bool) -> None:
+        """Leave no passage that only erased values had. The rest of catching up can wait."""
 
         def forget(db: Database) -> None:
-            self._forget(db, run_ids)
-            self._compact(db)
+            is_done = False
+            while not is_done:
+                start = self._place(db)
+                erasures = self._journal.read(since=start.cursor, kinds=_ERASURES)
+                sql = "SELECT run_id FROM search_runs WHERE run_id IN (*)"
+                indexed = db.query_in(sql, {entry.run_id for entry in erasures})
+                run_ids = {run_id for (run_id,) in indexed}
+                change = self._adding([entry for entry in erasures if entry.run_id in run_ids])
+                is_done = self._change(db, change, unless_moved_from=start)
+            if rewrite:
+                self._compact(db)
 
         if isinstance(self._backend, SqlBackend) and exists(self._backend, self.name):
             self._stored(forget)
@@ -135,14 +147,16 @@ class TextIndex(Derived):
         for run_id, its_facts in by_run.items():
             row = self._journal.run(run_id)
             if row is None or row.erased:
-                page.erased.add(run_id)  # Its erasure may have been cut short before it got here.
+                page.outdated.add(run_id)
                 continue
+            if any(isinstance(fact, facts.QuotesErased) for fact in its_facts):
+                page.outdated.add(run_id)  # It keeps the rest of its text, so it is read anew.
+                its_facts = [entry.fact for entry in self._journal.read(run_id=run_id)]
             run = row.registered_seq
             page.runs[run] = run_id
-            for fact in its_facts:
-                page.add(_names_in(fact), [run])
-                for pointer in _said_in(fact):
-                    holders[pointer, isinstance(fact, _WITH_ARGUMENTS)].add(run)
+            page.add([name for fact in its_facts for name in _names_in(fact)], [run])
+            for value in _values_of(its_facts):
+                holders[value].add(run)
         self._add_values(page, holders)
         return lambda tx: self._store(tx, page)
 
@@ -169,6 +183,7 @@ class TextIndex(Derived):
             return {ref: data for each in refs for ref, data in self._contents({each}).items()}
 
     def _store(self, tx: Transaction, page: _Page) -> None:
+        self._drop_runs(tx, sorted(page.outdated))
         sql = "SELECT DISTINCT bundle FROM search_bundles WHERE bundle IN (*)"
         known = {bundle for (bundle,) in tx.query_in(sql, list(page.bundles))}
         new = {bundle: digests for bundle, digests in page.bundles.items() if bundle not in known}
@@ -177,7 +192,6 @@ class TextIndex(Derived):
         tx.many("INSERT INTO search_bundles VALUES (?, ?)", sorted(members))
         tx.many("INSERT INTO search_runs VALUES (?, ?) ON CONFLICT DO NOTHING", page.runs.items())
         tx.many("INSERT INTO search_links VALUES (?, ?) ON CONFLICT DO NOTHING", sorted(page.links))
-        self._drop_runs(tx, sorted(page.erased))
 
     def _passage_ids(self, tx: Transaction, page: _Page, digests: set[bytes]) -> dict[bytes, int]:
         """Stores the passages that are new."""
@@ -214,9 +228,6 @@ class TextIndex(Derived):
         super()._compact(db)
 
 
-_WITH_ARGUMENTS = (facts.RunRegistered, facts.Proposed)
-
-
 def _names_in(fact: facts.Fact) -> list[str | None]:
     """What is searched of a fact itself."""
     match fact:
@@ -225,6 +236,17 @@ def _names_in(fact: facts.Fact) -> list[str | None]:
         case facts.Failed() | facts.RunEnded():
             return [fact.error_type]
     return []
+
+
+def _values_of(its_facts: list[facts.Fact]) -> Iterator[tuple[Pointer, bool]]:
+    """Each value of one run that is searched, and whether it is a call's arguments."""
+    erased = {
+        ref for fact in its_facts if isinstance(fact, facts.QuotesErased) for ref in fact.refs
+    }
+    for fact in its_facts:
+        for pointer in _said_in(fact):
+            if pointer.ref not in erased:
+                yield pointer, isinstance(fact, _WITH_ARGUMENTS)
 
 
 def _said_in(fact: facts.Fact) -> list[Pointer]:

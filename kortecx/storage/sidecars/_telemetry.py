@@ -94,9 +94,6 @@ class Telemetry(Derived):
 
         return self._stored(refill)
 
-    def forget_pruned(self) -> None:
-        self.after_prune()
-
     def after_copy(self) -> None:
         """Fill the index now, since it would not fill itself."""
         self.rebuild()

@@ -8,7 +8,7 @@ from kortecx.errors import Conflict, InvalidInput, StorageError
 from kortecx.storage.engine import SqlBackend
 from kortecx.storage.engine.database import Transaction
 from kortecx.storage.protocols import Backend
-from kortecx.storage.sidecars import feedback, telemetry
+from kortecx.storage.sidecars import after_copy, feedback
 from kortecx.storage.sidecars.files import built_in
 from kortecx.storage.sqlite import JOURNAL_FILE, TURN_SUFFIX, FolderBackend, flush_folder, translate
 from kortecx.storage.upkeep._copy import copy
@@ -56,7 +56,7 @@ def _fill(store: SqlBackend, folder: str) -> tuple[int, int, int]:
         if as_file:
             kept.db.write(_disown)
             feedback(store).copy_to(feedback(kept))
-            telemetry(kept).rebuild()
+            after_copy(kept)
         else:
             copy(store, kept)
         parked = kept.db.write(_park)

@@ -12,8 +12,9 @@ from kortecx.storage.engine import SqlBackend, totals
 from kortecx.storage.engine.database import Database, Reader, Transaction, marks
 from kortecx.storage.engine.leases import new_number
 from kortecx.storage.engine.schema import HELD
+from kortecx.storage.log import refuse_on_a_log
 from kortecx.storage.protocols import Backend
-from kortecx.storage.sidecars import feedback, telemetry
+from kortecx.storage.sidecars import after_copy, feedback
 from kortecx.storage.sidecars.files import built_in
 from kortecx.storage.upkeep._columns import FROM_FACTS, KEPT
 from kortecx.storage.upkeep._labels import LABEL_TABLES
@@ -28,6 +29,7 @@ _INDEXES = {
     "run_tags": (["tag", "run"], []),
     "run_keys": (["key_id"], ["run_id", "args_ref"]),
     "pending": (["seq"], ["run", "kind", "step", "approval_id", "waiting"]),
+    "subscriptions": (["name", "kind"], ["seq", "reader"]),
     "totals": (["kind", "reason"], ["count"]),
 }
 """By table: the key, and the other columns."""
@@ -44,6 +46,7 @@ def copy(
     It must be empty, or an earlier copy of `source`, whole or not. Then only the rest is sent.
     """
     ours, theirs = built_in(source, "Copying"), built_in(destination, "Copying")
+    refuse_on_a_log(theirs, "Writing a copy")
     _refuse_itself(ours, theirs)
     job = _Job(ours, theirs, progress or (lambda _: None))
     ours.db.read(job.from_snapshot)
@@ -58,7 +61,7 @@ def copy(
             f"The copy at {theirs.location} does not verify. {checked.problems[0].message} "
             "Check the source with kx verify."
         )
-    telemetry(theirs).rebuild()
+    after_copy(theirs)
     return CopyReport(
         source=ours.location,
         destination=theirs.location,

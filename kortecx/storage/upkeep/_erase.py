@@ -28,8 +28,9 @@ from kortecx.storage.engine.content import ref_bytes
 from kortecx.storage.engine.database import Transaction, escape
 from kortecx.storage.engine.leases import no_such_run
 from kortecx.storage.engine.schema import HELD
+from kortecx.storage.log import refuse_on_a_log
 from kortecx.storage.protocols import Backend
-from kortecx.storage.sidecars import feedback
+from kortecx.storage.sidecars import after_erase, feedback, note_removal
 from kortecx.storage.sidecars.files import built_in, damaged_files
 from kortecx.storage.upkeep._kept import LABELS, KeptNames
 from kortecx.storage.upkeep._labels import LABEL_TABLES, remove_labels
@@ -75,6 +76,8 @@ def erase(
     dry_run: change nothing, and report what would go.
     """
     store = built_in(backend, "Erasing")
+    if labels:
+        refuse_on_a_log(store, "Erasing labels")
     erasure = _Erasure(store, _families(store, run_id, session), labels=labels, dry_run=dry_run)
     if dry_run:
         store.db.read(erasure.look)
@@ -127,6 +130,7 @@ class _Erasure:
 
     def let_go(self, by: str, tx: Transaction) -> None:
         self._select(tx, self._store.db.words["for_update"])
+        note_removal(tx)
         append = partial(self._store.journal.append_in, tx)
         now_ms = time.time_ns() // 1_000_000
         for run in self.runs:
@@ -195,6 +199,7 @@ class _Erasure:
             sweep(db)
         else:
             sweep_values(db, self._refs)
+        after_erase(self._store, rewrite=rewrite)
         # Last of all, because a repeat finds a session's runs by their label.
         if self._labels:
             db.write(partial(remove_labels, self._numbers()))

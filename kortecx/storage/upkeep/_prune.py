@@ -13,10 +13,12 @@ from kortecx.errors import InvalidInput
 from kortecx.storage.engine import SqlBackend, totals
 from kortecx.storage.engine.database import INT_MAX, Transaction, escape
 from kortecx.storage.engine.schema import HELD
+from kortecx.storage.log import refuse_on_a_log
 from kortecx.storage.protocols import Backend
-from kortecx.storage.sidecars import feedback, telemetry
+from kortecx.storage.sidecars import after_prune, note_removal
 from kortecx.storage.sidecars.files import built_in
 from kortecx.storage.sqlite import FolderBackend
+from kortecx.storage.subscriptions import UNREAD
 from kortecx.storage.upkeep._pages import pages
 from kortecx.storage.upkeep._reports import PruneReport
 from kortecx.storage.upkeep._sweep import CONTENT_TABLES, sweep
@@ -32,6 +34,7 @@ class _Run(Struct, frozen=True):
     tags: str
     erased: int
     old: int | None
+    unread: int
     last_seq: int | None
     count: int | None
 
@@ -41,25 +44,30 @@ def prune(
 ) -> PruneReport:
     """Remove each family whose runs have all ended, and at least this long ago.
 
+    A family stays while a subscription has yet to be given one of its facts.
     Keys and totals stay. It is safe to repeat, and a repeat finishes one that was interrupted.
 
     erased: take only families that have been erased.
     dry_run: change nothing, and report what would go.
     """
     store = built_in(backend, "Pruning")
+    refuse_on_a_log(store, "Pruning")
     db = store.db
     old = _is_old(store, older_than_s)
     if erased:
         old = f"({old} AND r.erased = 1)"
     size_before = _size(store)
     lock = "" if dry_run else db.words["for_update"]
+    unread: set[str] = set()
 
     def one_batch(names: set[str], tx: Transaction) -> tuple[list[list[_Run]], set[str]]:
         families = _families(tx, names, old, lock)
-        going = [runs for runs in families.values() if all(run.old for run in runs)]
+        aged = [runs for runs in families.values() if all(run.old for run in runs)]
+        going = [runs for runs in aged if not any(run.unread for run in runs)]
+        unread.update(runs[0].family for runs in aged if any(run.unread for run in runs))
         if going and not dry_run:
             _remove(tx, [run for runs in going for run in runs])
-        return going, families.keys() - {runs[0].family for runs in going}
+        return going, families.keys() - {runs[0].family for runs in aged}
 
     families = runs = facts = 0
     kept: set[str] = set()
@@ -73,20 +81,21 @@ def prune(
         runs += sum(map(len, going))
         facts += sum(run.count or 0 for family in going for run in family)
     if dry_run:
-        return PruneReport(True, families, runs, facts, len(kept), None)
+        return PruneReport(True, families, runs, facts, len(kept), None, len(unread))
 
     _tidy(store)
     size_after = _size(store)
     returned = None if size_before is None or size_after is None else size_before - size_after
-    return PruneReport(False, families, runs, facts, len(kept), returned and max(0, returned))
+    return PruneReport(
+        False, families, runs, facts, len(kept), returned and max(0, returned), len(unread)
+    )
 
 
 def _tidy(store: SqlBackend) -> None:
     """Finish this prune and any that was interrupted. With none, the files are not rewritten."""
     if store.db.query(f"SELECT 1 FROM {_UNTIDY}"):
         sweep(store.db)
-        telemetry(store).forget_pruned()
-        feedback(store).forget_pruned()
+        after_prune(store)
         store.db.compact(_TABLES)
         store.db.write(lambda tx: tx.execute(f"DELETE FROM {_UNTIDY}"))
 
@@ -105,7 +114,7 @@ def _is_old(store: SqlBackend, older_than_s: float) -> str:
 
 def _families(tx: Transaction, names: set[str], old: str, lock: str) -> dict[str, list[_Run]]:
     last = "(SELECT {} FROM facts f WHERE f.run = r.run ORDER BY f.seq DESC LIMIT 1)"
-    sql = f"""SELECT family, run, tags, erased, {old}, {last.format("seq")},
+    sql = f"""SELECT family, run, tags, erased, {old}, {UNREAD}, {last.format("seq")},
         {last.format("idx + 1")} FROM runs r WHERE family IN (*) {lock}"""
     families = defaultdict(list)
     for row in tx.query_in(sql, names):
@@ -116,6 +125,7 @@ def _families(tx: Transaction, names: set[str], old: str, lock: str) -> dict[str
 def _remove(tx: Transaction, runs: list[_Run]) -> None:
     """Their holds have no index by run, so the sweep takes those, all in one pass."""
     tx.execute("INSERT INTO journal_meta VALUES ('pruning', 1) ON CONFLICT DO NOTHING")
+    note_removal(tx)
     totals.roll_up(tx)
     _forget_arguments(tx, [run.number for run in runs if run.erased])
     tags = [(escape(tag), run.number) for run in runs for tag in msgspec.json.decode(run.tags)]

@@ -72,6 +72,8 @@ class PruneReport(Struct, frozen=True):
     """With an old run in them, but also one that is recent or has not ended."""
     bytes_returned: int | None
     """How much smaller the files became. None in a dry run and where the server decides."""
+    families_unread: int = 0
+    """Old enough, but kept because a subscription has not been given all of their facts."""
 
 
 class BackupReport(Struct, frozen=True):

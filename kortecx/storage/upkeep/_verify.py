@@ -5,12 +5,13 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
-from kortecx.errors import StorageError
+from kortecx.errors import Corrupt, StorageError
 from kortecx.facts import CHAIN_START, clean_name
 from kortecx.storage.engine import SqlBackend
 from kortecx.storage.engine.database import INT_MAX, Reader, Transaction, escape
 from kortecx.storage.engine.leases import no_such_run
 from kortecx.storage.engine.schema import MIGRATIONS, migrate
+from kortecx.storage.log import LogBackend
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars.files import built_in, is_damage
 from kortecx.storage.sqlite import SqliteDatabase
@@ -37,6 +38,32 @@ def verify(
     """
     store = built_in(backend, "Verifying")
     expected = None if expect_head is None else parse_head(expect_head)
+    if not isinstance(store, LogBackend):
+        return _verify(store, run_id, expected, progress)
+    # The open store has the log as it was read. What counts is the log as it is now.
+    try:
+        reread = LogBackend(store.log)
+    except Corrupt as error:
+        return VerifyReport(
+            ok=False,
+            runs=0,
+            facts=0,
+            values=0,
+            head="",
+            facts_after_head=None,
+            problems=[Problem("chain", str(error))],
+            more_problems=False,
+        )
+    with reread:
+        return _verify(reread, run_id, expected, progress)
+
+
+def _verify(
+    store: SqlBackend,
+    run_id: str | None,
+    expected: bytes | None,
+    progress: Callable[[str, int], None] | None,
+) -> VerifyReport:
     check = _WholeStore(store, expected) if run_id is None else _OneRun(store, run_id, expected)
     check.progress = progress or check.progress
     try:

@@ -40,7 +40,7 @@ def later_turns(store: SqlBackend, families: Families) -> list[Quoting]:
         AND session IS NOT NULL AND source_run IS NULL AND status = 'finished'""",
         (families.value,),
     )
-    found = []
+    found: list[Quoting] = []
     for session in {session for session, _ in turns}:
         numbers = [number for its_session, number in turns if its_session == session]
         later = store.db.query(
@@ -50,7 +50,9 @@ def later_turns(store: SqlBackend, families: Families) -> list[Quoting]:
         )
         if later:
             passages = {passage for number in numbers for passage in _passages(store, number)}
-            found += filter(None, (_quoting(store, *run, passages) for run in later))
+            for number, run_id in later:
+                if quoting := _quoting(store, number, run_id, passages):
+                    found.append(quoting)
     return found
 
 

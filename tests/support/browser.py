@@ -1,4 +1,4 @@
-"""The Chromium that is on PATH, driven by Playwright. No browser is ever downloaded."""
+"""The browsers that are on PATH, driven by Playwright. None is ever downloaded."""
 
 import contextlib
 import shutil
@@ -27,7 +27,15 @@ def find_chromium():
 def chromium():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=find_chromium(), args=_OFFLINE)
-        try:
+        with contextlib.closing(browser):
             yield browser
-        finally:
-            browser.close()
+
+
+@contextlib.contextmanager
+def firefox():
+    """An ordinary Firefox, which Playwright drives over WebDriver BiDi."""
+    program = shutil.which("firefox") or shutil.which("firefox-esr")
+    with sync_playwright() as playwright:
+        browser = playwright.firefox.launch(channel="moz-firefox", executable_path=program)
+        with contextlib.closing(browser):
+            yield browser

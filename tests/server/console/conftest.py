@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 import kortecx
 from tests.server.console import app
-from tests.support.browser import LAPTOP, chromium, find_chromium
+from tests.support.browser import LAPTOP, chromium, find_chromium, firefox
 from tests.support.gateway import serving
 from tests.support.services import unavailable
 
@@ -20,10 +20,14 @@ expect.set_options(timeout=PATIENCE_MS)
 @pytest.fixture(scope="module")
 def window():
     """Shared, since a window is slow to open. Each gateway is an origin with its own storage."""
-    if not find_chromium():
+    in_firefox = os.environ.get("KX_TEST_CONSOLE_BROWSER") == "firefox"
+    if not in_firefox and not find_chromium():
         unavailable("Chromium is not on PATH.")
-    with chromium() as browser:
-        context = browser.new_context(viewport=LAPTOP)
+    with firefox() if in_firefox else chromium() as browser:
+        # Firefox cannot be told which media features to report.
+        features = ["color_scheme", "reduced_motion", "forced_colors", "contrast"]
+        untouched = dict.fromkeys(features if in_firefox else [], "null")
+        context = browser.new_context(viewport=LAPTOP, **untouched)
         context.set_default_timeout(PATIENCE_MS)
         context.new_page()  # keeps it open between tests
         yield context

@@ -1,6 +1,6 @@
 // Numbers and times in words. A figure that nobody reported is a dash, never a zero.
 
-const UNKNOWN = "–";
+export const UNKNOWN = "–";
 const whole = new Intl.NumberFormat("en");
 const clock = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
 const timeOfDay = new Intl.DateTimeFormat("en", clock);

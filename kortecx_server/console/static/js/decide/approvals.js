@@ -54,9 +54,10 @@ function ApprovalCard({ item: approval, outcome, onDecided }) {
     <${Card} of=${approval} badge=${question ? "question" : "needs approval"} outcome=${outcome}
       atMs=${approval.requestedUnixMs} action=${action} buttons=${buttons}>
       ${prompt && html`<p class="text">${prompt}</p>`}
-      <div class="well">
-        <${Preview} of=${approval.arguments} runId=${approval.instanceId} none="No arguments." />
-      </div>
+      ${(approval.arguments || !question) && html`
+        <div class="well">
+          <${Preview} of=${approval.arguments} runId=${approval.instanceId} none="No arguments." />
+        </div>`}
       ${question && html`<${Input} field=${ANSWER} draft=${answer} onEdit=${setAnswer} />`}
       <div class="signature">
         <${Field} label="Your name">

@@ -8,7 +8,7 @@ import { layOut } from "./layout.js";
 
 const MARGIN_PX = 24;
 const TALL_ZOOM_MIN = 0.9;
-const WIDE_ZOOM_MIN = 0.55;
+const WIDE_ZOOM_MIN = 0.7;
 const ZOOM_STEP = 1.25;
 
 const px = (value) => `${value}px`;

@@ -24,10 +24,11 @@ export function Rating({ runId, messageId, children }) {
   return html`
     <form class="rating row tight wrap" onSubmit=${submitting(() => submit.run(given.rating))}>
       ${children}
-      ${RATINGS.map(([rating, icon, label]) => html`
-        <${Button} kind="ghost" icon=${icon} label=${label} writes
-          aria-pressed=${given?.rating === rating}
-          onClick=${() => submit.run(rating)} />`)}
+      <span class="row tight">
+        ${RATINGS.map(([rating, icon, label]) => html`
+          <${Button} kind="ghost" icon=${icon} label=${label} writes disabled=${submit.busy}
+            aria-pressed=${given?.rating === rating} onClick=${() => submit.run(rating)} />`)}
+      </span>
       ${given && html`
         <input class="grow" aria-label="Comment on the answer" placeholder="Add a comment"
           ...${bind(comment, setDraft)} />

@@ -1,6 +1,6 @@
 import * as icons from "../../vendor/icons.js";
 import { h, html, useState } from "../../vendor/preact.js";
-import { shortId, words } from "../core/format.js";
+import { UNKNOWN, shortId, words } from "../core/format.js";
 import { canWrite } from "../core/gateway.js";
 
 const STATES = {
@@ -123,6 +123,10 @@ export const submitting = (act) => (event) => {
 export function Table({ label, rows, columns, figures = [], rowKey, onOpen }) {
   const headings = Object.keys(columns);
   const align = (heading) => (figures.includes(heading) ? "figure" : undefined);
+  const cell = (heading, content) => html`
+    <td class=${align(heading)} data-label=${heading} data-unknown=${content === UNKNOWN || null}>
+      ${content}
+    </td>`;
   return html`
     <div class="table">
       <table aria-label=${label}>
@@ -131,8 +135,7 @@ export function Table({ label, rows, columns, figures = [], rowKey, onOpen }) {
           ${rows.map((row) => html`
             <tr key=${row[rowKey]} class=${classes(onOpen && "opens")}
               onClick=${onOpen && ((event) => event.target.closest("a") || onOpen(row))}>
-              ${headings.map((it) => html`
-                <td class=${align(it)} data-label=${it}>${columns[it](row)}</td>`)}
+              ${headings.map((heading) => cell(heading, columns[heading](row)))}
             </tr>`)}
         </tbody>
       </table>

@@ -373,6 +373,8 @@ class Store:
         *,
         redo: Iterable[str] = (),
         effects: EffectsPolicy = "ask",
+        key: str | None = None,
+        tags: Iterable[str] = (),
         wait: bool = True,
         deps: Any = None,
         connections: Connections = None,
@@ -383,6 +385,8 @@ class Store:
         redo: names of steps to execute even so.
         effects: an effect that the source did not commit will "ask" (the default), "propose" or
             "fire".
+        key: the same key resumes or returns the same re-run, and starts no second one.
+        tags: labels for the new run, besides those of its source.
         wait: False queues the new run for a worker.
         If nothing differs, the source run itself is returned.
         """
@@ -391,7 +395,14 @@ class Store:
         supplies = runs.Supplies(deps=deps, connections=connections, listener=listener)
         return runs.drive(
             runs.rerun(
-                self._services, run_id, changes, supplies, redo=redo, effects=effects, wait=wait
+                self._services,
+                run_id,
+                changes,
+                supplies,
+                redo=redo,
+                effects=effects,
+                wait=wait,
+                labels=runs.Labels(key=key, tags=tags),
             )
         )
 
@@ -402,6 +413,8 @@ class Store:
         *,
         redo: Iterable[str] = (),
         effects: EffectsPolicy = "ask",
+        key: str | None = None,
+        tags: Iterable[str] = (),
         wait: bool = True,
         deps: Any = None,
         connections: Connections = None,
@@ -413,7 +426,14 @@ class Store:
         supplies = runs.Supplies(deps=deps, connections=connections, listener=listener)
         return await runs.adrive(
             runs.rerun(
-                self._services, run_id, changes, supplies, redo=redo, effects=effects, wait=wait
+                self._services,
+                run_id,
+                changes,
+                supplies,
+                redo=redo,
+                effects=effects,
+                wait=wait,
+                labels=runs.Labels(key=key, tags=tags),
             )
         )
 
@@ -471,11 +491,24 @@ class Store:
         happened: bool,
         result: object = None,
         by: str | None = None,
+        staged_seq: int | None = None,
     ) -> None:
-        """An effect in doubt happened, with this result; or it did not, and may fire again."""
+        """An effect in doubt happened, with this result; or it did not, and may fire again.
+
+        staged_seq: the `seq` that the list of effects gave. If the effect has fired again since,
+            that is another doubt, and this raises `Conflict`.
+        """
         from kortecx.runtime import runs
 
-        runs.settle(self._services, run_id, step_id, happened=happened, result=result, by=by)
+        runs.settle(
+            self._services,
+            run_id,
+            step_id,
+            happened=happened,
+            result=result,
+            by=by,
+            staged_seq=staged_seq,
+        )
 
     def cancel(self, run_id: str, *, by: str | None = None) -> Run[Any]:
         """End a run. One that is executing stops at its next step or `await`."""

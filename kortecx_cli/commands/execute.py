@@ -154,6 +154,8 @@ def resume(
     default="ask",
     help="What to do with an effect that the first run did not make. Default: ask.",
 )
+@click.option("--key", help="The same key resumes or returns the same re-run.")
+@click.option("--tag", "tags", multiple=True, help="A label, besides those of the source run.")
 @click.option(
     "--wait",
     is_flag=True,
@@ -168,6 +170,8 @@ def rerun(
     values: dict[str, Any],
     redo: list[str],
     effects: EffectsPolicy,
+    key: str | None,
+    tags: tuple[str, ...],
     wait: bool,
     timeout_s: float | None,
     out_path: str | None,
@@ -179,7 +183,7 @@ def rerun(
     """
     client = target.client_with_code()
     source = full_id(client, run)
-    how: dict[str, Any] = {"redo": redo, "effects": effects}
+    how: dict[str, Any] = {"redo": redo, "effects": effects, "key": key, "tags": tags}
     if wait := wait or bool(out_path) or timeout_s is not None:
         outcome = watching.watch(
             target,

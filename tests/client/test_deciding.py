@@ -52,3 +52,12 @@ def test_one_approval_or_effect_is_read_after_it_has_left_the_list(kx, store):
     run = kx.runs.run("wire", {"amount": 5})
     kx.effects.settle(run.instance_id, run.pause.mote_id, happened=True, result="sent")
     assert kx.effects.get(run.instance_id, run.pause.mote_id[:8]).state == "committed"
+
+
+def test_a_settlement_that_is_sent_twice_does_not_settle_the_next_firing(kx):
+    run_id = kx.runs.run("wire", {"amount": 5}).instance_id
+    [first] = kx.effects.list().effects
+    kx.effects.settle(run_id, first.mote_id, happened=False, staged_seq=first.seq)
+    assert kx.runs.resume(run_id).pause.reason == "in_doubt"
+    with pytest.raises(errors.Conflict, match="has fired again"):
+        kx.effects.settle(run_id, first.mote_id, happened=False, staged_seq=first.seq)

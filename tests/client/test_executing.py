@@ -146,3 +146,26 @@ def test_a_message_sent_twice_with_one_key_starts_one_run(kx):
     first, second = (kx.agents.run("proofreader", "hello", key="k1") for _ in range(2))
     assert first == second
     assert len(kx.runs.list(name="proofreader").runs) == 1
+
+
+@pytest.mark.parametrize("wait", [True, False])
+def test_a_rerun_sent_twice_with_one_key_starts_one_run(kx, store, wait):
+    source = store.run("essay", {"topic": "tides"}, tags=["nightly"])
+    first, second = (
+        kx.runs.rerun(source.id, {"count": 3}, key="k1", tags=["trial"], wait=wait)
+        for _ in range(2)
+    )
+    [rerun] = kx.runs.list(source_run=source.id).runs
+    assert first.instance_id == second.instance_id == rerun.instance_id
+    assert rerun.tags == ["nightly", "trial"]
+
+
+def test_a_key_gives_no_other_rerun_than_the_one_that_it_was_sent_with(kx, store):
+    source, other = (store.run("essay", {"topic": "tides"}) for _ in range(2))
+    kx.runs.rerun(source.id, {"count": 3}, key="k1")
+    with pytest.raises(errors.Conflict, match="other arguments"):
+        kx.runs.rerun(source.id, {"count": 4}, key="k1")
+    with pytest.raises(errors.Conflict, match="not this re-run"):
+        kx.runs.rerun(source.id, {"count": 3}, key="k1", redo=["draft"])
+    with pytest.raises(errors.Conflict, match="not this re-run"):
+        kx.runs.rerun(other.id, {"count": 3}, key="k1")

@@ -151,10 +151,22 @@ class Effects(Namespace[Mode]):
 
     @operation("POST", "/runs/{instance_id}/effects/{mote_id}/settle")
     def settle(
-        self, instance_id: RunRef, mote_id: IdPrefix, *, happened: bool, result: Value = None
+        self,
+        instance_id: RunRef,
+        mote_id: IdPrefix,
+        *,
+        happened: bool,
+        result: Value = None,
+        staged_seq: Seq | None = None,
     ) -> views.Effect:
-        """End the doubt: it happened, with this `result`; or it did not, and may fire again."""
+        """End the doubt: it happened, with this `result`; or it did not, and may fire again.
+
+        With the effect's `seq` as `staged_seq`, a request that comes late or twice is refused, and
+        cannot settle a later firing.
+        """
         site, run_id = self._site, self._site.run_id(instance_id)
         step_id = site.step_id(run_id, mote_id)
-        site.store.settle(run_id, step_id, happened=happened, result=result, by=site.party)
+        site.store.settle(
+            run_id, step_id, happened=happened, result=result, by=site.party, staged_seq=staged_seq
+        )
         return _effects(site, run_id)[step_id]

@@ -102,6 +102,8 @@ class Execution(Namespace[Mode]):
         *,
         redo: Sequence[Name] = (),
         effects: EffectsPolicy = "ask",
+        key: Name | None = None,
+        tags: Sequence[Name] = (),
         wait: bool = True,
         timeout_s: Seconds | None = None,
         on_event: operations.Listener | None = None,
@@ -109,7 +111,8 @@ class Execution(Namespace[Mode]):
         """Start a new run with some arguments changed, reusing every step that they do not reach.
 
         `redo` names steps to execute regardless. Without `wait`, the new run is queued. If nothing
-        differs, the answer is the source run itself.
+        differs, the answer is the source run itself. The same `key` gives the same re-run, so a
+        request that is sent twice starts one. `tags` are added to those of the source.
         """
         from kortecx.operations._driving import drive
 
@@ -117,10 +120,18 @@ class Execution(Namespace[Mode]):
         return drive(
             self._site,
             lambda watch: store.rerun(
-                run_id, changes, redo=redo, effects=effects, wait=wait, listener=watch
+                run_id,
+                changes,
+                redo=redo,
+                effects=effects,
+                key=key,
+                tags=tags,
+                wait=wait,
+                listener=watch,
             ),
             on_event,
             timeout_s,
+            joined=lambda: store.journal.key(self._site.row(run_id).name, key) if key else None,
         )
 
     @operation("POST", "/runs/{instance_id}/replay", slow=True)

@@ -74,6 +74,7 @@ def settle(
     happened: bool,
     result: object,
     by: str | None,
+    staged_seq: int | None,
 ) -> None:
     """Say what became of an effect in doubt."""
     backend = services.backend
@@ -88,6 +89,8 @@ def settle(
             raise Conflict(f"{step.name} is firing right now. Wait for it.")
         if step.state != "in_doubt" and not unsettled:
             raise Conflict(f"{step.name} is not in doubt: it is {step.state}.")
+        if staged_seq is not None and _fired_since(backend, run_id, step_id, staged_seq):
+            raise Conflict(f"{step.name} has fired again since then. Check that firing first.")
         batch = Batch()
         pointer = batch.keep(result, "result")
         return batch.add(
@@ -101,6 +104,11 @@ def settle(
         )
 
     _append(backend, run_id, None, settlement)
+
+
+def _fired_since(backend: Backend, run_id: str, step_id: str, seq: int) -> bool:
+    later = backend.journal.read(run_id=run_id, since=seq, kinds=["effect_staged"])
+    return any(isinstance(e.fact, facts.EffectStaged) and e.fact.step == step_id for e in later)
 
 
 def cancel(services: StoreServices, run_id: str, by: str | None) -> Run[Any]:

@@ -96,5 +96,5 @@ def require_connections(state: RunState, supplies: Supplies) -> None:
     if state.registered and state.registered.needs_connections and not supplies.connections:
         raise InvalidInput(
             f"Run {(state.run_id or '')[:8]} was given connections, which are never stored. "
-            "It can go on only from Python, with connections= passed again."
+            "Resume it with them: from its page in the console, or with connections= in Python."
         )

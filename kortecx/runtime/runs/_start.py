@@ -1,6 +1,6 @@
 """Starting a run: at once in this process, or in the queue for a worker."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from attrs import frozen
@@ -25,6 +25,7 @@ from kortecx.runtime.runs._run import Run, as_it_stands
 from kortecx.storage.reading import read_run
 
 _HELD_POLL_S = 0.05
+_WHAT_A_RERUN_ASKS = ("source_run", "redo", "effects")
 
 
 @frozen
@@ -48,11 +49,22 @@ def run(
 ) -> Script[Run[Any]]:
     """Execute a new run, or the one that has this key, until it ends or pauses."""
     trio = on_trio()  # known only here, on the caller's thread
+    return (
+        yield from execute_plan(
+            services, lambda: make_plan(services, workflow, args, labels, trio=trio), supplies
+        )
+    )
+
+
+def execute_plan(
+    services: StoreServices, get_plan: Callable[[], Plan], supplies: Supplies
+) -> Script[Run[Any]]:
+    """Execute the planned run. While another process has the run with its key, wait for that."""
     plan: Plan | None = None
 
     def begin() -> Execution | Run[Any] | None:
         nonlocal plan
-        plan = plan or make_plan(services, workflow, args, labels, trio=trio)
+        plan = plan or get_plan()
         return create_or_take(services, plan, supplies)
 
     while (begun := (yield Blocking(begin, undo=abandon))) is None:
@@ -100,7 +112,7 @@ def create_or_take(
     services: StoreServices, plan: Plan, supplies: Supplies
 ) -> Execution | Run[Any] | None:
     """None while another process has the run with this key."""
-    existing = _run_with_key(services, plan)
+    existing = run_with_key(services, plan)
     try:
         if existing:
             return take(services, existing, supplies, plan.registered.limits)
@@ -108,12 +120,12 @@ def create_or_take(
     except RunHeld:
         return None
     except Conflict:
-        if not existing and _run_with_key(services, plan):  # Someone else got there first.
+        if not existing and run_with_key(services, plan):  # Someone else got there first.
             return None
         raise
 
 
-def _run_with_key(services: StoreServices, plan: Plan) -> str | None:
+def run_with_key(services: StoreServices, plan: Plan) -> str | None:
     """The id of the run that has the plan's key already."""
     registered = plan.registered
     backend = services.backend
@@ -127,7 +139,16 @@ def _run_with_key(services: StoreServices, plan: Plan) -> str | None:
             raise Conflict(f"{owner}, which has other arguments. Use another key, or re-run it.")
     if row.pruned:
         raise Gone(f"{owner}, which has been pruned. Use another key.")
+    if registered.source_run and not _same_rerun(services, row.run_id, registered):
+        raise Conflict(f"{owner}, which is not this re-run. Use another key.")
     return row.run_id
+
+
+def _same_rerun(services: StoreServices, run_id: str, asked: RunRegistered) -> bool:
+    [first] = services.backend.journal.read(run_id=run_id, limit=1)
+    return isinstance(first.fact, RunRegistered) and all(
+        getattr(first.fact, field) == getattr(asked, field) for field in _WHAT_A_RERUN_ASKS
+    )
 
 
 def queue(services: StoreServices, plan: Plan) -> Run[Any]:
@@ -138,7 +159,7 @@ def queue(services: StoreServices, plan: Plan) -> Run[Any]:
     try:
         services.backend.journal.create(run_id, batch.facts, blobs=batch.blobs)
     except Conflict:
-        existing = _run_with_key(services, plan)
+        existing = run_with_key(services, plan)
         if existing is None:
             raise
         run_id = existing

@@ -1064,7 +1064,8 @@ export interface RunsApi {
   /**
    * Start a new run with some arguments changed, reusing every step that they do not reach.
    * `redo` names steps to execute regardless. Without `wait`, the new run is queued. If
-   * nothing differs, the answer is the source run itself.
+   * nothing differs, the answer is the source run itself. The same `key` gives the same re-
+   * run, so a request that is sent twice starts one. `tags` are added to those of the source.
    */
   rerun(
     instanceId: string,
@@ -1072,6 +1073,8 @@ export interface RunsApi {
     options?: WatchOptions & {
       redo?: string[];
       effects?: "ask" | "fire" | "propose";
+      key?: string | null;
+      tags?: string[];
       wait?: boolean;
       timeoutS?: number | null;
     },
@@ -1278,13 +1281,18 @@ export interface EffectsApi {
     moteId: string,
     options?: CallOptions,
   ): Promise<Effect>;
-  /** End the doubt: it happened, with this `result`; or it did not, and may fire again. */
+  /**
+   * End the doubt: it happened, with this `result`; or it did not, and may fire again. With
+   * the effect's `seq` as `stagedSeq`, a request that comes late or twice is refused, and
+   * cannot settle a later firing.
+   */
   settle(
     instanceId: string,
     moteId: string,
     options: CallOptions & {
       happened: boolean;
       result?: unknown;
+      stagedSeq?: number | null;
     },
   ): Promise<Effect>;
 }

@@ -145,6 +145,21 @@ def test_starting_again_after_a_lost_reply_opens_the_same_run(visit, store, expe
     assert (len(store.journal.runs(RunQuery())), app.fired) == (2, ["news", "news"])
 
 
+def test_rerunning_again_after_a_lost_reply_fires_the_effect_once(visit, store, expected_errors):
+    expected_errors.append("net::ERR_")
+    page = visit(f"runs/{store.run('bulletin').id}")
+    page.get_by_role("button", name="Re-run").click()
+    page.get_by_label("text").fill("weather")
+    page.get_by_text("More options").click()
+    page.get_by_label("New effects").select_option("fire")
+    lose_next_reply(page, "**/rerun")
+    page.get_by_role("dialog").get_by_role("button", name="Re-run").click()
+    expect(page.get_by_role("alert")).to_be_visible()
+    page.get_by_role("dialog").get_by_role("button", name="Re-run").click()
+    expect(page.get_by_role("region", name="Output")).to_contain_text("weather")
+    assert (len(store.journal.runs(RunQuery())), app.fired) == (2, ["news", "weather"])
+
+
 def test_back_returns_to_the_same_page_of_the_same_filter(visit, store):
     for number in range(52):
         with store.record(f"job {number}", tags=["nightly"]):

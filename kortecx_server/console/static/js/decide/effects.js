@@ -29,14 +29,14 @@ function outcomeOf({ state, seq }, shown) {
 }
 
 function EffectCard({ item: effect, outcome, onDecided }) {
-  const { instanceId, moteId } = effect;
+  const { instanceId, moteId, seq: stagedSeq } = effect;
   const field = { name: "Its result", form: ANY };
   const [draft, setDraft] = useState(firstDraft(field));
   const action = useAction(async (happened) => {
     // With no type to go by, an empty box means that the effect returns nothing.
     const hasResult = happened && (field.form.kind !== "any" || draft.text !== "");
     const result = hasResult ? valueOf(field, draft) : undefined;
-    onDecided(await kx.effects.settle(instanceId, moteId, { happened, result }));
+    onDecided(await kx.effects.settle(instanceId, moteId, { happened, result, stagedSeq }));
   });
   const buttons = html`
     <${Button} writes onClick=${() => action.run(false)}>It did not happen<//>

@@ -1,6 +1,7 @@
 import { html, useState } from "../../vendor/preact.js";
 import { kx } from "../core/gateway.js";
 import { useAction, useQuery } from "../core/hooks.js";
+import { useKeys } from "../core/keys.js";
 import { loadStored } from "../core/stored.js";
 import { openLaunched } from "../pages/workflows.js";
 import { Field, bind } from "../ui/basics.js";
@@ -25,13 +26,13 @@ export function RerunDialog({ run, onClose }) {
   const [effects, setEffects] = useState("ask");
   const [unchanged, setUnchanged] = useState(false);
   const fields = useQuery(() => fieldsOf(run), []);
+  const once = useKeys();
   const action = useAction(async () => {
     const names = redo.split(",").map((name) => name.trim());
     const options = { redo: names.filter(Boolean), effects, wait: false };
-    const { instanceId } = await kx.runs.rerun(
-      run.instanceId,
-      editedValues(fields.data ?? [], drafts),
-      options,
+    const changes = editedValues(fields.data ?? [], drafts);
+    const { instanceId } = await once(["rerun", run.instanceId, changes, options], (key) =>
+      kx.runs.rerun(run.instanceId, changes, { ...options, key }),
     );
     if (instanceId === run.instanceId) setUnchanged(true);
     else openLaunched(instanceId);

@@ -1,5 +1,6 @@
 """The text that is in facts themselves, and so outlasts an erasure."""
 
+import re
 from collections import defaultdict
 
 from kortecx import facts
@@ -7,6 +8,8 @@ from kortecx.facts import Fact
 from kortecx.storage.upkeep._remains import LISTED_MAX
 
 LABELS = ("sessions", "keys", "tags")
+
+_OUR_HASH = re.compile("[0-9a-f]{32}|[0-9a-f]{64}")
 
 _FIELDS: dict[type, dict[str, str]] = {
     facts.RunRegistered: {
@@ -18,6 +21,10 @@ _FIELDS: dict[type, dict[str, str]] = {
     },
     facts.Proposed: {"name": "steps", "agent": "agents"},
     facts.ModelUsed: {"model": "models", "provider": "providers", "role": "roles"},
+    facts.RunPaused: {"reason": "pauses"},
+    facts.EffectStaged: {"key": "effects"},
+    facts.Failed: {"error_type": "errors"},
+    facts.RunEnded: {"error_type": "errors"},
     facts.ToolUsed: {"tool": "tools"},
     facts.TurnTaken: {"tools": "tools"},
     facts.WriteProposed: {"operation": "tools", "target": "targets", "via": "agents"},
@@ -40,7 +47,9 @@ class KeptNames:
         for field, heading in _FIELDS.get(type(fact), {}).items():
             value = getattr(fact, field)
             for name in value if isinstance(value, tuple) else [value]:
-                if name and len(self._names[heading]) < LISTED_MAX:
+                if not name or (heading == "effects" and _OUR_HASH.fullmatch(name)):
+                    continue
+                if len(self._names[heading]) < LISTED_MAX:
                     self._names[heading][name] = None
 
     def by_heading(self) -> dict[str, list[str]]:

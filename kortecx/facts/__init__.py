@@ -20,6 +20,7 @@ from kortecx.facts._ids import clean_name as clean_name
 from kortecx.facts._labels import lost_its_labels, stored_form, without_labels
 from kortecx.facts._types import RULES as RULES
 from kortecx.facts._types import (
+    Abandoned,
     ApprovalDecided,
     ApprovalRequested,
     Blob,
@@ -66,6 +67,7 @@ from kortecx.facts._types import (
 __all__ = [
     "CHAIN_START",
     "KINDS",
+    "Abandoned",
     "ApprovalDecided",
     "ApprovalRequested",
     "Blob",

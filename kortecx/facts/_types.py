@@ -94,6 +94,8 @@ class RunRegistered(_Fact, frozen=True, tag="run_registered"):
 
     A run keeps its rules for life, so that a later release finds the steps that it recorded.
     """
+    defaults: Pointer | None = None
+    """The default arguments that it began with, by name. A resume uses these."""
 
 
 class RunResumed(_Fact, frozen=True, tag="run_resumed"):
@@ -170,6 +172,12 @@ class Proposed(_Fact, frozen=True, tag="proposed"):
     fingerprint: Name | None = None
     why: Name | None = None
     """In a re-run, why the step was not reused."""
+    branch: Name | None = None
+    """Marks of the task or thread that made the call, which tell it from identical ones."""
+    defined: Name | None = None
+    """A mark of where the step was defined, which tells it from others of the same name."""
+    before: Hash | None = None
+    """The first step whose outcome was stored by now, and had not yet reached the code."""
 
 
 class EffectStaged(_Fact, frozen=True, tag="effect_staged"):
@@ -226,6 +234,16 @@ class Failed(_Fact, frozen=True, tag="failed"):
     """The state of an exception whose class the step declared."""
     depends: Pointer | None = None
     """As in `Committed`."""
+    cause: Hash | None = None
+    """For a step that calls steps, the one inside it in which this failure began."""
+
+
+class Abandoned(_Fact, frozen=True, tag="abandoned"):
+    """The step's caller stopped waiting for it, as at a timeout, and never got its outcome."""
+
+    step: Hash
+    before: Hash | None = None
+    """As in `Proposed`."""
 
 
 class Skipped(_Fact, frozen=True, tag="skipped"):
@@ -311,6 +329,12 @@ class ApprovalRequested(_Fact, frozen=True, tag="approval_requested"):
     question: bool = False
     """An answer is wanted, not only a yes or no."""
     prompt: Pointer | None = None
+    asked_before: Count = 0
+    """How often the step has been asked about before, over work that was then done anew."""
+    replaces: Hash | None = None
+    """The step that this one would have been, had an edit not changed its arguments."""
+    set_aside: Pointer | None = None
+    """The ids, in brief, of earlier results that the code had not used on its way here."""
 
 
 class ApprovalDecided(_Fact, frozen=True, tag="approval_decided"):
@@ -373,6 +397,7 @@ StepFact: TypeAlias = (
     | Committed
     | Reused
     | Failed
+    | Abandoned
     | Skipped
     | EffectStaged
     | EffectSettled

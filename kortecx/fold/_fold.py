@@ -85,6 +85,7 @@ def _step_after(step: StepState | None, fact: facts.StepFact, seq: int) -> StepS
             staged=step.staged,
             request=step.request,
             decision=step.decision,
+            requested_seq=step.requested_seq,
         )
     if step is None:  # best-effort recording can lose a start
         step = StepState(Proposed(fact.step, "", at_ms=fact.at_ms), seq)
@@ -97,6 +98,8 @@ def _step_after(step: StepState | None, fact: facts.StepFact, seq: int) -> StepS
             )
         case facts.Failed():
             return _failed(step, fact, seq)
+        case facts.Abandoned():
+            return replace(step, abandoned_seq=seq)
         case facts.Skipped():
             return replace(step, state="skipped", ended_ms=fact.at_ms)
         case facts.EffectStaged():
@@ -106,7 +109,7 @@ def _step_after(step: StepState | None, fact: facts.StepFact, seq: int) -> StepS
         case facts.EffectSettled():
             return replace(step, state="waiting", staged=None, failure=None, ended_ms=None)
         case facts.ApprovalRequested():
-            return replace(step, state="waiting", request=fact, decision=None)
+            return replace(step, state="waiting", request=fact, decision=None, requested_seq=seq)
         case facts.ApprovalDecided():
             return step if step.decision else replace(step, decision=fact)
         case _:
@@ -115,13 +118,20 @@ def _step_after(step: StepState | None, fact: facts.StepFact, seq: int) -> StepS
 
 def _committed(step: StepState, result: facts.Pointer | None, seq: int, at_ms: int) -> StepState:
     return replace(
-        step, state="committed", result=result, committed_seq=seq, ended_ms=at_ms, failure=None
+        step,
+        state="committed",
+        result=result,
+        committed_seq=seq,
+        ended_ms=at_ms,
+        failure=None,
+        abandoned_seq=0,
     )
 
 
 def _failed(step: StepState, fact: facts.Failed, seq: int) -> StepState:
     if fact.reason_class != "cancelled":
-        step = replace(step, failed_seq=seq, retries=step.retries + 1 if fact.will_retry else 0)
+        retries = step.retries + 1 if fact.will_retry else 0
+        step = replace(step, failed_seq=seq, retries=retries, abandoned_seq=0)
     return replace(
         step,
         state="in_doubt" if fact.in_doubt else "failed",

@@ -71,6 +71,10 @@ class StepState(Struct, frozen=True, gc=False):
     """Set from the moment an effect may have fired until it is known not to have."""
     request: facts.ApprovalRequested | None = None
     decision: facts.ApprovalDecided | None = None
+    requested_seq: int = 0
+    """Where `request` was made."""
+    abandoned_seq: int = 0
+    """Where its caller stopped waiting for it, unless it has had an attempt or outcome since."""
 
     @property
     def id(self) -> str:

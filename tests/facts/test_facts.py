@@ -62,6 +62,7 @@ EVERY_FIELD = [
     facts.Committed(STEP, VALUE),
     facts.Reused(STEP, VALUE, RUN),
     facts.Failed(STEP, "OSError", VALUE, "crash", True, True, VALUE),
+    facts.Abandoned(STEP, STEP),
     facts.Skipped(STEP, VALUE),
     facts.ModelUsed(STEP, "model", "provider", "role", 9, 8, 7, 6, 0.5, 4, "key", True),
     facts.ToolUsed(STEP, "tool", VALUE, 3, True),

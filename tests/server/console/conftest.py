@@ -24,10 +24,7 @@ def window():
     if not in_firefox and not find_chromium():
         unavailable("Chromium is not on PATH.")
     with firefox() if in_firefox else chromium() as browser:
-        # Firefox cannot be told which media features to report.
-        features = ["color_scheme", "reduced_motion", "forced_colors", "contrast"]
-        untouched = dict.fromkeys(features if in_firefox else [], "null")
-        context = browser.new_context(viewport=LAPTOP, **untouched)
+        context = browser.new_context(viewport=LAPTOP)
         context.set_default_timeout(PATIENCE_MS)
         context.new_page()  # keeps it open between tests
         yield context

@@ -51,6 +51,25 @@ def test_filters_narrow_the_list_and_live_in_the_address(visit, store):
     expect(rows).to_have_count(1)
 
 
+def test_a_run_is_found_by_what_it_said_when_it_ran_or_where_it_failed(visit, store):
+    source = store.run("essay", {"topic": "zebra"})
+    store.rerun(source.id, {"count": 3})
+    store.run("doomed")
+    page = visit()
+    names = page.locator("tbody a")
+    page.get_by_label("Containing").fill("zebra")
+    expect(names).to_have_text(["essay", "essay"])
+    page.get_by_role("button", name="More filters").click()
+    page.get_by_role("button", name="Hide re-runs").click()
+    expect(page.locator("tbody tr")).to_have_text([re.compile("zebra.*→ An outline of zebra")])
+    page.get_by_label("Until").fill("2001-01-01T00:00")
+    page.get_by_role("link", name="Clear the filters").click()
+    expect(names).to_have_count(3)
+    page.get_by_label("From").fill("2001-01-01T00:00")
+    page.get_by_label("Failed step").fill("explode")
+    expect(names).to_have_text(["doomed"])
+
+
 def test_older_runs_are_a_page_away(visit, store):
     for number in range(52):
         with store.record(f"job {number}"):

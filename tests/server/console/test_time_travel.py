@@ -4,9 +4,10 @@ import re
 
 from playwright.sync_api import expect
 
-from kortecx import facts, views
+from kortecx import KxClient, facts, views
 from tests.server.console import app
 from tests.support.gateway import GatewayProcess, serving
+from tests.support.own import Saved
 
 
 def steps(page):
@@ -132,3 +133,17 @@ def test_a_hung_step_whose_process_is_killed_reads_no_end_recorded(tab, store, l
         tab.get_by_role("button", name="Resume").click()
         expect(tab.get_by_role("region", name="Output")).to_contain_text("let go")
         tab.goto("about:blank")
+
+
+def test_own_facts_show_up_to_the_chosen_moment_until_they_are_erased(visit, store):
+    with store.record("memory") as run:
+        run.append(Saved("tide", "high at noon"))
+        run.append(Saved("wind", "from the west"))
+    page = visit(f"runs/{run.id}")
+    shown = page.get_by_role("region", name="Own facts").get_by_role("listitem")
+    expect(shown).to_have_text([re.compile("from the west"), re.compile("high at noon")])
+    for _ in range(2):
+        page.get_by_role("button", name="Previous fact").click()
+    expect(shown).to_have_text([re.compile("high at noon")])
+    KxClient(store).store.erase(instance_id=run.id)
+    expect(shown).to_have_text([re.compile("Its fields were erased")])

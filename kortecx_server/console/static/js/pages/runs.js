@@ -2,14 +2,12 @@ import { html } from "../../vendor/preact.js";
 import { between, dateTime, duration, shortId, tokens, totalCost } from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { usePages } from "../core/hooks.js";
-import { amend, go, href, route, runHref } from "../core/route.js";
-import { Badge, Status, Table, bind } from "../ui/basics.js";
+import { go, href, route, runHref } from "../core/route.js";
+import { Badge, Status, Table } from "../ui/basics.js";
 import { Pager } from "../ui/lists.js";
 import { Page } from "../ui/page.js";
 import { Empty, Loaded } from "../ui/states.js";
-
-const STATUSES = ["queued", "running", "interrupted", "paused", "finished", "failed", "cancelled"];
-const TEXT_FILTERS = { name: "Name", session: "Session", tag: "Tag" };
+import { RunFilters, runFilters } from "./run-filters.js";
 
 /** A killed process writes no fact, so only asking again shows that a run has lost its owner. */
 export const OWNER_CHECK_MS = 2000;
@@ -20,15 +18,9 @@ export const changesRuns = ({ kind }) => kind.startsWith("run_") || kind === "mo
 export let lastList = "#/runs";
 
 export function RunsPage() {
-  const { query } = route.value;
-  const filters = Object.fromEntries(
-    ["status", ...Object.keys(TEXT_FILTERS)].map((name) => [
-      name,
-      query[name]?.trim() || undefined,
-    ]),
-  );
+  const filters = runFilters();
   const runs = usePages(
-    (beforeSeq) => kx.runs.list({ ...filters, usage: true, byTime: true, beforeSeq }),
+    (beforeSeq) => kx.runs.list({ ...filters, usage: true, brief: true, byTime: true, beforeSeq }),
     [filters],
     {
       rows: "runs",
@@ -39,28 +31,15 @@ export function RunsPage() {
         OWNER_CHECK_MS,
     },
   );
-  lastList = href(["runs"], query);
-  const bound = (name) =>
-    bind(query[name] ?? "", (value) => amend({ [name]: value, pages: null }, ["runs"]));
+  lastList = href(["runs"], route.value.query);
   const names = new Set(runs.data?.runs.map((run) => run.name));
   return html`
     <${Page} title="Runs" about="Everything that this store has recorded, newest first.">
-      <div class="filters" role="search">
-        <select aria-label="Status" ...${bound("status")}>
-          <option value="">Any status</option>
-          ${STATUSES.map((status) => html`<option>${status}</option>`)}
-        </select>
-        ${Object.entries(TEXT_FILTERS).map(([name, label]) => html`
-          <input type="search" aria-label=${label} placeholder=${label}
-            list=${name === "name" ? "run-names" : null} ...${bound(name)} />`)}
-        <datalist id="run-names">
-          ${[...names].map((name) => html`<option value=${name} />`)}
-        </datalist>
-      </div>
+      <${RunFilters} names=${[...names]} />
       <${Loaded} query=${runs}>
         ${(data) => data.runs.length
           ? html`<${RunTable} runs=${data.runs} />`
-          : html`<${NoRuns} filtered=${Object.values(filters).some(Boolean)} />`}
+          : html`<${NoRuns} filtered=${Object.values(filters).some((it) => it !== undefined)} />`}
       <//>
       <${Pager} query=${runs} />
     <//>`;
@@ -70,7 +49,7 @@ function NoRuns({ filtered }) {
   if (filtered) {
     return html`
       <${Empty} icon="Search" title="No run matches">
-        A name, session or tag must match in full. <a href="#/runs">Clear the filters</a>
+        A session or a tag must match in full. <a href="#/runs">Clear the filters</a>
       <//>`;
   }
   return html`
@@ -88,7 +67,9 @@ const COLUMNS = {
       ${run.mode === "imported" && html`<${Badge}>imported<//>`}
       ${run.erased && html`<${Badge}>erased<//>`}
       ${run.tags.slice(0, 3).map((tag) => html`<${Badge}>${tag}<//>`)}
-    </div>`,
+    </div>
+    ${run.inputBrief && html`<small class="clip muted" title="Input">${run.inputBrief}</small>`}
+    ${run.answerBrief && html`<small class="clip" title="Answer">→ ${run.answerBrief}</small>`}`,
   Status: (run) => html`<${Status} state=${run.status} />`,
   Id: (run) => html`<span class="mono muted">${shortId(run.instanceId)}</span>`,
   Started: (run) => html`<span class="muted">${dateTime(run.registeredUnixMs)}</span>`,

@@ -28,7 +28,9 @@ export function DiffView({ run, version, otherId }) {
     [otherId, version],
     { keep: true },
   );
-  const others = peers.filter(({ instanceId }) => ![run.instanceId, otherId].includes(instanceId));
+  const others = peers.filter(
+    ({ name, instanceId }) => name === run.name && ![run.instanceId, otherId].includes(instanceId),
+  );
   const chosen = otherId && joined(shortId(otherId), otherId === run.sourceRun && "the source run");
   return html`
     <div class="document wide">

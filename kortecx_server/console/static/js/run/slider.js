@@ -2,6 +2,7 @@ import { html, useMemo, useState } from "../../vendor/preact.js";
 import { between, duration, joined, words } from "../core/format.js";
 import { useInterval } from "../core/hooks.js";
 import { Button, Icon, Status } from "../ui/basics.js";
+import { isOwn } from "./own-facts.js";
 
 const TICKS_MAX = 160;
 const PLAY_MS = 220;
@@ -49,6 +50,7 @@ function ticksOf(events) {
 }
 
 function inWords({ kind, name, data }) {
+  if (isOwn({ data })) return kind;
   if (kind !== "kicked_back") return joined(name, words(kind));
   return `${data.sender} ${data.accepted ? "sent" : "could not send"} work back to ${data.to}`;
 }

@@ -1,6 +1,6 @@
 // The step graph at any moment. Each moment is the gateway's own fold: nothing is simulated here.
 
-import { html, useRef } from "../../vendor/preact.js";
+import { html, useMemo, useRef } from "../../vendor/preact.js";
 import { count, joined, plural, shortId } from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { useQuery } from "../core/hooks.js";
@@ -10,6 +10,7 @@ import { Pairs, Section, Status } from "../ui/basics.js";
 import { Empty, Loaded } from "../ui/states.js";
 import { Stored } from "../ui/value.js";
 import { Graph } from "./graph.js";
+import { OwnFacts } from "./own-facts.js";
 import { Output } from "./receipt.js";
 import { TimeSlider } from "./slider.js";
 import { SpanPanel } from "./span.js";
@@ -36,8 +37,11 @@ export function TimeTravel({ run, version, at, step, onSelect }) {
     `The last ${shown.motes.length} of ${plural(shown.moteCount, "step")}. Trace lists them all.`;
 
   function inspector() {
-    if (!step)
-      return html`<${Moment} run=${run} version=${version} shown=${shown} isPast=${isPast} />`;
+    if (!step) {
+      return html`
+        <${Moment} run=${run} version=${version} shown=${shown} isPast=${isPast}
+          events=${events ?? []} />`;
+    }
     if (has(head.data) && !has(shown) && !note) {
       return html`
         <${Empty} icon="CircleDashed" title="Not started yet">Move the slider on to see it.<//>`;
@@ -63,21 +67,23 @@ export function TimeTravel({ run, version, at, step, onSelect }) {
 }
 
 /** The run's events, read once and then only added to; none if there are too many to tick. */
-function useEvents({ instanceId, lastSeq, factCount }) {
-  const known = useRef([]);
+function useEvents({ instanceId, lastSeq, factCount, erased }) {
+  // What was read before an erasure holds what it erased.
+  const known = useMemo(() => ({ events: [] }), [erased]);
   async function load() {
     if (factCount > TICKED_FACTS_MAX) return null;
     for (let more = true; more;) {
-      const page = await kx.events.list({ instanceId, since: known.current.at(-1)?.seq });
-      [known.current, more] = [[...known.current, ...page.events], page.hasMore];
+      const page = await kx.events.list({ instanceId, since: known.events.at(-1)?.seq });
+      known.events = [...known.events, ...page.events];
+      more = page.hasMore;
     }
-    return known.current;
+    return known.events;
   }
   return useQuery(load, [lastSeq], { keep: true }).data;
 }
 
 /** The run as a whole, beside the graph while no step is selected. */
-function Moment({ run, version, shown, isPast }) {
+function Moment({ run, version, shown, isPast, events }) {
   const { motes, moteCount, status, currentSeq, digest } = shown;
   const hasWaited = useRef(false);
   hasWaited.current ||= ["paused", "interrupted"].includes(status);
@@ -105,5 +111,6 @@ function Moment({ run, version, shown, isPast }) {
       ${Object.keys(run.args ?? {}).length > 0 && html`
         <${Section} title="Arguments"><${Stored} value=${run.args} /><//>`}
       ${shown.resultRef && html`<${Output} runId=${run.instanceId} version=${version} />`}
+      <${OwnFacts} events=${events} atSeq=${currentSeq} />
     </div>`;
 }

@@ -75,14 +75,24 @@ def compare(url):
             )
 
 
+@contextlib.contextmanager
+def server():
+    """The URL of the server to measure, or None if there is none."""
+    if url := os.environ.get("KX_BENCH_POSTGRES"):
+        yield url
+    elif programs():
+        cluster = Cluster.create()
+        try:
+            yield cluster.url
+        finally:
+            cluster.remove()
+    else:
+        print("\nInstall PostgreSQL, or set KX_BENCH_POSTGRES, to measure it.")
+        yield None
+
+
 if __name__ == "__main__":
-    with contextlib.ExitStack() as stack:
-        if not (url := os.environ.get("KX_BENCH_POSTGRES")) and programs():
-            cluster = Cluster.create()
-            stack.callback(cluster.remove)
-            url = cluster.url
+    with server() as url:
         if url:
             compare_shapes(url)
             compare(url)
-        else:
-            print("\nInstall PostgreSQL, or set KX_BENCH_POSTGRES, to measure it.")

@@ -51,6 +51,22 @@ class Cluster:
         cluster.start()
         return cluster
 
+    def standby(self):
+        """A running copy that follows this cluster."""
+        port = free_port()
+        standby = Cluster(self.url.replace(f":{urlsplit(self.url).port}/", f":{port}/"))
+        standby.folder.mkdir(0o700)
+        if os.geteuid() == 0:
+            shutil.chown(standby.folder, "postgres")
+        standby._run(
+            *("pg_basebackup", f"--dbname={self.url}", "--write-recovery-conf"),
+            *("--no-sync", "--checkpoint=fast", "--no-manifest"),
+        )
+        with (standby.folder / "data" / "postgresql.conf").open("a") as settings:
+            settings.write(f"port = {port}\n")
+        standby.start()
+        return standby
+
     def start(self):
         self._run("pg_ctl", "start", "--wait", "--timeout=120", f"--log={self.folder / 'log'}")
 

@@ -1,20 +1,18 @@
 """The engine's `Database` on a pool of psycopg connections."""
 
 import atexit
-import itertools
+import logging
 import os
-import re
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import lru_cache
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Literal
 
 import psycopg
+from psycopg.errors import ReadOnlySqlTransaction
 from psycopg.pq import TransactionStatus
-from psycopg.types.numeric import Int8BinaryDumper
 from psycopg_pool import ConnectionPool
 
 from kortecx.errors import StorageError
@@ -22,11 +20,14 @@ from kortecx.storage.engine.database import Params, Row, T, Transaction
 from kortecx.storage.engine.leases import new_number
 from kortecx.storage.postgres import _faults
 from kortecx.storage.postgres._address import Address
-from kortecx.storage.postgres._schema import LOCK
+from kortecx.storage.postgres._announcer import Announcer
+from kortecx.storage.postgres._locks import LISTENING, gate_of
+from kortecx.storage.postgres._pooler import shares_sessions
+from kortecx.storage.postgres._session import Connection, Session, configure
 from kortecx.storage.postgres._standing import Standing
 from kortecx.storage.protocols import Durability
 
-Connection: TypeAlias = psycopg.Connection[Any]
+log = logging.getLogger("kortecx")
 
 OUTAGE_S_MAX = 30.0
 FROZEN_S_MAX = 10
@@ -41,60 +42,7 @@ _WORDS = {
     "for_update": "FOR NO KEY UPDATE OF r",
     "skip_locked": "FOR NO KEY UPDATE OF r SKIP LOCKED",
 }
-# Plans are cached, and one made while a table was tiny would scan it for ever after.
-_SESSION = """SET search_path = "{schema}"; SET default_transaction_isolation = 'read committed';
-    SET enable_seqscan = off; SET jit = off; SET idle_session_timeout = 0;
-    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
-    SELECT set_config('synchronous_commit', 'on', false)
-        WHERE current_setting('synchronous_commit') = 'off'"""
-_INSERT = re.compile(r"(INSERT .* VALUES )(\([?, ]+\))(.*)", re.DOTALL)
-_ROWS_MAX = 100
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-
-
-@lru_cache(512)
-def _numbered(sql: str) -> bytes:
-    count = itertools.count(1)
-    return re.sub(r"\?", lambda _: f"${next(count)}", sql.replace("IN (*)", "= ANY(?)")).encode()
-
-
-class Session:
-    """A connection for the length of one piece of work."""
-
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
-        self._cursor = psycopg.RawCursor(connection)
-
-    def query(self, sql: str, params: Params = ()) -> list[Row]:
-        return self._cursor.execute(_numbered(sql), params, binary=True).fetchall()
-
-    def query_in(self, sql: str, values: Collection[object], params: Params = ()) -> list[Row]:
-        return self.query(sql, (*params, list(values))) if values else []
-
-    def execute(self, sql: str, params: Params = ()) -> int:
-        return self._cursor.execute(_numbered(sql), params).rowcount
-
-    def many(self, sql: str, rows: Iterable[Params]) -> None:
-        insert = _INSERT.fullmatch(sql)
-        if insert is None:
-            self._cursor.executemany(_numbered(sql), rows)
-            return
-        # `executemany` is a pipeline, and no timeout ends one whose client freezes halfway.
-        remaining = iter(rows)
-        while part := list(itertools.islice(remaining, _ROWS_MAX)):
-            whole = f"{insert[1]}{', '.join([insert[2]] * len(part))}{insert[3]}"
-            self.execute(whole, [value for row in part for value in row])
-
-    def script(self, sql: str) -> None:
-        """Several statements in one round trip."""
-        self._cursor.execute(sql.encode(), prepare=False)
-
-    def has_table(self, name: str) -> bool:
-        sql = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
-        return bool(self.query(sql, (name,)))
-
-    def reserve(self, seq: int) -> None:
-        self.execute("SELECT reserve(?)", (seq,))
 
 
 class PostgresDatabase:
@@ -111,7 +59,7 @@ class PostgresDatabase:
         self._start_afresh()
         try:
             # The pool would hide a wrong password or port behind its retries.
-            self._lane = Session(self._connect())
+            self._lane = self._new_lane(check_pooler=True)
         except psycopg.Error as error:
             raise _faults.translate(error, self.location) from None
         _open_databases.add(self)
@@ -120,6 +68,7 @@ class PostgresDatabase:
         self._lock = threading.Lock()
         self._pool: ConnectionPool[Connection] | None = None
         self._standing: dict[str, Standing] = {}
+        self._announcer: Announcer | None = None
         self._lane = None
         self._lane_lock = threading.Lock()
         self._owner = new_number()
@@ -131,23 +80,35 @@ class PostgresDatabase:
     def query_in(self, sql: str, values: Collection[object], params: Params = ()) -> list[Row]:
         return self._retrying(lambda session: session.query_in(sql, values, params))
 
-    def query_once(self, sql: str, params: Params) -> list[Row] | None:
+    def query_once(self, sql: str, params: Params, *, apart: bool = False) -> list[Row] | None:
         """One try at a statement that writes. None means that it may or may not have committed.
 
-        It has a connection to itself, because a turn through the pool costs as much as it does.
+        It goes over the lane, a connection that is kept for appends because a turn through the
+        pool costs as much as they do. With `apart` it goes through the pool all the same.
         """
+        try:
+            if apart:
+                return self._attempt(lambda session: session.query(sql, params))
+            return self._over_lane(sql, params)
+        except psycopg.Error as error:
+            log.debug("%s", _faults.translate(error, self.location))
+            return None
+
+    def _over_lane(self, sql: str, params: Params) -> list[Row]:
         with self._lane_lock:
             self._check_open()
             try:
-                self._lane = self._lane or Session(self._connect())
+                self._lane = self._lane or self._new_lane()
                 return self._lane.query(sql, params)
-            except BaseException as error:
+            except BaseException:
                 self._close_lane()
-                if not isinstance(error, psycopg.Error):
-                    raise
-                if not _faults.is_passing(error):
-                    raise _faults.translate(error, self.location) from error
-                return None
+                raise
+
+    def _new_lane(self, *, check_pooler: bool = False) -> Session:
+        lane = Session(self._connect(check_pooler=check_pooler))
+        # Left to choose, the server plans an append's statements anew for each size of list.
+        lane.script("SET plan_cache_mode = force_generic_plan")
+        return lane
 
     def _close_lane(self) -> None:
         lane, self._lane = self._lane, None
@@ -170,7 +131,7 @@ class PostgresDatabase:
         if not (flush and self.durable):
             begin += "; SET LOCAL synchronous_commit = off"
         if exclusive:
-            begin += f"; SELECT {LOCK.format(schema=self.schema)}"
+            begin += f"; SELECT pg_advisory_xact_lock({gate_of(self.schema)})"
         return self._retrying(lambda session: _transaction(session, begin, work), shared=False)
 
     def owner(self) -> int:
@@ -179,11 +140,28 @@ class PostgresDatabase:
             raise StorageError(
                 f"The store at {self.location} cannot be reached; check the server and the URL."
             )
+        # It may have been promoted since the standing connection last asked.
+        if standing.on_standby and not standing.look_again(self._patience_s()):
+            raise _faults.read_only(self.location)
         return self._owner
 
     def listen(self, on_news: Callable[[], None]) -> None:
         """From now on, call `on_news` soon after most appends."""
-        self._stand(f'LISTEN "{self.schema}"', on_news)
+        self._stand(f'LISTEN "{self.schema}"; SELECT pg_advisory_lock_shared({LISTENING})', on_news)
+
+    def announce(self) -> None:
+        """Wake, soon, those in any process who listen."""
+        if self._announcer is None:
+            with self._lock:
+                if self._announcer is None and not self._closed:
+                    self._announcer = Announcer(self._notify)
+        if self._announcer is not None:
+            self._announcer.ring()
+
+    def _notify(self) -> None:
+        # If this fails, listeners still poll.
+        with suppress(StorageError):
+            self.query_once("SELECT pg_notify(?, '')", (self.schema,), apart=True)
 
     def compact(self, tables: Sequence[str]) -> None:
         statement = f"VACUUM (FULL, ANALYZE) {', '.join(tables)}"
@@ -191,6 +169,8 @@ class PostgresDatabase:
             self._retrying(lambda session: session.script(statement), shared=False)
 
     def close(self) -> None:
+        if self._announcer is not None:
+            self._announcer.stop()
         with self._lock:
             self._closed = True
             pool, standing, self._pool, self._standing = self._pool, self._standing, None, {}
@@ -208,22 +188,17 @@ class PostgresDatabase:
                 self._standing[statement] = Standing(self._connect, statement, on_news)
             return self._standing[statement]
 
-    def _connect(self) -> Connection:
-        connection = psycopg.connect(**self._options)
-        try:
-            self._configure(connection)
-        except BaseException:
-            connection.close()
-            raise
+    def _connect(self, *, check_pooler: bool = False) -> Connection:
+        with ExitStack() as on_failure:
+            connection = psycopg.connect(**self._options)
+            on_failure.callback(connection.close)
+            if check_pooler and shares_sessions(
+                connection, lambda: psycopg.connect(**self._options)
+            ):
+                raise _faults.pooled(self.location)
+            configure(connection, self.schema)
+            on_failure.pop_all()
         return connection
-
-    def _configure(self, connection: Connection) -> None:
-        # One type for every int means one prepared statement for each query.
-        connection.adapters.register_dumper(int, Int8BinaryDumper)
-        session = Session(connection)
-        session.script(_SESSION.format(schema=self.schema))
-        if session.has_table("no_crash"):
-            session.script("SELECT recover()")
 
     def _check_open(self) -> None:
         if self._closed:
@@ -237,7 +212,7 @@ class PostgresDatabase:
                 # the next caller starts it trying again.
                 self._pool = ConnectionPool(
                     kwargs=self._options,
-                    configure=self._configure,
+                    configure=lambda connection: configure(connection, self.schema),
                     min_size=1,
                     max_size=CONNECTIONS_MAX,
                     reconnect_timeout=0.5,
@@ -265,11 +240,17 @@ class PostgresDatabase:
         if shared and (session := getattr(self._local, "session", None)):
             return work(session)
         deadline = None
+        reconnected = False
         while True:
             try:
                 return self._attempt(work)
             except psycopg.Error as error:
                 self._check_open()
+                if isinstance(error, ReadOnlySqlTransaction) and not reconnected:
+                    # The pool's connections may date from a failover. New ones may well write.
+                    self._opened_pool().drain()
+                    reconnected = True
+                    continue
                 self._down_since = self._down_since or time.monotonic()
                 deadline = deadline or time.monotonic() + self._patience_s()
                 if not _faults.is_passing(error):

@@ -28,7 +28,7 @@ def translate(error: psycopg.Error, location: str) -> StorageError:
     if isinstance(error, errors.DiskFull):
         return StorageError(f"{store} is on a full disk; free some space and try again.")
     if isinstance(error, errors.ReadOnlySqlTransaction):
-        return StorageError(f"{store} is read-only; connect to the primary, as a role that writes.")
+        return read_only(location)
     if isinstance(error, errors.InsufficientPrivilege):
         return StorageError(f"{store} refused this role ({cause}); grant it that right.")
     if isinstance(error, errors.DataCorrupted | errors.IndexCorrupted):
@@ -38,6 +38,21 @@ def translate(error: psycopg.Error, location: str) -> StorageError:
     if is_passing(error):
         return StorageError(f"{store} cannot be reached ({cause}); check the server and the URL.")
     return StorageError(f"{store} cannot be used ({cause}); check the server's log.")
+
+
+def read_only(location: str) -> StorageError:
+    """For a write to a standby, or in a session that may not write."""
+    return StorageError(
+        f"The store at {location} is read-only; connect to the primary, as a role that writes."
+    )
+
+
+def pooled(location: str) -> StorageError:
+    """For a pooler that would hand this store's settings and locks to its other clients."""
+    return StorageError(
+        f"The store at {location} is behind a pooler in transaction mode, and kortecx needs "
+        "sessions of its own; connect directly, or through a pool in session mode."
+    )
 
 
 def _is_disconnection(error: psycopg.Error) -> bool:

@@ -95,13 +95,13 @@ def test_either_notification_or_polling_alone_wakes_a_tail(location, backend, by
 def arriving_together(location, backend, batches):
     """The futures of appends, each to a run of its own, that all queue behind one slow writer."""
     runs = [new_run(backend) for _ in batches]
-    [(_, queue)] = backend.journal._queues.values()
+    [queue] = backend.journal._queues.values()
     with ThreadPoolExecutor(len(runs)) as pool, slow_writer(location, runs[0], commits=False):
         futures = [pool.submit(backend.journal.append, runs[0], batches[0])]
         eventually(lambda: is_waiting_for_the_journal(backend))
         for run_id, batch in zip(runs[1:], batches[1:], strict=True):
             futures.append(pool.submit(backend.journal.append, run_id, batch))
-        eventually(lambda: len(queue) == len(runs))
+        eventually(lambda: len(queue.waiting) == len(runs))
     return futures
 
 

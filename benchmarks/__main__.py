@@ -4,7 +4,18 @@ import os
 import subprocess
 import sys
 
-NAMES = ["steps", "resume", "log", "disk", "startup", "scale", "postgres", "tails", "console"]
+NAMES = [
+    "steps",
+    "resume",
+    "log",
+    "disk",
+    "startup",
+    "scale",
+    "postgres",
+    "fleet",
+    "tails",
+    "console",
+]
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"There is no benchmark {min(unknown)}. They are {', '.join(NAMES)}.")

@@ -23,7 +23,7 @@ def test_open_store_writes_again_as_soon_as_a_read_only_spell_ends(cluster):
             run_id = new_run(backend)
             admin.execute("ALTER ROLE app SET default_transaction_read_only = on")
             admin.execute(
-                "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE usename = 'app'"
+                "SELECT pg_terminate_backend(pid, 9999) FROM pg_stat_activity WHERE usename = 'app'"
             )
             with pytest.raises(StorageError, match="is read-only"):
                 backend.journal.append(run_id, [Noted("refused")])

@@ -66,7 +66,7 @@ class _Trial:
             self._unused[step.proposed.call][step.id] = step
         args = values.from_json(case.args, what="args")
         self.execution = runtime.offline(
-            store._services, record, args, case.deps, name=case.workflow
+            store._services, record, args, case.deps, name=case.workflow, is_replay=False
         )
 
     def run(self) -> Script[Trajectory]:

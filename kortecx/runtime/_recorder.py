@@ -151,6 +151,9 @@ class StepRecorder(_Recorder):
             fact = replace(make(batch), at_ms=self._writer.clock.now_ms())
             if self._proposed.kind == "tool" and not isinstance(fact, facts.Skipped):
                 batch.add(*self._own_tool_use(self.name, failed=isinstance(fact, facts.Failed)))
+            is_leaf = self._last_settled is None
+            if self._proposed.kind == "model" and is_leaf and isinstance(fact, facts.Committed):
+                batch.add(*self._own_model_use(self, self._parent))
             self._settled = True
             self._parent._last_settled = self.id
             self._run._write(batch.add(fact), flush=True)

@@ -4,9 +4,9 @@ This is no part of the public API. It is the one door through which those packag
 runtime's insides, so that the rooms behind it can change freely.
 """
 
-from kortecx.facts import RULES
+from kortecx.facts import RULES, ModelUsed
 from kortecx.runtime._define.app import Code
-from kortecx.runtime._define.current import place, previous
+from kortecx.runtime._define.current import current, place, previous
 from kortecx.runtime._drive.clock import now_ms
 from kortecx.runtime._drive.script import Play, Script, adrive, drive
 from kortecx.runtime._engine.attempts import execute, start_of
@@ -20,11 +20,13 @@ from kortecx.runtime._recorded.record import RunRecord, executable, has_outcome
 from kortecx.runtime._reuse.declared import DependsOn
 from kortecx.runtime._reuse.fingerprint import code_parts
 from kortecx.runtime._reuse.loaded import outdated_files
+from kortecx.runtime._write.counted import CountedCall
 from kortecx.runtime._write.failures import can_rebuild, describe
 from kortecx.runtime._write.prices import Pricer
 from kortecx.runtime._write.registration import new_run_id
+from kortecx.runtime._write.reporter import Reporter
 from kortecx.runtime._write.writer import Batch, Listener, RunWriter
-from kortecx.runtime.runs import offline
+from kortecx.runtime.runs import OfflineExecution, offline
 
 __all__ = [
     "BUILTIN",
@@ -32,6 +34,7 @@ __all__ = [
     "Batch",
     "Call",
     "Code",
+    "CountedCall",
     "DependsOn",
     "Listener",
     "Play",
@@ -41,6 +44,7 @@ __all__ = [
     "Script",
     "active_execution",
     "adrive",
+    "already_counted",
     "as_proposal",
     "call_diff",
     "can_rebuild",
@@ -51,6 +55,7 @@ __all__ = [
     "execute",
     "has_outcome",
     "is_edited",
+    "is_replay",
     "new_run_id",
     "now_ms",
     "offline",
@@ -59,6 +64,7 @@ __all__ = [
     "place",
     "play",
     "previous",
+    "record_call",
     "rules",
     "run_credentials",
     "serve",
@@ -77,3 +83,22 @@ def run_credentials() -> set[str]:
     """The credentials in the current run's deps and connections, to keep out of the store."""
     execution = active_execution()
     return execution.failures.secrets().known if execution else set()
+
+
+def is_replay() -> bool:
+    """Whether the current code runs in a replay, where nothing may be sent."""
+    execution = active_execution()
+    return isinstance(execution, OfflineExecution) and execution.is_replay
+
+
+def record_call(reporter: Reporter, call: ModelUsed) -> None:
+    """Report a model call that an integration saw itself, so it repeats no other report."""
+    reporter._record_call(call)
+
+
+def already_counted(call: CountedCall) -> None:
+    """Should the current code report this request's usage too, that is not a second call."""
+    context = current()
+    if context.run_id:
+        context._counted_calls = context._counted_calls or []
+        context._counted_calls.append(call)

@@ -60,6 +60,9 @@ class Api:
             raise reply
         return reply
 
+    def http(self, **options):
+        return httpx2.Client(transport=KortecxTransport(httpx2.MockTransport(self)), **options)
+
     def client(self, sdk, store=None, **options):
         inner = httpx2.MockTransport(self)
         if sdk.__name__.startswith("Async"):

@@ -11,6 +11,7 @@ from kortecx import facts
 from kortecx.errors import InvalidInput
 from kortecx.facts import clean_name, notes
 from kortecx.runtime._drive.script import Blocking
+from kortecx.runtime._write.counted import CountedCall, claim
 from kortecx.runtime._write.kickbacks import Kickbacks
 from kortecx.runtime._write.prices import Pricer
 from kortecx.runtime._write.writer import Batch, Delta, RunWriter
@@ -39,6 +40,11 @@ class Reporter(ABC):
     _reported_s: float = 0.0
     """When it began or last reported usage."""
     _reported_tool: bool = False
+    _reported_usage: bool = False
+    _counted_calls: list[CountedCall] | None = None
+    """Requests that this code made and an integration counted. The code may report them too."""
+    _unreported_keys: list[str] | None = None
+    """The calls of unknown size that stand for model steps which this code called."""
 
     @abstractmethod
     def _store(self, fact: facts.Remark, batch: Batch) -> None: ...
@@ -47,6 +53,7 @@ class Reporter(ABC):
         """An attempt at the step begins now."""
         self._began_s = self._reported_s = time.monotonic()
         self._reported_tool = False
+        self._reported_usage = False
 
     def _own_tool_use(self, name: str, *, failed: bool) -> list[facts.ToolUsed]:
         """A step of the kind `tool` is a tool call, unless it has reported that itself."""
@@ -61,11 +68,31 @@ class Reporter(ABC):
         )
         return [used]
 
+    def _own_model_use(self, *callers: "Reporter") -> list[facts.ModelUsed]:
+        """A leaf step of the kind `model` that reported no usage is a call of unknown size.
+
+        That is withdrawn if one of `callers` goes on to report usage, as it may do for the step.
+        """
+        if self._reported_usage:
+            return []
+        key = f"unreported {self.step_id}"
+        for caller in callers:
+            caller._unreported_keys = caller._unreported_keys or []
+            caller._unreported_keys.append(key)
+        used = facts.ModelUsed(
+            step=self.step_id,
+            wall_ms=round((time.monotonic() - self._began_s) * 1000),
+            key=key,
+            at_ms=self._writer.clock.now_ms(),
+        )
+        return [used]
+
     def _say(self, make: MakeRemark) -> None:
         batch = Batch()
         fact = replace(make(batch), at_ms=self._writer.clock.now_ms())
         facts.encode(fact)  # refused here, the fault reaches the caller and not a shared append
         self._reported_tool |= isinstance(fact, facts.ToolUsed)
+        self._reported_usage |= isinstance(fact, facts.ModelUsed)
         self._store(fact, batch)
 
     def _own_step(self, step_id: str | None, what: str) -> str:
@@ -100,7 +127,7 @@ class Reporter(ABC):
         self._reported_s = time.monotonic()
 
         def make(_: Batch) -> facts.ModelUsed:
-            call = facts.ModelUsed(
+            return facts.ModelUsed(
                 step=self.step_id,
                 model=name_or_none(model),
                 provider=name_or_none(provider),
@@ -113,11 +140,22 @@ class Reporter(ABC):
                 wall_ms=round((self._reported_s - since_s) * 1000 if wall_ms is None else wall_ms),
                 key=key,
             )
-            if cost_usd is None and self._pricer:
-                return replace(call, cost_usd=self._pricer(call))
-            return call
 
-        self._say(make)
+        if self._unreported_keys:
+            self._record_call(facts.ModelUsed(key=self._unreported_keys.pop(), withdrawn=True))
+        if not self._counted_calls:
+            self._say(lambda batch: self._priced(make(batch)))
+            return
+        for call in claim(self._counted_calls, make(Batch())):
+            self._record_call(call)
+
+    def _record_call(self, call: facts.ModelUsed) -> None:
+        self._say(lambda _: self._priced(call))
+
+    def _priced(self, call: facts.ModelUsed) -> facts.ModelUsed:
+        if call.cost_usd is None and self._pricer and not call.withdrawn:
+            return replace(call, cost_usd=self._pricer(call))
+        return call
 
     def tool(
         self,

@@ -17,7 +17,7 @@ from kortecx.runtime._write.registration import Labels, loose_registration, regi
 from kortecx.runtime._write.writer import Listener
 from kortecx.runtime.runs._decisions import cancel, decide_approval, settle
 from kortecx.runtime.runs._execute import Supplies
-from kortecx.runtime.runs._offline import offline
+from kortecx.runtime.runs._offline import OfflineExecution, offline
 from kortecx.runtime.runs._replay import replay
 from kortecx.runtime.runs._rerun import rerun
 from kortecx.runtime.runs._resume import resume
@@ -29,6 +29,7 @@ __all__ = [
     "Code",
     "Labels",
     "Listener",
+    "OfflineExecution",
     "Prices",
     "Run",
     "StoreServices",

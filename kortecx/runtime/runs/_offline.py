@@ -35,6 +35,13 @@ class _NoDeps:
     __iter__ = __str__ = __call__
 
 
+class OfflineExecution(Execution):
+    """A pass whose facts are not stored."""
+
+    is_replay = True
+    """No step executes in it, so nothing at all may reach the outside world."""
+
+
 def offline(
     services: StoreServices,
     record: RunRecord,
@@ -43,6 +50,7 @@ def offline(
     *,
     name: str | None = None,
     connections: Mapping[str, Any] | None = None,
+    is_replay: bool = True,
 ) -> Execution:
     """A pass over `record` with the app's workflow of that name, by default the recorded one."""
     registered = record.state.registered
@@ -52,7 +60,7 @@ def offline(
         deps = services.app.deps_for(workflow) if deps is None else deps
     except WorkflowError as error:
         deps = _NoDeps(str(error))
-    return Execution(
+    execution = OfflineExecution(
         services,
         workflow,
         _Unwritten(services.backend, record.state.run_id or "", 0, services.clock),
@@ -61,3 +69,5 @@ def offline(
         deps=_NoDeps() if deps is None and registered.had_deps else deps,
         connections=connections,
     )
+    execution.is_replay = is_replay
+    return execution

@@ -131,6 +131,7 @@ def test_an_effect_that_happened_is_settled_with_its_result(visit, store):
     run = store.run("transfer", {"amount": 40})
     page = visit("alerts")
     expect(page.get_by_role("article", name="wire")).to_contain_text("the bank did not answer")
+    expect(page.get_by_role("link", name="Alerts")).to_have_text("Alerts1")
     page.get_by_label("Its result").fill("receipt A7")
     page.get_by_role("button", name="It happened").click()
     expect(page.get_by_role("article").get_by_role("status")).to_have_text("It happened.")

@@ -81,7 +81,8 @@ export function likeOriginal(edited, original) {
   if (Array.isArray(edited)) {
     const items = COLLECTIONS.includes(tag) ? v : original;
     if (!Array.isArray(items)) return edited;
-    const kept = edited.map((item, index) => likeOriginal(item, items[index] ?? items.at(-1)));
+    const last = items.length - 1; // An added item is taken to be like the one before it.
+    const kept = edited.map((item, index) => likeOriginal(item, items[Math.min(index, last)]));
     return tag ? tagged(tag, kept) : kept;
   }
   if (!isObject(edited) || "$kx" in edited || Array.isArray(original)) return edited;

@@ -1,20 +1,18 @@
 import { html } from "../../vendor/preact.js";
-import { fault, health, kx, signOut, token } from "../core/gateway.js";
+import { fault, health, signOut, token } from "../core/gateway.js";
 import { useQuery } from "../core/hooks.js";
 import { isDark, toggleTheme } from "../core/prefs.js";
 import { href } from "../core/route.js";
 import { APPROVALS } from "../decide/approvals.js";
+import { EFFECTS } from "../decide/effects.js";
 import { Button, Icon } from "../ui/basics.js";
 import { PAGES } from "./pages.js";
 import { activityOpen, consoleOpen, paletteOpen, toggle } from "./panels.js";
 
 const COUNTED_MAX = 9;
+const WAITING = { approvals: APPROVALS, alerts: EFFECTS };
 
 export function Sidebar({ current }) {
-  const { data } = useQuery(() => kx.approvals.list({ limit: COUNTED_MAX }), [], {
-    on: APPROVALS.changes,
-  });
-  const waiting = data?.hasMore ? `${COUNTED_MAX}+` : data?.approvals.length || null;
   const { party, readOnly, location, version } = health.value;
   return html`
     <nav class="sidebar" aria-label="Main">
@@ -27,7 +25,7 @@ export function Sidebar({ current }) {
         <a class="nav-item" href=${href([id])} title=${title}
           aria-current=${id === current ? "page" : null}>
           <${Icon} name=${icon} /><span>${title}</span>
-          ${id === "approvals" && waiting && html`<span class="count warn">${waiting}</span>`}
+          ${WAITING[id] && html`<${Waiting} kind=${WAITING[id]} />`}
         </a>`)}
       <div class="grow" />
       <${PanelSwitch} panel=${consoleOpen} icon="MessageSquare" title="Console" />
@@ -46,6 +44,13 @@ export function Sidebar({ current }) {
           <${Button} kind="ghost" icon="LogOut" label="Sign out" onClick=${signOut} />`}
       </footer>
     </nav>`;
+}
+
+/** How many things of that kind wait for a person. */
+function Waiting({ kind }) {
+  const { data } = useQuery(() => kind.list(undefined, COUNTED_MAX), [], { on: kind.changes });
+  if (!data?.items.length) return null;
+  return html`<span class="count warn">${data.items.length}${data.hasMore && "+"}</span>`;
 }
 
 function PanelSwitch({ panel, icon, title }) {

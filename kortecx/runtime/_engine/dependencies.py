@@ -1,7 +1,6 @@
 """Where the engine meets `_reuse`: what a call depends on, and whether that has changed."""
 
 import contextlib
-from typing import Any
 
 from kortecx import facts
 from kortecx.fold import StepState
@@ -29,19 +28,22 @@ def _has_dependencies(call: Call) -> bool:
 
 
 def _take(call: Call) -> Fingerprint:
-    step = call.step
-    subject = Subject(
-        step.name,
-        step.fn,
-        call.ignored,
-        call.arguments.values(),
-        step._returns,
-        step.version,
-        step.depends,
-        step.vouched,
-    )
-    call.fingerprint = call.execution.fingerprinter.take(subject)
+    call.fingerprint = call.execution.fingerprinter.take(_subject(call))
     return call.fingerprint
+
+
+def _subject(call: Call) -> Subject:
+    step = call.step
+    return Subject(
+        name=step.name,
+        function=step.fn,
+        ignored=call.ignored,
+        arguments=call.arguments.values(),
+        returns=step._returns,
+        version=step.version,
+        depends=step.depends,
+        vouched=step.vouched,
+    )
 
 
 def observing(frame: Frame) -> contextlib.AbstractContextManager[None]:
@@ -58,8 +60,7 @@ def observed(call: Call, frame: Frame | None, batch: Batch) -> facts.Pointer | N
     """Add what an attempt that has ended depended on to `batch`, and point to it."""
     if call.fingerprint is None or frame is None or frame.is_parent:
         return None
-    result = call.result.data if call.result else b""
-    manifest = call.execution.fingerprinter.manifest(call.fingerprint, frame.observation, result)
+    manifest = call.execution.fingerprinter.manifest(call.fingerprint, frame.observation)
     return _kept(call, call.fingerprint, manifest, batch)
 
 
@@ -103,11 +104,11 @@ def _checker(call: Call, record: RunRecord) -> Script[Checker]:
     execution = call.execution
     if execution.checker is None:
         content = execution.services.backend.content
-        recorded: Any = yield Blocking(lambda: Recorded(content, record.entries))
+        recorded: Recorded = yield Blocking(lambda: Recorded(content, record.entries))
         execution.checker = Checker(execution.fingerprinter, recorded)
     return execution.checker
 
 
 def may_use_deps(call: Call) -> bool:
     """Whether the step's code can reach `current().deps`."""
-    return "deps" in _take(call).reach.names
+    return call.execution.fingerprinter.uses_deps(_subject(call))

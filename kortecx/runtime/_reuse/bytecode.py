@@ -315,7 +315,7 @@ def _is_memo(
 
 
 def _names_read(code: CodeType, ops: list[Op], found: list[_Found]) -> set[str]:
-    written = set()
+    written: set[int] = set()
     for each in found:
         if each.use.writes:
             written.update(range(each.start, each.end + 2 * (each.use.action == "tally")))

@@ -24,6 +24,7 @@ from kortecx.runtime._reuse.walk import OWN_CODE, Walk
 
 _NAMED_MAX = 3
 _OF_THE_MACHINE = ("the installed ", "the working directory", "__file__", "deps", "connections")
+_FILE_READERS = frozenset(("read", "read_text", "read_bytes", "readline", "readlines"))
 _EMPTY_FILE = "af1349b9f5f9a1a6"
 """blake3 of nothing. Such a file is a mark that a step has run, and holds nothing to read."""
 
@@ -126,19 +127,24 @@ class Checker:
         """A reused step changes nothing, so it must execute if other code needs its changes."""
         for path, state in manifest.written.items():
             name = os.path.basename(path)
-            is_needed = path in manifest.needed_files or self._is_read(path)
             if state == APPENDED:
-                if is_needed:
+                if self._is_read(path):
                     return f"it adds to {name}, which the run reads"
-            elif (found := reads.state_of(f"file {path}")) != state and (
-                is_needed or (found != reads.ABSENT and state != _EMPTY_FILE)
+            elif reads.state_of(f"file {path}") != state and (
+                state != _EMPTY_FILE or self._is_read(path)
             ):
                 return f"{name} is no longer as it wrote it"
         shared = next(filter(self._is_shared, now.reach.writes), None)
         return shared and f"it changes {shared.label}, which the run reads"
 
     def _is_read(self, path: str) -> bool:
-        return path in self.recorded.files_read or os.path.dirname(path) in self.recorded.files_read
+        read = self.recorded.files_read
+        return path in read or os.path.dirname(path) in read or self._workflow_reads_files
+
+    @functools.cached_property
+    def _workflow_reads_files(self) -> bool:
+        """Its own reads are not observed, so it may read any file if it reads one."""
+        return not _FILE_READERS.isdisjoint(self._walk_workflow(enters_steps=False).reach.names)
 
     def _is_shared(self, write: Write) -> bool:
         walk = self._whole_workflow
@@ -153,9 +159,12 @@ class Checker:
 
     @functools.cached_property
     def _whole_workflow(self) -> Walk:
+        return self._walk_workflow(enters_steps=True)
+
+    def _walk_workflow(self, *, enters_steps: bool) -> Walk:
         workflow = self._fingerprinter.workflow
-        walk = Walk(homes_of(workflow), self._fingerprinter.context, enters_steps=True)
-        walk.call(workflow, {})
+        walk = Walk(homes_of(workflow), self._fingerprinter.context, enters_steps=enters_steps)
+        walk.add_call(workflow, {}, OWN_CODE)
         walk.finish()
         return walk
 

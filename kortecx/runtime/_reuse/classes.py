@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+import msgspec
+
 from kortecx.runtime._reuse.bytecode import parameters_of, scan
 from kortecx.runtime._reuse.paths import cached_property_function
 from kortecx.runtime._reuse.snapshot import Snapshot
@@ -44,7 +46,7 @@ def members_of(cls: type, snapshot: Snapshot) -> Iterator[tuple[str, Any]]:
             yield from list(member.items())
         elif name != "__doc__" or not str(member).startswith(f"{cls.__name__}("):
             yield name, member  # but not the docstring that a dataclass makes up, with addresses
-    if "__struct_fields__" in namespace:
+    if issubclass(cls, msgspec.Struct):
         yield from ((name, getattr(cls, name)) for name in _OF_STRUCTS)
 
 

@@ -22,7 +22,7 @@ from kortecx.runtime._reuse.objects import SCALARS, dict_of, join
 from kortecx.runtime._reuse.observer import Observation, unobserved
 from kortecx.runtime._reuse.reach import Reach
 from kortecx.runtime._reuse.snapshot import Snapshot
-from kortecx.runtime._reuse.walk import Walk
+from kortecx.runtime._reuse.walk import OWN_CODE, Walk
 
 FINGERPRINT_CHARS = 24
 """kortecx 0.1.0 wrote 32, so its fingerprints can be told from these."""
@@ -92,7 +92,13 @@ class Fingerprinter:
 
     def take(self, subject: Subject) -> Fingerprint:
         """The fingerprint of a call that is about to be made."""
-        key = [id(subject.function), id(subject.version), subject.name]
+        key: list[object] = [
+            id(subject.function),
+            id(subject.version),
+            subject.name,
+            subject.vouched,
+        ]
+        key += subject.depends
         key += map(id, subject.ignored.values())
         classes: list[type] = []
         hidden: list[object] = []
@@ -107,8 +113,8 @@ class Fingerprinter:
             known = self._remembered[memo] = self._walk(subject)
         return known
 
-    def manifest(self, before: Fingerprint, seen: Attempt | None, result: bytes) -> Manifest:
-        """What a call that has just returned `result` depended on. `BARE` if that is all known."""
+    def manifest(self, before: Fingerprint, seen: Attempt | None) -> Manifest:
+        """What a call that has just ended depended on. `BARE` if that is all known."""
         if seen is None or before.subject.vouched:
             return replace(BARE, unseen=before.reach.unseen) if before.reach.unseen else BARE
         reach = before.reach
@@ -118,7 +124,7 @@ class Fingerprinter:
             return BARE
         with unobserved():
             after = before if is_unchanged else self._walk(before.subject, reach.cache_entries)
-            return self._manifest(before, after, seen, result)
+            return self._manifest(before, after, seen)
 
     def stored(self, fingerprint: Fingerprint, manifest: Manifest) -> Blob | None:
         """What to store with a call's outcome. A fingerprint's parts are stored once a pass."""
@@ -130,9 +136,7 @@ class Fingerprinter:
             )
         return None if manifest is BARE else manifest.blob()
 
-    def _manifest(
-        self, before: Fingerprint, after: Fingerprint, seen: Attempt, result: bytes
-    ) -> Manifest:
+    def _manifest(self, before: Fingerprint, after: Fingerprint, seen: Attempt) -> Manifest:
         reach = after.reach
         inherited: dict[str, str] = {}
         if reach.has_other_caches or _hits(reach) != seen.cache_hits:
@@ -152,13 +156,17 @@ class Fingerprinter:
             imports=sorted(reach.imports) if has_grown else [],
             reads=inherited | seen.reads,
             written=written,
-            needed_files=[path for path in written if _is_named(path, result)],
             code=self.code_states(after.homes) if is_open else {},
             installed=origins.installed_versions() if is_open else None,
             changed=[name for name, was in before.parts.items() if after.parts.get(name) != was],
             open_because=reach.open_because,
             unseen=before.reach.unseen or reach.unseen or seen.unseen or _variable_set(seen),
         )
+
+    def uses_deps(self, subject: Subject) -> bool:
+        """Whether the step's code can reach `current().deps`, even if it is vouched for."""
+        unvouched = subject._replace(vouched=False, arguments=())
+        return "deps" in self._walk(unvouched).reach.context_used
 
     def code_states(self, homes: frozenset[str]) -> dict[str, str]:
         """A hash of each of the project's loaded modules."""
@@ -172,14 +180,14 @@ class Fingerprinter:
         declared = [held for held in subject.ignored.values() if type(held) is DependsOn]
         for each in declared:
             for name, held in each.named.items():
-                walk.value(name, held)
+                walk.add_value(name, held)
         if not (declared or subject.vouched):
-            walk.call(subject.function, subject.ignored)
+            walk.add_call(subject.function, subject.ignored, OWN_CODE)
             if subject.returns is not Any:
-                walk.value("its return type", subject.returns)
+                walk.add_value("its return type", subject.returns)
             if subject.arguments:
-                walk.value("the classes of its arguments", subject.arguments)
-        walk.value("its version", subject.version)
+                walk.add_value("the classes of its arguments", subject.arguments)
+        walk.add_value("its version", subject.version)
         with unobserved():
             reach = walk.finish()
             parts = hex_parts(reach)
@@ -217,7 +225,7 @@ def code_parts(*things: object) -> dict[str, str]:
     homes = homes_of(*things)
     walk = Walk(homes, {})
     for place, thing in enumerate(things, 1):
-        walk.value(f"#{place}", thing)
+        walk.add_value(f"#{place}", thing)
     with unobserved():
         reach = walk.finish()
         parts = hex_parts(reach)
@@ -237,10 +245,6 @@ def _declared_file(step_name: str, path: str | os.PathLike[str]) -> str:
 
 def _hits(reach: Reach) -> int:
     return sum(cached.cache_info().hits for cached in reach.lru_caches)
-
-
-def _is_named(path: str, result: bytes) -> bool:
-    return os.fsencode(os.path.basename(path)) in result
 
 
 def _variable_set(seen: Observation) -> str | None:

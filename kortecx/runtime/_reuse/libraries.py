@@ -6,6 +6,7 @@ step execute needlessly, and never makes one stale.
 
 import functools
 import sys
+import time
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -156,6 +157,11 @@ def rule_for(cls: type) -> Rule:
     return _RULES.get(module, WALK)
 
 
+def names_provider_key(label: str) -> bool:
+    """Whether a label such as `settings.openai_api_key` ends in the name of a provider's key."""
+    return label.rstrip("']").rpartition(".")[2].rpartition("'")[2].upper() in PROVIDER_KEYS
+
+
 def database_address(value: Any) -> object:
     """Which database a connection leads to, for those whose attributes do not say. Else None."""
     cls = type(value)
@@ -178,6 +184,8 @@ def global_settings(package: str, snapshot: Snapshot) -> Iterable[tuple[str, obj
     namespace = getattr(sys.modules.get(package), "__dict__", {})
     if package == "decimal":
         yield "the decimal context", snapshot.measure(_decimal_context, namespace["getcontext"])
+    elif package in ("time", "datetime"):  # The C library reads TZ unseen.
+        yield "the time zone", snapshot.look(getattr, time, "tzname")
     elif package == "locale":
         yield "the locale", snapshot.measure(namespace["setlocale"], namespace["LC_ALL"])
     elif package not in sys.stdlib_module_names and package not in (*_TELEMETRY, "kortecx"):

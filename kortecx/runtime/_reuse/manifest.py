@@ -26,8 +26,6 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     """The files, folders and environment variables that it read: see `reads.state_of`."""
     written: dict[str, str] = {}
     """The files that it wrote, as it left them."""
-    needed_files: list[str] = []
-    """Those of them that its result names."""
     code: dict[str, str] = {}
     """For an open step, each of the project's modules."""
     installed: str | None = None

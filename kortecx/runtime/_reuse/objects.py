@@ -134,7 +134,8 @@ class Hasher:
 
     def attribute(self, value: object, name: str) -> Any:
         """What an instance itself holds under a name, or `MISSING`."""
-        if slot := slots_of(type(value)).get(name):
+        cls: type = type(value)
+        if slot := slots_of(cls).get(name):
             try:
                 return self.snapshot.look(slot.__get__, value)
             except AttributeError:
@@ -150,7 +151,7 @@ class Hasher:
         return set(map(os.environ.get, libraries.PROVIDER_KEYS))
 
     def _inside(self, value: Any) -> bytes:
-        cls = type(value)
+        cls: type = type(value)
         if cls in _SHOWN_BY_REPR:
             return scalar(repr(value))
         if cls in (dict, list, tuple, set, frozenset):
@@ -216,7 +217,8 @@ class Hasher:
             return join(self._pairs(value), self.hash(factory))
         if native in (list, deque):
             is_plain = type(value).__iter__ is native.__iter__
-            return self.each(self.snapshot.members(value) if is_plain else self._listed(value))
+            members = self.snapshot.members(value) if is_plain else self._listed(value)
+            return join(self.each(members), scalar(value.maxlen if native is deque else None))
         if issubclass(native, tuple):
             return self.each(tuple.__iter__(value))
         if native in (set, frozenset):
@@ -227,7 +229,7 @@ class Hasher:
             self.snapshot.look(dict_of, value)
             return b""
         if issubclass(native, io.IOBase) and native not in (io.StringIO, io.BytesIO):
-            if not value.closed and value.readable() and not value.writable():
+            if not value.closed and value.readable():
                 self.cannot_see(value, is_used_up=True)
             return b""
         return self._buffer(value) or self._reduced(value)

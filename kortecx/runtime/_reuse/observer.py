@@ -1,7 +1,7 @@
 """Seeing which files and environment variables a step reads while it executes.
 
 Python announces files, folders and child processes to an audit hook. It announces neither
-environment variables nor `os.stat`, so those two are wrapped. All three are put in place when the
+environment variables nor `os.stat` and its like, so those are wrapped. All is put in place when the
 first step executes, do nothing outside a step, and never raise. No tracing or profiling function
 is set, so debuggers, profilers and coverage tools keep theirs.
 """
@@ -21,6 +21,7 @@ from kortecx.runtime._reuse import libraries, origins, reads
 from kortecx.runtime._reuse.caches import EntryId, Ledger
 
 READS_MAX = 10_000
+STARTS_A_PROCESS = "it starts a process, whose reads cannot be seen"
 
 _CHILD_PROCESS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork")
 _DEVICES = ("/dev/null", "/dev/urandom", "/dev/random", "/dev/zero", "/proc/", "/sys/")
@@ -85,7 +86,7 @@ class Observation:
         """Note a read that is about to happen, by the step itself or by something beside it."""
         ledgers = [self.ledgers[f.f_code] for f in _stack(frame) if f.f_code in self.ledgers]
         counts = (is_own or self.uses_threads) and read not in self.reads
-        if not (counts or ledgers) or self._made(read):
+        if not (counts or ledgers) or self.has_made(read):
             return
         if len(self.reads) >= READS_MAX:
             self.unseen = f"it reads more than {READS_MAX:,} files"
@@ -96,7 +97,7 @@ class Observation:
         for ledger in ledgers:
             ledger.reads[read] = state
 
-    def _made(self, read: str) -> bool:
+    def has_made(self, read: str) -> bool:
         """Whether the step is reading back what it has made itself."""
         kind, _, subject = read.partition(" ")
         if kind in ("env", "envs"):
@@ -186,8 +187,8 @@ def _on_path(seen: Observation, frame: FrameType, is_own: bool, kind: str, path:
     if isinstance(path, int) or _is_about_the_machine(frame, seen.homes):
         return
     path = os.fsdecode("." if path is None else path)
-    if kind == "exists" and seen.wants_times:
-        kind = "stat"
+    if seen.wants_times:
+        kind = {"exists": "stat", "folder": "times"}.get(kind, kind)
     if not path.startswith(_DEVICES):
         seen.note(f"{kind} {path}", frame, is_own=is_own)
 
@@ -224,13 +225,27 @@ def _on_rename(
     _on_write(seen, frame, is_own, target, True)
 
 
+def _on_remove(seen: Observation, frame: FrameType, is_own: bool, path: Any, folder: Any) -> None:
+    # With a folder's descriptor, it is part of removing a tree, which has an event of its own.
+    if not is_own or folder not in (None, -1) or _is_about_the_machine(frame, seen.homes):
+        return
+    path = os.fsdecode(path)
+    if not seen.has_made(f"file {path}"):
+        seen.unseen = f"it removes {os.path.basename(path)}"
+
+
+def _on_input(seen: Observation, frame: FrameType, is_own: bool, *_: object) -> None:
+    if is_own and not _is_about_the_machine(frame, seen.homes):
+        seen.unseen = "it reads from the terminal"
+
+
 def _on_listing(seen: Observation, frame: FrameType, is_own: bool, path: Any) -> None:
     _on_path(seen, frame, is_own, "folder", path)
 
 
 def _on_child(seen: Observation, frame: FrameType, is_own: bool, *_: object) -> None:
     if (is_own or seen.uses_threads) and not _is_about_the_machine(frame, seen.homes):
-        seen.unseen = "it starts a process, whose reads cannot be seen"
+        seen.unseen = STARTS_A_PROCESS
 
 
 def _on_thread(seen: Observation, frame: FrameType, is_own: bool, *_: object) -> None:
@@ -271,6 +286,9 @@ _HANDLERS: dict[str, Handler] = {
     "os.scandir": _on_listing,
     "os.mkdir": _on_mkdir,
     "os.rename": _on_rename,
+    "os.remove": _on_remove,
+    "shutil.rmtree": _on_remove,
+    "builtins.input": _on_input,
     "os.putenv": _on_variable_set,
     "os.unsetenv": _on_variable_set,
     "_thread.start_new_thread": _on_thread,
@@ -298,7 +316,7 @@ class _Environ(os._Environ):  # type: ignore[type-arg]
 
 
 class _Probe:
-    """Passes for `os.stat` or `os.access`, also in sets such as `os.supports_fd`.
+    """Passes for `os.stat`, `os.lstat` or `os.access`, also in sets such as `os.supports_fd`.
 
     It is no function, because a function that is kept in a class becomes a method.
     """
@@ -337,6 +355,7 @@ def _install() -> None:
             if type(environment) is os._Environ:
                 environment.__class__ = _Environ
         os.access = _Probe(os.access)
+        os.lstat = _Probe(os.lstat)
         os.stat = _Probe(os.stat)
 
 

@@ -1,6 +1,7 @@
 """Where code comes from: the project, whose code is walked, or a library, which has a version."""
 
 import functools
+import importlib.util
 import os
 import re
 import sys
@@ -48,6 +49,16 @@ def file_of(namespace: Mapping[str, Any]) -> str | None:
     """The file of the module with these globals, or the folder of a package that has none."""
     file = namespace.get("__file__") or next(iter(namespace.get("__path__") or ()), None)
     return file if isinstance(file, str) else None
+
+
+def can_be_found(module: str) -> bool:
+    """Whether a module that is not loaded may exist. Nothing is imported to find out."""
+    while "." in module and module.rpartition(".")[0] not in sys.modules:
+        module = module.rpartition(".")[0]
+    try:
+        return importlib.util.find_spec(module) is not None
+    except (ImportError, ValueError):
+        return False
 
 
 def library_version(package: str, file: str | None, homes: frozenset[str]) -> str | None:

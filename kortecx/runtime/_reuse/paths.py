@@ -33,7 +33,7 @@ class Value:
 class Method:
     """The path leads to a function that is called with `receiver` as its first argument."""
 
-    function: FunctionType
+    function: Any
     receiver: Any
     label: str
 
@@ -62,6 +62,13 @@ class Cache:
 Target: TypeAlias = Value | Method | Written | Cache
 
 
+@frozen
+class _End:
+    """A member that is code, so that the path goes no further."""
+
+    targets: list[Target]
+
+
 def follow(
     hasher: Hasher, value: Any, use: Use, label: str, places_read: set[tuple[int, object]]
 ) -> list[Target]:
@@ -85,8 +92,8 @@ def follow(
             places_read.add((id(namespace), member.name))
         inner_label = _label(label, member)
         inner = _member(hasher, value, member, label)
-        if isinstance(inner, list):
-            return inner
+        if type(inner) is _End:
+            return inner.targets
         if inner is MISSING and not (is_slot_cache or _is_plain_absence(value, member)):
             return [Value(value, label, holder, use.path[depth:])]
         holder, value, label = value, inner, inner_label
@@ -131,7 +138,7 @@ def class_attribute(hasher: Hasher, cls: type, name: str) -> Any:
 
 
 def _member(hasher: Hasher, value: Any, member: Member, label: str) -> Any:
-    """The member's value, or `MISSING` if it cannot be told, or the targets where the path ends."""
+    """The member's value, or `MISSING` if it cannot be told, or an `_End`."""
     cls: type = type(value)
     if member.kind in ("key", "get"):
         return hasher.snapshot.get(value, member.name) if cls in _TABLES else MISSING
@@ -141,15 +148,13 @@ def _member(hasher: Hasher, value: Any, member: Member, label: str) -> Any:
         return hasher.snapshot.get(dict_of(value), member.name)
     if issubclass(cls, type):
         return _of_class(hasher, value, member.name, label)
-    if libraries.rule_for(cls).kind != "walk" or type(cls.__getattribute__) is FunctionType:
-        return MISSING
     return _of_instance(hasher, value, member.name, label)
 
 
 def _of_class(hasher: Hasher, cls: type, name: str, label: str) -> Any:
     found = class_attribute(hasher, cls, name)
     if type(found) is classmethod and type(found.__func__) is FunctionType:
-        return [Method(found.__func__, cls, label)]
+        return _End([Method(found.__func__, cls, label)])
     if type(found) is staticmethod:
         return found.__func__
     return found if type(found) is FunctionType or not _is_descriptor(found) else MISSING
@@ -157,6 +162,8 @@ def _of_class(hasher: Hasher, cls: type, name: str, label: str) -> Any:
 
 def _of_instance(hasher: Hasher, value: Any, name: str, label: str) -> Any:
     cls: type = type(value)
+    if libraries.rule_for(cls).kind != "walk" or type(cls.__getattribute__) is FunctionType:
+        return MISSING
     defined = class_attribute(hasher, cls, name)
     if isinstance(defined, property):
         if not _is_function(defined.fget):
@@ -165,20 +172,20 @@ def _of_instance(hasher: Hasher, value: Any, name: str, label: str) -> Any:
         # What a rule leaves out of a library's object counts when the code asks for it by name.
         if name != "api_key" and not libraries.rule_for(cls).keeps(f"_{name}"):
             getter.append(Value(hasher.attribute(value, f"_{name}"), f"{label}.{name}"))
-        return getter
+        return _End(getter)
     if filler := cached_property_function(defined):
         if not hasher.is_project(filler.__globals__):
             return MISSING
         held = Cache(hasher.attribute(value, name), False, f"{label}.{name}", filler.__code__)
-        return [Method(filler, value, label), held]
+        return _End([Method(filler, value, label), held])
     if type(defined) is not MemberDescriptorType and hasattr(type(defined), "__set__"):
         return MISSING
     if (own := hasher.attribute(value, name)) is not MISSING:
         return own
     if _is_function(defined):
-        return [Method(defined, value, label)]
+        return _End([Method(defined, value, label)])
     if hasher.is_step(defined):  # It is a step of its own, with its own fingerprint.
-        return [Value(defined, f"{label}.{name}")]
+        return _End([Value(defined, f"{label}.{name}")])
     return _of_class(hasher, cls, name, label) if defined is not MISSING else MISSING
 
 

@@ -30,6 +30,8 @@ class Reach:
     places_read: set[tuple[int, object]] = Factory(set)
     """The members that it reads, each by its holder's id and its own name."""
     writes: list[Write] = Factory(list)
+    context_used: set[str] = Factory(set)
+    """Which of `deps` and `connections` it takes from anything."""
     imports: set[str] = Factory(set)
     """The modules that it imports inside functions, and that are loaded."""
     ledgers: dict[CodeType, Ledger] = Factory(dict)

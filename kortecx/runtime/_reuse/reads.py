@@ -35,6 +35,9 @@ def state_of(read: str) -> str:
                 return _file(subject)
             case "folder":
                 return _hash(sorted(os.listdir(subject)))
+            case "times":  # a folder, with the size and age of all that is in it
+                names = sorted(os.listdir(subject))
+                return _hash(n + state_of(f"stat {os.path.join(subject, n)}") for n in names)
             case "exists":
                 return "folder" if stat.S_ISDIR(os.stat(subject).st_mode) else "file"
             case "stat":
@@ -54,7 +57,7 @@ def words_for(read: str) -> str:
         name = subject if kind == "env" else subject.upper()
         return f"the environment variable {name}" if subject else "the environment"
     name = os.path.basename(os.path.normpath(subject))
-    return f"the folder {name}" if kind == "folder" else name
+    return f"the folder {name}" if kind in ("folder", "times") else name
 
 
 def _variables(prefix: str) -> str:

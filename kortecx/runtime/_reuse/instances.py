@@ -1,0 +1,62 @@
+"""Hashing the project's classes, and the instances of any class."""
+
+from functools import partial
+from types import FunctionType
+
+from kortecx.runtime._reuse import classes, origins
+from kortecx.runtime._reuse.cached import hash_hand_written
+from kortecx.runtime._reuse.objects import Hasher, join
+from kortecx.runtime._reuse.parts import Parts
+from kortecx.runtime._reuse.reach import Write
+
+
+def add_class(parts: Parts, cls: type, label: str) -> None:
+    """Each member becomes a part. The bases, annotations and special methods make one more."""
+    hints = classes.annotations_with_names(cls, origins.namespace_of(cls))
+    special: list[object] = [type(cls), cls.__bases__, *hints]
+    for name, member in classes.members_of(cls, parts.snapshot):
+        if name.startswith("__") and name.endswith("__"):  # Python calls these unasked.
+            is_method = parts.is_project_function(member)
+            special += [name, parts.reference(member) if is_method else member]
+        elif parts.is_step(member):
+            parts.if_needed(parts.may_run_steps, parts.add_call, member.fn, {}, member.name)
+        elif type(member) in (FunctionType, staticmethod, classmethod):
+            is_needed = partial(parts.may_call, name)
+            parts.if_needed(is_needed, parts.add_whole, f"{label}.{name}", member)
+        else:
+            parts.add_whole(f"{label}.{name}", member)
+    parts.add_whole(label, special)
+    lists_subclasses = partial(parts.reach.names.__contains__, "__subclasses__")
+    parts.if_needed(lists_subclasses, parts.add_whole, label, type.__subclasses__(cls))
+
+
+def hash_attributes(parts: Parts, value: object, names: list[str]) -> bytes:
+    """Of an instance's attributes, but for its caches, counters and logs."""
+    cls: type = type(value)
+    if not parts.is_project_class(cls):
+        derived = classes.cached_properties_of(cls)
+        return Hasher.attributes(parts, value, [name for name in names if name not in derived])
+    habits = classes.habits_of(cls)
+    names = [name for name in names if name not in habits.caches]
+    # A library's base class, such as pydantic's, reads attributes without naming them.
+    is_plain = all(map(parts.is_project_class, cls.__mro__[:-1]))
+    tallies = [name for name in names if is_plain and name in habits.tallies]
+    for name in tallies:
+        _add_tally(parts, value, name)
+    caches = [
+        hash_hand_written(parts, filler, parts.attribute(value, name), is_keyed)
+        for name, (filler, is_keyed) in habits.caches.items()
+    ]
+    others = [name for name in names if name not in tallies]
+    return join(Hasher.attributes(parts, value, others), *caches)
+
+
+def _add_tally(parts: Parts, value: object, name: str) -> None:
+    """A counter or a log counts only if some code reads it."""
+    label = f"{parts.label}.{name}"
+    parts.reach.writes.append(Write(label, id(value), name, name))
+
+    def add() -> None:
+        parts.add_whole(label, parts.attribute(value, name))
+
+    parts.if_needed(partial(parts.may_read, name), add)

@@ -22,6 +22,7 @@ _HUB_PACKAGES = frozenset(
     {"asyncio", "kortecx", "logging", "threading", "trio", "uvloop", "weakref"}
 )
 _BYTES_MAX = 16 * 1024
+_SETTING_CHARS_MAX = 2048
 
 
 def find(*holders: object, all_secret: bool = False) -> set[str]:
@@ -58,6 +59,10 @@ def _text_of(item: Any) -> str:
 
 def _in_text(text: str, meaning: Meaning) -> Iterator[str]:
     if len(text) < CREDENTIAL_CHARS_MIN:
+        return
+    # Documents are the bulk of large deps. What has a credential's form is redacted in any case.
+    is_prose = " " in text and "=" not in text and not text.startswith(("Bearer ", "Basic "))
+    if meaning != "credential" and (is_prose or len(text) > _SETTING_CHARS_MAX):
         return
     for start, end in spans(text):
         yield text[start:end]
@@ -111,6 +116,8 @@ def _listed(item: Any, meaning: Meaning) -> Iterator[tuple[object, Meaning]]:
         yield members[-1], "credential"
         return
     inherited = "unknown" if meaning == "perhaps" else meaning
+    if meaning == "unknown" and base is not tuple:
+        inherited = "description"  # A list of strings that look generated is a list of ids.
     for member in members:
         yield member, inherited
 

@@ -21,7 +21,8 @@ _FORMS = re.compile(
         (
             r"://[^/:@\s]{0,256}:([^/\s\"'<>]{1,2048})@",  # the password of a URL
             r"://([\w-]{20,2048})@",  # a token as the user of a URL
-            r"\b(?:Bearer|Basic) ((?=[A-Za-z]{0,64}[\d_=+-])[\w.~+/-]{7,}[\w=]=?)",
+            r"\bBasic ((?=[A-Z]?[a-z]{0,64}[A-Z\d=])[A-Za-z\d+/]{10,}+={0,2})(?![\w-])",
+            r"\bBearer ((?=[A-Za-z]{0,64}[\d_=+-])[\w.~+/-]{7,}[\w=]=?)",
             rf"(?<![\w-])((?:{_ISSUED_PREFIXES})(?=[A-Za-z_-]{{0,64}}\d)[\w-]{{14,}})",
             r"\b((?:AKIA|ASIA)[A-Z0-9]{16})\b",
             r"(?<![\w-])(eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]*)",  # a JSON web token
@@ -41,6 +42,7 @@ _IN_QUERY = frozenset({"key", "sig", "signature", "code", "hmac", "appid"})
 _QUERY_KEY_CHARS_MIN = 12
 
 _UNBROKEN = re.compile(r"[A-Za-z0-9]{16,}")
+_DIGITS = re.compile(r"\d+")
 _TOKEN_ALPHABET = re.compile(r"[\w.+/=~-]+")
 _KEY_CHARS_MIN = 10
 _NOT_IN_A_KEY = re.compile(r"[ /]|@[\w-]++\.\w")  # a phrase, a path or an e-mail address
@@ -78,10 +80,11 @@ def _assigned_credential(text: str, assignment: re.Match[str]) -> tuple[int, int
 
 
 def looks_random(text: str) -> bool:
-    """Whether `text` is one piece with a long run of letters and digits, as generated keys are."""
+    """Whether `text` is one piece with a long run of mixed letters and digits, as keys are."""
     if text.startswith(("/", "./", "~/")) or not _TOKEN_ALPHABET.fullmatch(text):
         return False
-    return any(not (run.isalpha() or run.isdigit()) for run in _UNBROKEN.findall(text))
+    runs = _UNBROKEN.findall(text)
+    return any(len(_DIGITS.findall(run)) > 1 for run in runs)
 
 
 def is_words(text: str) -> bool:

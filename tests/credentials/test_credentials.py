@@ -59,6 +59,7 @@ def test_credential_is_redacted_by_its_form_and_the_rest_stays(template):
     "text",
     [
         "Basic authentication failed; send a Bearer token.",
+        "The Basic subscription-2024 plan",
         "Unexpected token: ')' at https://example.com:8080/a@b?sort=name&key=price",
         "Client(api_key=None, max_tokens=4096) needs task-0123456789abcdef-2",
         "Missing key 'password' in the sk-learn-compatible-estimator",
@@ -128,12 +129,19 @@ def closing_over(token):
         lambda: {"credentials": {"erp": [SECRET]}},
         lambda: {"url": f"redis://:{SECRET}@cache"},
         lambda: openai.OpenAI(api_key=SECRET),
+        lambda: {"dsn": f"host=db password={SECRET}"},
         lambda: httpx2.Headers({"X-Api-Key": SECRET}),
         lambda: {"Authorization": "Basic " + base64.b64encode(f"me:{SECRET}".encode()).decode()},
     ],
 )
 def test_find_sees_a_credential_wherever_an_object_keeps_it(holder):
     assert SECRET in find(holder())
+
+
+def test_key_that_looks_generated_is_found_under_any_name():
+    assert find({"azure": "4f1c9b07e2d84a6f9c3b5a7d1e8f2c60"}) == {
+        "4f1c9b07e2d84a6f9c3b5a7d1e8f2c60"
+    }
 
 
 def test_find_has_no_limit_of_size_or_depth():
@@ -146,7 +154,9 @@ def test_find_has_no_limit_of_size_or_depth():
 def test_find_takes_no_ordinary_string():
     deps = SimpleNamespace(
         orders=["ORD-1001"],
+        customers=["6512bd43d9caa6e02c990b0a"],
         tool="lookup_order",
+        report="Quarterly2024Forecast",
         model="claude-sonnet-4-5-20250929",
         customer_id="cus_9s6XKzkNRiz8i3aB",
         request="0b0e2f4c-52a1-4f0e-9d57-3a8f1c2b7e90",

@@ -13,6 +13,8 @@ class RecentFailures:
 
     def __init__(self, holders_of_secrets: Iterable[object]) -> None:
         self._holders = tuple(holders_of_secrets)
+        self.of_the_run = Secrets(self._holders)
+        """Those of the deps and connections alone. They are searched once in a pass."""
         self._origins: deque[tuple[BaseException, str, str]] = deque(maxlen=_REMEMBERED)
         self._args_to_redact: deque[object] = deque(maxlen=_REMEMBERED)
 

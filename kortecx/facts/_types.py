@@ -39,6 +39,8 @@ Branch: TypeAlias = Literal["pending", "answer", "tool", "rejected", "dead_lette
 """How a think-act-observe turn came out."""
 RerankOutcome: TypeAlias = Literal["pending", "reranked", "failed_closed"]
 """How a re-rank came out."""
+WaitKind: TypeAlias = Literal["timer", "message", "child"]
+"""What a step can wait for, besides a person."""
 
 
 class Pointer(Struct, frozen=True, array_like=True, gc=False):
@@ -96,6 +98,8 @@ class RunRegistered(_Fact, frozen=True, tag="run_registered"):
     """
     defaults: Pointer | None = None
     """The default arguments that it began with, by name. A resume uses these."""
+    start_ms: UnixMs | None = None
+    """No process starts it before this."""
 
 
 class RunResumed(_Fact, frozen=True, tag="run_resumed"):
@@ -108,10 +112,54 @@ class RunPaused(_Fact, frozen=True, tag="run_paused"):
     """The run cannot go on for now, and its owner has let go of it."""
 
     reason: Name
-    """The runtime writes approval, question, in_doubt, diverged or limit."""
+    """The runtime writes approval, question, in_doubt, diverged, limit, deps, timer, message,
+    child or throttle."""
     step: Hash | None = None
     detail: Pointer | None = None
     """A sentence for people."""
+    wake_ms: UnixMs | None = None
+    """When the first of its waits runs out."""
+    awaits: tuple[Name, ...] = ()
+    """A mark of each topic and each child that it waits for."""
+    arrivals_seen: Count = 0
+    """How many messages and ends of children its owner had read."""
+
+
+class RunRetried(_Fact, frozen=True, tag="run_retried"):
+    """A failed run is queued again. The failures that ended it no longer stand."""
+
+    by: Name = ""
+
+
+class MessageSent(_Fact, frozen=True, tag="message_sent"):
+    """A message is in the run's mailbox. Its number is its place among them, from 0."""
+
+    topic: Name
+    body: Pointer | None = None
+    key: Name | None = None
+    """A hash of the topic and the sender's key."""
+    by: Name = ""
+
+
+class ChildSpawned(_Fact, frozen=True, tag="child_spawned"):
+    """The run is about to create a run of its own."""
+
+    step: Hash
+    child: RunId
+
+
+class ChildEnded(_Fact, frozen=True, tag="child_ended"):
+    """A run that this one spawned has ended. The fields are those of its `RunEnded`."""
+
+    child: RunId
+    status: EndStatus
+    result: Pointer | None = None
+    error_type: Name | None = None
+    error: Pointer | None = None
+
+
+class EndAnnounced(_Fact, frozen=True, tag="end_announced"):
+    """The ended run's parent has been told, and a cancelled run's children have been cancelled."""
 
 
 class RunInterrupted(_Fact, frozen=True, tag="run_interrupted"):
@@ -335,6 +383,10 @@ class ApprovalRequested(_Fact, frozen=True, tag="approval_requested"):
     """The step that this one would have been, had an edit not changed its arguments."""
     set_aside: Pointer | None = None
     """The ids, in brief, of earlier results that the code had not used on its way here."""
+    expires_ms: UnixMs | None = None
+    """From then on it can no longer be approved."""
+    shapes: Pointer | None = None
+    """What each argument may be edited to, so that an edit is checked without the code."""
 
 
 class ApprovalDecided(_Fact, frozen=True, tag="approval_decided"):
@@ -346,6 +398,28 @@ class ApprovalDecided(_Fact, frozen=True, tag="approval_decided"):
     by: Name = ""
     comment: Pointer | None = None
     answer: Pointer | None = None
+    edits: Pointer | None = None
+    """Arguments, by name, that the step gets in place of those in its input."""
+    expired: bool = False
+    """Nobody decided in time, which counts as a rejection."""
+
+
+class WaitStarted(_Fact, frozen=True, tag="wait_started"):
+    """A step waits. Its `Committed` or `Failed` says how that came out."""
+
+    step: Hash
+    kind: WaitKind
+    subject: Name | None = None
+    """The topic, or the child's id."""
+    until_ms: UnixMs | None = None
+    """The deadline. It is kept, so that neither a resume nor an edit starts the wait again."""
+
+
+class MessageReceived(_Fact, frozen=True, tag="message_received"):
+    """A step took the message with this number out of the mailbox."""
+
+    step: Hash
+    number: Count
 
 
 class WriteProposed(_Fact, frozen=True, tag="write_proposed"):
@@ -403,6 +477,8 @@ StepFact: TypeAlias = (
     | EffectSettled
     | ApprovalRequested
     | ApprovalDecided
+    | WaitStarted
+    | MessageReceived
 )
 """A fact about the life of one step."""
 RunFact: TypeAlias = (
@@ -414,6 +490,11 @@ RunFact: TypeAlias = (
     | RunEnded
     | Erased
     | QuotesErased
+    | RunRetried
+    | MessageSent
+    | ChildSpawned
+    | ChildEnded
+    | EndAnnounced
 )
 """A fact about the life of a run as a whole."""
 Remark: TypeAlias = (

@@ -52,7 +52,7 @@ def fold(
                 keyed[fact.key] = fact
             usage = usage.plus(fact)
         elif isinstance(fact, facts.RunFact | facts.Unknown):
-            state = _run_after(state, fact)
+            state = _run_after(state, fact, seq)
     if seq <= covered:
         return state
     return replace(
@@ -110,6 +110,10 @@ def _step_after(step: StepState | None, fact: facts.StepFact, seq: int) -> StepS
             return replace(step, state="waiting", staged=None, failure=None, ended_ms=None)
         case facts.ApprovalRequested():
             return replace(step, state="waiting", request=fact, decision=None, requested_seq=seq)
+        case facts.WaitStarted():
+            return replace(step, state="waiting", wait=fact)
+        case facts.MessageReceived():
+            return replace(step, message=fact.number)
         case facts.ApprovalDecided():
             return step if step.decision else replace(step, decision=fact)
         case _:
@@ -143,7 +147,7 @@ def _failed(step: StepState, fact: facts.Failed, seq: int) -> StepState:
     )
 
 
-def _run_after(state: RunState, fact: facts.RunFact | facts.Unknown) -> RunState:
+def _run_after(state: RunState, fact: facts.RunFact | facts.Unknown, seq: int) -> RunState:
     match fact:
         case facts.RunRegistered():
             return replace(
@@ -164,6 +168,18 @@ def _run_after(state: RunState, fact: facts.RunFact | facts.Unknown) -> RunState
                 owned=True,
                 limits=fact.limits or state.limits,
             )
+        case facts.RunRetried():
+            return replace(
+                state,
+                status="running",
+                ended=None,
+                queued=True,
+                cancel_requested=False,
+                crashes=0,
+                failed_seq=seq,
+            )
+        case facts.MessageSent() | facts.ChildSpawned() | facts.ChildEnded() | facts.EndAnnounced():
+            return state
         case facts.RunPaused():
             return replace(state, status="paused", paused=fact, owned=False)
         case facts.RunInterrupted():

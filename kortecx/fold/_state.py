@@ -75,6 +75,10 @@ class StepState(Struct, frozen=True, gc=False):
     """Where `request` was made."""
     abandoned_seq: int = 0
     """Where its caller stopped waiting for it, unless it has had an attempt or outcome since."""
+    wait: facts.WaitStarted | None = None
+    """What its latest attempt waits or waited for, other than a person."""
+    message: int | None = None
+    """The number of the message that it received."""
 
     @property
     def id(self) -> str:
@@ -122,6 +126,8 @@ class RunState(Struct, frozen=True, dict=True):
     unknown_kinds: tuple[str, ...] = ()
     erased_quotes: tuple[str, ...] = ()
     """The refs of values that went because they quoted an erased turn."""
+    failed_seq: int = 0
+    """Where it was last retried. A step's failure from before then is tried again."""
 
     @property
     def name(self) -> str:

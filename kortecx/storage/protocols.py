@@ -243,9 +243,7 @@ class Leases(Protocol):
     def claim(self, names: Collection[str], lease_s: float, limit: int) -> list[Lease]:
         """Take durable runs of these workflows that have no owner and can go on, oldest first.
 
-        Those are the queued, the interrupted, and the paused that have had a decision, settlement
-        or cancel request since they were last registered or resumed. Never one that is erased
-        or parked, that needs connections or that holds a fact of unknown kind.
+        `kortecx.fold.goes_on_at_ms` says which can. Never take one that is parked.
         """
 
     def renew(self, leases: Collection[Lease], lease_s: float) -> dict[str, int]:

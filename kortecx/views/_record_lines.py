@@ -1,6 +1,7 @@
 """The facts that a record has no field for, each as a line, so that nothing is hidden."""
 
 from collections.abc import Container
+from datetime import UTC, datetime, timedelta
 from typing import assert_never
 
 from msgspec import Struct
@@ -51,7 +52,23 @@ def _line(content: Content, fact: Fact, said: str | None, answered: bool) -> tup
             why = content.line(fact.answer or fact.comment)
             if fact.answer and fact.comment and fact.answer != fact.comment:
                 why = f"{why or ''} (comment: {content.line(fact.comment) or ''})"
-            return "decision", _join(_by("approved" if fact.approved else "rejected", fact), why)
+            if fact.edits:
+                why = _join(why, f"with edits {content.line(fact.edits) or ''}")
+            verdict = "approved" if fact.approved else "expired" if fact.expired else "rejected"
+            return "decision", _join(_by(verdict, fact), why)
+        case facts.WaitStarted():
+            until = f"until {_moment(fact.until_ms)}" if fact.until_ms else None
+            return "wait", " ".join(filter(None, (fact.kind, fact.subject, until)))
+        case facts.MessageSent():
+            return "message", _join(_by(fact.topic, fact), content.line(fact.body))
+        case facts.MessageReceived() | facts.EndAnnounced():
+            return None
+        case facts.ChildSpawned():
+            return "child", f"{fact.child} spawned"
+        case facts.ChildEnded():
+            return "child", f"{fact.child} {fact.status}"
+        case facts.RunRetried():
+            return "retry", _by("", fact)
         case facts.EffectStaged():
             return "effect", "staged, idempotent" if fact.idempotent else "staged"
         case facts.EffectSettled():
@@ -114,9 +131,16 @@ def _by(
     | facts.EffectSettled
     | facts.CancelRequested
     | facts.Erased
-    | facts.QuotesErased,
+    | facts.QuotesErased
+    | facts.MessageSent
+    | facts.RunRetried,
 ) -> str:
     return f"{what} by {fact.by}".strip() if fact.by else what
+
+
+def _moment(unix_ms: int) -> str:
+    moment = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=unix_ms)
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _join(lead: str | None, rest: str | None) -> str:

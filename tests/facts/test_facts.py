@@ -74,6 +74,13 @@ EVERY_FIELD = [
     facts.WriteProposed(STEP, "create", VALUE, "api", "erp", "clerk"),
     facts.Noted("verdict", STEP, VALUE),
     facts.Own("memory.saved", VALUE, 2, STEP),
+    facts.RunRetried("by"),
+    facts.MessageSent("paid", VALUE, "key", "by"),
+    facts.MessageReceived(STEP, 3),
+    facts.WaitStarted(STEP, "message", "paid", 7),
+    facts.ChildSpawned(STEP, RUN),
+    facts.ChildEnded(RUN, "failed", VALUE, "Error", VALUE),
+    facts.EndAnnounced(),
 ]
 
 

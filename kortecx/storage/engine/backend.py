@@ -1,13 +1,19 @@
 """A store put together from the engine's parts."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Self
 
+from kortecx.storage.engine.clock import now_ms
 from kortecx.storage.engine.content import SqlContent
 from kortecx.storage.engine.database import Database
 from kortecx.storage.engine.journal import SqlJournal
 from kortecx.storage.engine.leases import SqlLeases
+from kortecx.storage.engine.schedules import SqlSchedules
 from kortecx.storage.engine.schema import Migrations, migrate
+from kortecx.storage.engine.streams import SqlStreams
+from kortecx.storage.engine.throttles import SqlThrottles
+from kortecx.storage.engine.turns import SqlTurns
 
 
 class SqlBackend(ABC):
@@ -19,6 +25,18 @@ class SqlBackend(ABC):
         self.journal = journal or SqlJournal(db)
         self.leases = SqlLeases(db)
         self.content = SqlContent(db)
+        self.turns = SqlTurns(db)
+        self.throttles = SqlThrottles(db)
+        self.schedules = SqlSchedules(db)
+        self.streams = SqlStreams(db)
+
+    def use_clock(self, clock: Callable[[], int]) -> None:
+        """From now on, leases end and runs wake by this clock's milliseconds since 1970."""
+        self.db.clock = clock
+
+    def now_ms(self) -> int:
+        """The time by which leases end and runs wake."""
+        return now_ms(self.db)
 
     def sidecar(self, name: str, migrations: Migrations) -> Database:
         """The database that holds a sidecar's tables, whose names must start with `name`.

@@ -62,6 +62,9 @@ class Transaction(Reader, Protocol):
 class Database(Reader, Protocol):
     """Safe in any thread. Its own `query` runs one statement on what is committed."""
 
+    clock: Callable[[], int] | None
+    """Gives milliseconds since 1970. With None, the time is the database's own."""
+
     @property
     def dialect(self) -> Literal["sqlite", "postgres"]: ...
 

@@ -7,58 +7,46 @@ follows them again to check what is stored.
 from collections.abc import Sequence
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from kortecx import facts
 from kortecx.errors import Conflict, InvalidInput
 from kortecx.facts import Fact, derive_id
+from kortecx.fold import READINESS_FACTS, Readiness, goes_on_at_ms, readiness_after
 from kortecx.storage.engine.database import Changes, Transaction, escape, marks
 
-_STATE_CHANGES = frozenset(
-    {
-        facts.RunRegistered,
-        facts.RunResumed,
-        facts.RunPaused,
-        facts.RunInterrupted,
-        facts.CancelRequested,
-        facts.RunEnded,
-        facts.Erased,
-        facts.Unknown,
-        facts.EffectStaged,
-        facts.EffectSettled,
-        facts.ApprovalRequested,
-        facts.ApprovalDecided,
-    }
-)
+_STATE_CHANGES = READINESS_FACTS | {
+    facts.RunInterrupted,
+    facts.EffectStaged,
+    facts.ApprovalRequested,
+    facts.QuotesErased,
+}
 
 
-class State(Struct):
+class State(Readiness):
     """The columns of `runs` that later facts change.
 
     Each must follow from the run's own facts alone. A writer that finds the run's chain as it
     left it takes these to be unchanged too, and does not read them again.
     """
 
-    status: str = "running"
     queued: int = 0
     erased: int = 0
     ended_seq: int | None = None
     ended_ms: int | None = None
-    barred: int = 0
-    """No worker may take it."""
-    answered: int = 0
-    """Someone has decided, settled or cancelled since it last started."""
     has_effects: int = 0
 
     def row(self) -> tuple[object, ...]:
-        """The values of `STATE_COLUMNS`, and then of `claimable`."""
-        can_go_on = self.status == "running" or (self.status == "paused" and self.answered)
-        return (*astuple(self), int(bool(can_go_on) and not self.barred))
+        """The values of `STATE_COLUMNS`, and then of `claimable` and `wake_ms`.
+
+        Each of those two has an index of its own, so runs that sleep cost a worker nothing.
+        """
+        from_ms = goes_on_at_ms(self)
+        return (*astuple(self), int(from_ms == 0), from_ms or None)
 
 
 STATE_COLUMNS = State.__struct_fields__
-_CHANGING = (*STATE_COLUMNS, "claimable")
+_CHANGING = (*STATE_COLUMNS, "claimable", "wake_ms")
 _FIXED = (
     *("run", "run_id", "name", "mode", "registered_ms"),
     *("family", "source_run", "parent_run", "session", "tags"),
@@ -93,9 +81,7 @@ def register(tx: Changes, run: int, run_id: str, fact: facts.RunRegistered) -> S
             raise Conflict(f"Workflow {fact.name!r} already has a run with the key {fact.key!r}.")
         args_ref = fact.args and fact.args.ref
         tx.execute("INSERT INTO run_keys VALUES (?, ?, ?)", (key, run_id, args_ref))
-    state = State(
-        queued=int(fact.queued), barred=int(fact.mode != "durable" or fact.needs_connections)
-    )
+    state = readiness_after(State(queued=int(fact.queued)), fact)
     links = (fact.family or run_id, fact.source_run, fact.parent_run, fact.session)
     tx.execute(
         _INSERT,
@@ -115,10 +101,10 @@ def apply(
     tx: Changes, run: int, before: State, seqs: Sequence[int], batch: Sequence[Fact]
 ) -> State:
     """Apply facts that come after the run's first, and return the state that they lead to."""
-    state = replace(before)
+    state = before
     for seq, fact in zip(seqs, batch, strict=True):
         if type(fact) in _STATE_CHANGES:
-            _change_state(state, seq, fact)
+            state = _state_after(state, seq, fact)
             _change_pending(tx, run, seq, fact, state)
         elif state.has_effects:
             _close_effect(tx, run, fact)
@@ -136,26 +122,22 @@ def update(
         apply(tx, run, State(*row), seqs, batch)
 
 
-def _change_state(state: State, seq: int, fact: Fact) -> None:
+def _state_after(before: State, seq: int, fact: Fact) -> State:
+    state = readiness_after(before, fact)
     match fact:
         case facts.RunRegistered():
             raise InvalidInput("A run is registered once, by the batch that creates it.")
         case facts.RunResumed():
-            state.status, state.queued, state.answered = "running", 0, 0
-            state.ended_seq = state.ended_ms = None
-        case facts.RunPaused():
-            state.status = "paused"
+            return replace(state, queued=0, ended_seq=None, ended_ms=None)
+        case facts.RunRetried():
+            return replace(state, queued=1, ended_seq=None, ended_ms=None)
         case facts.RunEnded():
-            state.status, state.queued = fact.status, 0
-            state.ended_seq, state.ended_ms = seq, fact.at_ms
-        case facts.CancelRequested() | facts.ApprovalDecided() | facts.EffectSettled():
-            state.answered = 1
+            return replace(state, queued=0, ended_seq=seq, ended_ms=fact.at_ms)
         case facts.Erased():
-            state.erased = state.barred = 1
-        case facts.Unknown():
-            state.barred = 1
+            return replace(state, erased=1)
         case facts.EffectStaged():
-            state.has_effects = 1
+            return replace(state, has_effects=1)
+    return state
 
 
 def _change_pending(tx: Changes, run: int, seq: int, fact: Fact, state: State) -> None:
@@ -184,6 +166,8 @@ def _change_pending(tx: Changes, run: int, seq: int, fact: Fact, state: State) -
             tx.execute(f"{close_approvals} AND step = ?", (run, escape(fact.step)))
         case facts.RunEnded():
             tx.execute(close_approvals, (run,))
+        case facts.Erased() | facts.QuotesErased():
+            tx.execute("DELETE FROM streams WHERE run = ?", (run,))
 
 
 def _close_effect(tx: Changes, run: int, fact: Fact) -> None:

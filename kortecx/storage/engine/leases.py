@@ -5,9 +5,11 @@ from collections.abc import Collection
 from random import SystemRandom
 
 from kortecx.errors import InvalidInput, NotFound, RunHeld
+from kortecx.storage.engine.clock import timed
 from kortecx.storage.engine.clock_steps import ClockSteps
 from kortecx.storage.engine.database import Changes, Database, Transaction, bounded, escape
 from kortecx.storage.engine.schema import HELD
+from kortecx.storage.engine.turns import HAS_ITS_TURN
 from kortecx.storage.protocols import Lease
 
 LEASE_S_MAX = 365 * 24 * 3600
@@ -15,8 +17,12 @@ LEASE_S_MAX = 365 * 24 * 3600
 RELEASE = "UPDATE runs SET owner = NULL WHERE run_id = ? AND epoch = ?"
 _TAKE = """UPDATE runs SET epoch = epoch + 1, owner = ?, owner_name = ?, ticket = ?, parked = 0,
     expires_ms = now_ms() + ? WHERE run_id = ?"""
-_CLAIMABLE = "claimable = 1 AND parked = 0"
-_FREE = f"{_CLAIMABLE} AND NOT {HELD}"
+# The two ways in which a run can be ready, each with the order of its index. The time is a subquery
+# because PostgreSQL searches no index by a function whose value may change from row to row.
+_READY = (
+    ("claimable = 1 AND parked = 0", "run"),
+    ("wake_ms <= (SELECT now_ms()) AND parked = 0", "wake_ms"),
+)
 _OWNER_IS_ALIVE = "(r.owner IS NOT NULL AND alive(r.owner))"
 
 
@@ -36,15 +42,16 @@ class Grant:
         self.lease_ms = _milliseconds(lease_s)
         self.owner = db.owner()
         self.ticket = new_number()
+        self._take = timed(db, _TAKE)
 
     def take(self, tx: Transaction, run_id: str) -> Lease:
         """Become the run's owner, whoever was."""
-        [(epoch,)] = tx.query(f"{_TAKE} RETURNING epoch", self._taking(run_id))
+        [(epoch,)] = tx.query(f"{self._take} RETURNING epoch", self._taking(run_id))
         return Lease(run_id, epoch)
 
     def take_new(self, tx: Changes, run_id: str) -> Lease:
         """Become the first owner of a run that is being created."""
-        tx.execute(_TAKE, self._taking(run_id))
+        tx.execute(self._take, self._taking(run_id))
         return Lease(run_id, 1)
 
     def _taking(self, run_id: str) -> tuple[object, ...]:
@@ -67,6 +74,8 @@ class SqlLeases:
         Just after a jump of the clock, an expired lease says nothing of its owner. Owners renew
         four times in a lease, so half of one is enough for all that are not frozen.
         """
+        if self._db.clock is not None:  # It is meant to jump.
+            return timed(self._db, HELD)
         return _OWNER_IS_ALIVE if self._clock.stepped_within(lease_s / 2) else HELD
 
     def acquire(self, run_id: str, lease_s: float) -> Lease:
@@ -97,28 +106,51 @@ class SqlLeases:
         if not waiting:
             self._clock.start()
             return []
-        is_free = f"{_CLAIMABLE} AND NOT {self._held(lease_s)}"
-        grant, most = Grant(self._db, lease_s), bounded(limit)
+        is_free = self._is_free(self._held(lease_s))
+        grant = Grant(self._db, lease_s)
+        most = bounded(limit)
         # A query for each name walks that name's index in order, however long the queue is.
-        free = f"""SELECT run, run_id FROM runs r WHERE name = ? AND {is_free}
-            ORDER BY run LIMIT ? {self._db.words["skip_locked"]}"""
+        queries = [
+            f"""SELECT run, run_id FROM runs r WHERE name = ? AND {ready} AND {is_free}
+            ORDER BY {order} LIMIT ? {self._db.words["skip_locked"]}"""
+            for ready, order in _READY
+        ]
         taken: list[Lease] = []
 
         def take(tx: Transaction) -> list[Lease]:
             if not grant.holds(tx, [lease.run_id for lease in taken]):
-                rows = sorted(row for name in waiting for row in tx.query(free, (name, most)))
+                rows = sorted(
+                    row
+                    for name in waiting
+                    for sql in queries
+                    for row in tx.query(timed(self._db, sql), (name, most))
+                )
                 taken[:] = [grant.take(tx, run_id) for _, run_id in rows[:most]]
             return taken
 
         return self._db.write(take, exclusive=False)
 
+    def _is_free(self, held: str) -> str:
+        """The condition under which a worker may take the run `r`, once it is ready."""
+        free = f"NOT {held} AND {HAS_ITS_TURN}"
+        if self._db.clock is None:
+            return free
+        # Moving a test's clock must not make a worker take away the runs that it is executing.
+        return f"{free} AND (r.owner IS NULL OR r.owner != {self._db.owner():d})"
+
     def _with_free_runs(self, names: Collection[str]) -> list[str]:
         if not names:
             return []
+        is_free = self._is_free(HELD)
+        has_one = " OR ".join(
+            f"""(SELECT run FROM runs r WHERE r.name = wanted.name AND {ready} AND {is_free}
+            ORDER BY {order} LIMIT 1) IS NOT NULL"""
+            for ready, order in _READY
+        )
         sql = f"""WITH wanted (name) AS (VALUES {", ".join(["(?)"] * len(names))})
-            SELECT DISTINCT name FROM wanted WHERE (SELECT run FROM runs r
-                WHERE r.name = wanted.name AND {_FREE} ORDER BY run LIMIT 1) IS NOT NULL"""
-        return [name for (name,) in self._db.query(sql, [escape(name) for name in names])]
+            SELECT DISTINCT name FROM wanted WHERE {has_one}"""
+        rows = self._db.query(timed(self._db, sql), [escape(name) for name in names])
+        return [name for (name,) in rows]
 
     def renew(self, leases: Collection[Lease], lease_s: float) -> dict[str, int]:
         if not leases:
@@ -127,12 +159,13 @@ class SqlLeases:
         sql = """UPDATE runs SET expires_ms = now_ms() + ?, owner = ?
             WHERE run_id = ? AND epoch = ? AND owner IS NOT NULL RETURNING
             (SELECT idx + 1 FROM facts f WHERE f.run = runs.run ORDER BY seq DESC LIMIT 1)"""
+        renew = timed(self._db, sql)
 
         def extend(tx: Transaction) -> dict[str, int]:
             return {
                 lease.run_id: count
                 for lease in sorted(leases, key=lambda lease: lease.run_id)
-                for (count,) in tx.query(sql, (lease_ms, owner, lease.run_id, lease.epoch))
+                for (count,) in tx.query(renew, (lease_ms, owner, lease.run_id, lease.epoch))
             }
 
         return self._db.write(extend, flush=False, exclusive=False)

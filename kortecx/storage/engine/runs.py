@@ -2,6 +2,7 @@
 
 import msgspec
 
+from kortecx.storage.engine.clock import timed
 from kortecx.storage.engine.database import Database, Params, Row, bounded, escape, unescape
 from kortecx.storage.engine.index import key_id
 from kortecx.storage.engine.schema import HELD
@@ -65,7 +66,8 @@ class RunIndex:
         return self._rows(chosen, (bounded(before_seq), bounded(limit)), "ended_seq")
 
     def _rows(self, chosen: str, params: Params, order: str) -> list[RunRow]:
-        rows = self._db.query(f"{_RUNS.format(chosen)} ORDER BY r.{order} DESC", params)
+        sql = f"{_RUNS.format(chosen)} ORDER BY r.{order} DESC"
+        rows = self._db.query(timed(self._db, sql), params)
         return [_run_row(row) for row in rows]
 
     def key(self, name: str, key: str) -> KeyRow | None:

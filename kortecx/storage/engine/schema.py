@@ -59,6 +59,10 @@ _FORMAT_1 = (
     "CREATE TABLE reservations (owner {int} PRIMARY KEY, seq {int} NOT NULL)",
 )
 
+OPEN_TURN = """{r}session IS NOT NULL AND {r}ended_seq IS NULL AND {r}mode = 'durable'
+    AND {r}source_run IS NULL AND {r}parent_run IS NULL"""
+"""Whether a run is an unended turn of a session. `{r}` is the table's alias, with its dot."""
+
 # A new store is made as format 1 and then migrated, so every store has the same tables.
 _FORMAT_2: tuple[str, ...] = (
     # `kind` is empty for every kind. `reader` is null for a kind that it no longer reads.
@@ -66,6 +70,29 @@ _FORMAT_2: tuple[str, ...] = (
         name {text} NOT NULL, kind {text} NOT NULL, seq {int} NOT NULL, reader {int},
         PRIMARY KEY (name, kind)) {clustered}""",
     "CREATE INDEX runs_by_time ON runs (registered_ms, run)",
+    # No run of format 1 waits for a time, a message or a child, so the defaults are right for all.
+    "ALTER TABLE runs ADD COLUMN due_ms {int}",
+    "ALTER TABLE runs ADD COLUMN wake_ms {int}",
+    "ALTER TABLE runs ADD COLUMN awaited {text} NOT NULL DEFAULT ''",
+    "ALTER TABLE runs ADD COLUMN arrivals {int} NOT NULL DEFAULT 0",
+    "ALTER TABLE runs ADD COLUMN under_way {int} NOT NULL DEFAULT 0",
+    "ALTER TABLE runs ADD COLUMN has_parent {int} NOT NULL DEFAULT 0",
+    "ALTER TABLE runs ADD COLUMN has_children {int} NOT NULL DEFAULT 0",
+    "ALTER TABLE runs ADD COLUMN unannounced {int} NOT NULL DEFAULT 0",
+    "CREATE INDEX runs_waking ON runs (name, wake_ms) WHERE wake_ms IS NOT NULL AND parked = 0",
+    f"CREATE INDEX runs_in_line ON runs (session, run) WHERE {OPEN_TURN.format(r='')}",
+    """CREATE TABLE slots (
+        slot {int} PRIMARY KEY, name {text} NOT NULL, run {int} NOT NULL, epoch {int} NOT NULL,
+        taken_ms {int} NOT NULL, given_back {int} NOT NULL)""",
+    "CREATE INDEX slots_by_time ON slots (name, taken_ms)",
+    "CREATE INDEX slots_in_use ON slots (name) WHERE given_back = 0",
+    """CREATE TABLE schedules (
+        name {text} PRIMARY KEY, rule {text} NOT NULL, since_ms {int} NOT NULL) {clustered}""",
+    """CREATE TABLE streams (
+        run {int} NOT NULL, number {int} NOT NULL, after_seq {int} NOT NULL, step {text} NOT NULL,
+        kind {text} NOT NULL, attempt {int} NOT NULL, char_offset {int} NOT NULL,
+        data {blob} NOT NULL, PRIMARY KEY (run, number)) {clustered}""",
+    "CREATE INDEX streams_by_step ON streams (run, step, kind)",
 )
 
 MIGRATIONS: Migrations = (_FORMAT_1, _FORMAT_2)
@@ -75,7 +102,13 @@ HEAD = """(SELECT max(seq) FROM (
     UNION ALL SELECT value FROM journal_meta WHERE name = 'pruned_through') AS ends)"""
 """The highest seq ever committed."""
 
-HELD = "(r.owner IS NOT NULL AND r.expires_ms > now_ms() AND alive(r.owner))"
+
+def held(r: str) -> str:
+    """Whether a live process owns the run that goes by this alias."""
+    return f"({r}.owner IS NOT NULL AND {r}.expires_ms > now_ms() AND alive({r}.owner))"
+
+
+HELD = held("r")
 """Whether a live process owns the run `r`."""
 
 

@@ -53,6 +53,7 @@ TABLES = {
         Table("holds", ("ref", "run")),
         Table("uploads", ("ref", "party"), ("at_ms",)),
         Table("subscriptions", ("name", "kind"), ("seq", "reader")),
+        Table("schedules", ("name",), ("rule", "since_ms")),
         Table("journal_meta", ("name",), ("value",), when="{row}.name = 'removals'"),
         Table("feedback_meta", ("name",), ("value",), when="{row}.name = 'seq'"),
         Table("feedback_rows", ("seq",), _RATING, content="comment"),

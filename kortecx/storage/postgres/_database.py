@@ -47,6 +47,7 @@ _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
 class PostgresDatabase:
     dialect: Literal["sqlite", "postgres"] = "postgres"
+    clock: Callable[[], int] | None = None
     words: Mapping[str, str] = _WORDS
     _lane: Session | None
 

@@ -58,6 +58,7 @@ _FORMAT_2 = (
     # Setting it is the cheapest write there is, for a transaction that is only there to be flushed.
     # It is renamed rather than made anew, so that every role that wrote keeps its right to it.
     "ALTER SEQUENCE last_seq RENAME TO flushes",
+    "ALTER TABLE streams ALTER data SET STATISTICS 0",
     _RECOVER,
     *ROUTINES,
 )

@@ -64,6 +64,7 @@ class SqliteDatabase:
     """As it stands, a database in memory. `FileDatabase` adds what files and processes need."""
 
     dialect: Literal["sqlite", "postgres"] = "sqlite"
+    clock: Callable[[], int] | None = None
     words: Mapping[str, str] = _WORDS
 
     def __init__(self, location: str) -> None:

@@ -3,7 +3,8 @@
 FROM_FACTS = (
     *("run_id", "name", "mode", "registered_ms", "family", "source_run", "parent_run", "session"),
     *("tags", "status", "queued", "erased", "ended_seq", "ended_ms", "barred", "answered"),
-    *("has_effects", "claimable"),
+    *("has_effects", "claimable", "due_ms", "wake_ms", "awaited", "arrivals", "under_way"),
+    *("has_parent", "has_children", "unannounced"),
 )
 """Verifying works these out again."""
 

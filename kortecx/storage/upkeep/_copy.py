@@ -30,6 +30,7 @@ _INDEXES = {
     "run_keys": (["key_id"], ["run_id", "args_ref"]),
     "pending": (["seq"], ["run", "kind", "step", "approval_id", "waiting"]),
     "subscriptions": (["name", "kind"], ["seq", "reader"]),
+    "schedules": (["name"], ["rule", "since_ms"]),
     "totals": (["kind", "reason"], ["count"]),
 }
 """By table: the key, and the other columns."""

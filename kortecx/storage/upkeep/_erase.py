@@ -203,7 +203,7 @@ class _Erasure:
         # Last of all, because a repeat finds a session's runs by their label.
         if self._labels:
             db.write(partial(remove_labels, self._numbers()))
-        tables = (*CONTENT_TABLES, *(LABEL_TABLES if self._labels else ()))
+        tables = (*CONTENT_TABLES, "streams", *(LABEL_TABLES if self._labels else ()))
         if skipped := rewrite_tables(db, tables if rewrite else ()):
             self._warnings.append(
                 f"PostgreSQL did not rewrite the tables {', '.join(skipped)}, since this role does "

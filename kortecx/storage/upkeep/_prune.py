@@ -24,7 +24,7 @@ from kortecx.storage.upkeep._reports import PruneReport
 from kortecx.storage.upkeep._sweep import CONTENT_TABLES, sweep
 
 _RUNS_PER_BATCH = 200
-_TABLES = ("facts", "runs", "run_tags", "pending", "holds", *CONTENT_TABLES)
+_TABLES = ("facts", "runs", "run_tags", "pending", "streams", "holds", *CONTENT_TABLES)
 _UNTIDY = "journal_meta WHERE name = 'pruning'"
 
 
@@ -104,7 +104,7 @@ def _is_old(store: SqlBackend, older_than_s: float) -> str:
     """A condition on the run `r`. One whose end has no time is old only when every run is."""
     if not (isinstance(older_than_s, int | float) and 0 <= older_than_s < math.inf):
         raise InvalidInput(f"The age to prune at must be 0 s or more, not {older_than_s!r:.40}.")
-    [(now_ms,)] = store.db.query("SELECT now_ms()")
+    now_ms = store.now_ms()
     cutoff_ms = now_ms - round(min(older_than_s, now_ms) * 1000)
     first_ms, last_ms = (1, max(0, cutoff_ms)) if older_than_s else (0, INT_MAX)
     return (
@@ -130,7 +130,7 @@ def _remove(tx: Transaction, runs: list[_Run]) -> None:
     _forget_arguments(tx, [run.number for run in runs if run.erased])
     tags = [(escape(tag), run.number) for run in runs for tag in msgspec.json.decode(run.tags)]
     tx.many("DELETE FROM run_tags WHERE tag = ? AND run = ?", tags)
-    for table in ("facts", "pending", "runs"):
+    for table in ("facts", "pending", "streams", "runs"):
         tx.many(f"DELETE FROM {table} WHERE run = ?", [(run.number,) for run in runs])
     last = max(run.last_seq or run.number for run in runs)
     sql = "UPDATE journal_meta SET value = ? WHERE name = 'pruned_through' AND value < ?"

@@ -22,7 +22,8 @@ from kortecx.facts import (
     pointers,
     stored_form,
 )
-from kortecx.storage.engine.content import Value, ref_bytes
+from kortecx.storage.engine.chunks import Tree
+from kortecx.storage.engine.content import Cut, Value, ref_bytes
 from kortecx.storage.engine.database import escape
 from kortecx.storage.engine.index import is_plain
 from kortecx.storage.engine.leases import Grant
@@ -59,6 +60,7 @@ class Batch:
         unless: Unless | None = None,
         flush: bool = True,
         park: bool = False,
+        cut: Cut = Tree,
     ) -> None:
         if not facts:
             raise InvalidInput(f"An append to run {run_id} needs at least one fact.")
@@ -87,7 +89,7 @@ class Batch:
         self.values: list[Value] = []
         if isinstance(blobs, _IN_MEMORY):
             for blob in blobs:
-                self.values.append(Value.checked(blob))
+                self.values.append(Value.checked(blob, cut))
                 refs.discard(blob.pointer.ref)
         else:
             self.streamed = blobs

@@ -6,9 +6,10 @@ A node is never stored without all that is beneath it.
 """
 
 import re
-from collections.abc import Collection, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from functools import cache
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from blake3 import blake3
 
@@ -26,6 +27,7 @@ _HUGE_BYTES = 8 * 1024 * 1024
 _HUGE_CHUNK_BYTES = 16 * 1024
 _FANOUT = 8
 _FANOUT_MAX = 64
+_LEVELS_MAX = 64
 _ELEMENT_END = re.compile(rb'\}(?=,\{"|\])')
 
 Node: TypeAlias = tuple[int, bytes | memoryview]
@@ -33,6 +35,7 @@ Node: TypeAlias = tuple[int, bytes | memoryview]
 
 
 def node_id(level: int, data: bytes | memoryview) -> bytes:
+    """What a node is stored under."""
     return blake3(bytes((level,)) + data).digest(ID_BYTES)
 
 
@@ -42,22 +45,112 @@ def children(data: bytes | memoryview) -> list[bytes]:
     return [ids[at : at + ID_BYTES] for at in range(0, len(ids), ID_BYTES)]
 
 
+class _Level(NamedTuple):
+    ids: list[bytes]
+    ends: list[int]
+    """Where each node ends: in the value's bytes at level 0, and else among the ids below."""
+
+
 class Tree:
-    """One value, cut up."""
+    """One value, cut up.
 
-    def __init__(self, data: bytes) -> None:
-        self.nodes: dict[bytes, Node] = {}
-        ids = [self._add(0, chunk) for chunk in _cut(data)]
-        level = 0
-        while len(ids) > 1:
-            level += 1
-            ids = [self._add(level, group) for group in _groups(ids)]
-        self.root = ids[0]
+    `like` is the tree of a value that may begin the same way, as a chat's history does from turn
+    to turn. What the two share is not cut and hashed again. The tree is the same without it.
+    """
 
-    def _add(self, level: int, data: bytes | memoryview) -> bytes:
-        its_id = node_id(level, data)
-        self.nodes[its_id] = (level, data)
-        return its_id
+    def __init__(self, data: bytes, like: "Tree | None" = None) -> None:
+        self.data = data
+        self._levels: list[_Level] = []
+        # Where each large element of a list ends. Cutting can start afresh from any of these.
+        self._edges: list[int] = []
+        shared = self._add_leaves(like)
+        while len(self._levels[-1].ids) > 1:
+            shared = self._add_level(like, shared)
+        self.root = self._levels[-1].ids[0]
+
+    def _add_leaves(self, like: "Tree | None") -> int:
+        """Returns how many were taken from `like`."""
+        leaves = _Level([], [])
+        self._levels.append(leaves)
+        if like is not None:
+            self._edges = like._edges_shared_with(self.data)
+        start = self._edges[-1] if self._edges else 0
+        shared = 0
+        if like is not None and start:
+            theirs = like._levels[0]
+            shared = bisect_left(theirs.ends, start) + 1
+            leaves.ids.extend(theirs.ids[:shared])
+            leaves.ends.extend(theirs.ends[:shared])
+        view = memoryview(self.data)
+        for end in _chunk_ends(self.data, start, self._edges):
+            leaves.ids.append(node_id(0, view[start:end]))
+            leaves.ends.append(end)
+            start = end
+        return shared
+
+    def _edges_shared_with(self, data: bytes) -> list[int]:
+        """Those of this tree's edges at which `data` has an edge too, after the same bytes."""
+        ours = memoryview(self.data)
+
+        def differs(edge: int) -> bool:
+            return not (data.startswith(ours[:edge]) and _ELEMENT_END.match(data, edge - 1))
+
+        if not self._edges or len(data) > _HUGE_BYTES:
+            return []
+        if not differs(self._edges[-1]):
+            return self._edges.copy()
+        return self._edges[: bisect_left(self._edges, True, key=differs)]
+
+    def _add_level(self, like: "Tree | None", shared_below: int) -> int:
+        """Group the highest level's ids. Returns how many groups were taken from `like`."""
+        number = len(self._levels)
+        below = self._levels[-1].ids
+        level = _Level([], [])
+        self._levels.append(level)
+        if like is not None and number < len(like._levels):
+            theirs = like._levels[number]
+            # Not a group that ends with the last shared id: it may have ended for want of more.
+            shared = bisect_left(theirs.ends, shared_below)
+            level.ids.extend(theirs.ids[:shared])
+            level.ends.extend(theirs.ends[:shared])
+        taken = len(level.ids)
+        start = level.ends[-1] if taken else 0
+        for end in _group_ends(below, start):
+            level.ids.append(node_id(number, b"".join(below[start:end])))
+            level.ends.append(end)
+            start = end
+        return taken
+
+    @property
+    def chunks(self) -> tuple[list[bytes], list[int]]:
+        """The ids of level 0 in order, and where in the value each of those chunks ends."""
+        return self._levels[0]
+
+    def missing(self, stored_among: Callable[[list[bytes]], Container[bytes]]) -> dict[bytes, Node]:
+        """The nodes that a store lacks, by id. `stored_among` is asked once for each level.
+
+        Nothing beneath a stored node is asked about, so the cost follows what is new.
+        """
+        new: dict[bytes, Node] = {}
+        wanted = [0]
+        for number in reversed(range(len(self._levels))):
+            ids, ends = self._levels[number]
+            stored = stored_among([ids[place] for place in wanted])
+            beneath: list[int] = []
+            for place in wanted:
+                if ids[place] in stored or ids[place] in new:
+                    continue
+                start = ends[place - 1] if place else 0
+                end = ends[place]
+                if number == 0:
+                    new[ids[place]] = (0, memoryview(self.data)[start:end])
+                else:
+                    new[ids[place]] = (number, b"".join(self._levels[number - 1].ids[start:end]))
+                    beneath += range(start, end)
+            if not beneath:
+                break
+            wanted = beneath
+        return new
 
     def store(self, tx: Transaction) -> None:
         """Add the nodes that are missing.
@@ -65,34 +158,48 @@ class Tree:
         What exists is asked under the write lock and never remembered, because a sweep in
         another process may remove any node between two transactions.
         """
-        if len(self.nodes) == 1:
-            sql = "INSERT INTO chunks VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-            tx.execute(sql, (self.root, *self.nodes[self.root]))
+        if len(self._levels) == 1:
+            sql = "INSERT INTO chunks VALUES (?, 0, ?) ON CONFLICT DO NOTHING"
+            tx.execute(sql, (self.root, self.data))
             return
-        wanted = [self.root]
-        while wanted:
-            found = {row[0] for row in tx.query_in("SELECT id FROM chunks WHERE id IN (*)", wanted)}
-            new = [(id, *self.nodes[id]) for id in dict.fromkeys(wanted) if id not in found]
-            tx.many("INSERT INTO chunks VALUES (?, ?, ?)", new)
-            wanted = [child for _, level, data in new if level for child in children(data)]
+
+        def stored_among(ids: list[bytes]) -> set[bytes]:
+            return {row[0] for row in tx.query_in("SELECT id FROM chunks WHERE id IN (*)", ids)}
+
+        new = self.missing(stored_among)
+        tx.many("INSERT INTO chunks VALUES (?, ?, ?)", [(id, *node) for id, node in new.items()])
 
 
-def assemble(db: Reader, root: bytes, size: int) -> bytes | None:
-    """The `size` bytes under `root`, or None if the tree is broken."""
-    ids, above = [root], None
-    while len(ids) <= size:
-        rows = db.query_in("SELECT id, level, data FROM chunks WHERE id IN (*)", set(ids))
-        nodes = {id: data for id, _, data in rows if isinstance(data, bytes)}
-        levels = {row[1] for row in rows}
-        if len(levels) != 1 or not nodes.keys() >= set(ids):
+def assemble(db: Reader, roots: Mapping[bytes, tuple[Node, int]]) -> dict[bytes, bytes]:
+    """The bytes under each root, given its node and its value's size. A broken tree is left out.
+
+    All the trees are read together, with one query for each level below the highest root.
+    """
+    nodes = {root: node for root, (node, _) in roots.items()}
+    # For each tree, the ids of the level that it has reached.
+    reached = {root: [root] for root, (level, _) in nodes.items() if level in range(_LEVELS_MAX)}
+    whole = {}
+    for depth in range(_LEVELS_MAX):
+        wanted = {id for ids in reached.values() for id in ids}.difference(nodes)
+        rows = db.query_in("SELECT id, level, data FROM chunks WHERE id IN (*)", wanted)
+        nodes.update((id, (level, data)) for id, level, data in rows)
+        beneath = {}
+        for root, ids in reached.items():
+            (top, _), size = roots[root]
+            if len(ids) > size or not all(_is_sound(nodes.get(id), top - depth) for id in ids):
+                continue
+            if depth == top:
+                whole[root] = b"".join([nodes[id][1] for id in ids])
+            else:
+                beneath[root] = [child for id in ids for child in children(nodes[id][1])]
+        if not beneath:
             break
-        level = levels.pop()
-        if level == 0:
-            return b"".join([nodes[id] for id in ids])
-        if not isinstance(level, int) or above not in (None, level + 1):
-            break
-        ids, above = [child for id in ids for child in children(nodes[id])], level
-    return None
+        reached = beneath
+    return whole
+
+
+def _is_sound(node: Node | None, level: int) -> bool:
+    return node is not None and node[0] == level and isinstance(node[1], bytes)
 
 
 def mark(db: Reader, roots: Collection[bytes], seen: set[bytes]) -> None:
@@ -109,38 +216,41 @@ def mark(db: Reader, roots: Collection[bytes], seen: set[bytes]) -> None:
         ids = {child for level, data in rows if level > 1 for child in children(data)} - seen
 
 
-def _cut(data: bytes) -> Iterator[bytes | memoryview]:
-    huge, view, start = len(data) > _HUGE_BYTES, memoryview(data), 0
-    for end in (len(data),) if huge else (*_element_edges(data), len(data)):
-        piece, start = view[start:end], end
-        if len(piece) > _UNCUT_BYTES_MAX:
+def _chunk_ends(data: bytes, start: int, edges: list[int]) -> Iterator[int]:
+    """Where the chunks from `start` on end. The ends of large elements are added to `edges`."""
+    huge = len(data) > _HUGE_BYTES
+    cuts: list[int] = []
+    for element_start, element_end in () if huge else _large_elements(data, start):
+        cuts += (element_start, element_end)
+        edges.append(element_end)
+    for end in (*cuts, len(data)):
+        if end - start > _UNCUT_BYTES_MAX:
             chunker = _chunker(_HUGE_CHUNK_BYTES if huge else _CHUNK_BYTES)
-            yield from (chunk.data for chunk in chunker.cut_buf(piece))
-        elif piece:
-            yield piece
+            for chunk in chunker.cut_buf(memoryview(data)[start:end]):
+                yield start + chunk.offset + chunk.length
+        elif end > start:
+            yield end
+        start = end
 
 
-def _element_edges(data: bytes) -> Iterator[int]:
+def _large_elements(data: bytes, start: int) -> Iterator[tuple[int, int]]:
     """Where the large objects of a JSON list seem to start and end.
 
     A message is stored as one step's result and again in every later history. Cut at its edges,
     it is the same chunks in both. A wrong guess costs only sharing.
     """
-    start = 0
-    for match in _ELEMENT_END.finditer(data):
+    for match in _ELEMENT_END.finditer(data, start):
         end = match.end()
         if end - start >= SHARED_BYTES_MIN:
-            yield max(start, data.rfind(b'[{"', start, end)) + 1  # past a comma or a bracket
-            yield end
+            yield max(start, data.rfind(b'[{"', start, end)) + 1, end  # past a comma or a bracket
         start = end
 
 
-def _groups(ids: list[bytes]) -> Iterator[bytes]:
-    start = 0
-    for end, id in enumerate(ids, 1):
+def _group_ends(ids: list[bytes], start: int) -> Iterator[int]:
+    for end, id in enumerate(ids[start:], start + 1):
         size = end - start
         if (size > 1 and id[0] % _FANOUT == 0) or size == _FANOUT_MAX or end == len(ids):
-            yield b"".join(ids[start:end])
+            yield end
             start = end
 
 

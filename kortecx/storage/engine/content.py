@@ -1,6 +1,7 @@
 """Values by their hash: small ones in their row, large ones as shared chunks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeAlias
 
 from blake3 import blake3
 
@@ -11,23 +12,69 @@ from kortecx.storage.engine.database import Database, Reader, Transaction, escap
 
 HOLD = "INSERT INTO holds VALUES (?, ?) ON CONFLICT DO NOTHING"
 
+_RECENT_BYTES_MAX = 64 * 1024 * 1024
+_RECENT_VALUE_BYTES_MIN = 4096
+_RECENT_VALUES_MAX = 8
+"""Of one run."""
+_BEGINNING_BYTES = 32
+
+Cut: TypeAlias = Callable[[bytes], chunks.Tree]
+"""Makes a value's tree."""
+
 
 class Value:
     """Bytes ready to be stored. Making one does the slow work, so do that outside the lock."""
 
     __slots__ = ("data", "ref", "tree")
 
-    def __init__(self, ref: bytes, data: bytes) -> None:
-        self.ref, self.data = ref, data
-        self.tree = chunks.Tree(data) if len(data) >= chunks.SHARED_BYTES_MIN else None
+    def __init__(self, ref: bytes, data: bytes, cut: Cut = chunks.Tree) -> None:
+        self.ref = ref
+        self.data = data
+        self.tree = cut(data) if len(data) >= chunks.SHARED_BYTES_MIN else None
 
     @classmethod
-    def checked(cls, blob: Blob) -> "Value":
+    def checked(cls, blob: Blob, cut: Cut = chunks.Tree) -> "Value":
         """A wrong ref would spoil that value for every run, so it is not taken on trust."""
         ref = blake3(blob.data).digest()
         if ref.hex() != blob.pointer.ref:
             raise InvalidInput(f"The bytes given as content {blob.pointer.ref} have another hash.")
-        return cls(ref, blob.data)
+        return cls(ref, blob.data, cut)
+
+
+class RecentTrees:
+    """The large values that executing runs last stored, to cut their next ones by.
+
+    A chat's history is stored at every turn. With this, a turn cuts and hashes only what it added.
+    """
+
+    def __init__(self) -> None:
+        # By run, and then by a value's first bytes, which tell a history from a reply.
+        self._trees: dict[str, dict[bytes, chunks.Tree]] = {}
+        self._bytes = 0
+
+    def cut(self, run_id: str, data: bytes) -> chunks.Tree:
+        """The tree of one of the run's values."""
+        if not _RECENT_VALUE_BYTES_MIN <= len(data) <= _RECENT_BYTES_MAX // 8:
+            return chunks.Tree(data)
+        # Threads may race here. That costs at most some reuse, and the count starts anew.
+        if self._bytes > _RECENT_BYTES_MAX:
+            self._trees = {}
+            self._bytes = 0
+        trees = self._trees.setdefault(run_id, {})
+        beginning = data[:_BEGINNING_BYTES]
+        like = trees.pop(beginning, None)
+        tree = chunks.Tree(data, like)
+        trees[beginning] = tree
+        self._bytes += len(data) - (len(like.data) if like else 0)
+        for oldest in list(trees)[:-_RECENT_VALUES_MAX]:
+            if dropped := trees.pop(oldest, None):
+                self._bytes -= len(dropped.data)
+        return tree
+
+    def forget(self, run_id: str) -> None:
+        """Drop the values of a run that has stopped."""
+        for tree in list(self._trees.pop(run_id, {}).values()):
+            self._bytes -= len(tree.data)
 
 
 def ref_bytes(ref: str) -> bytes:
@@ -56,12 +103,15 @@ def put(tx: Transaction, values: Sequence[Value], run: int | None = None) -> Non
 
 def load(tx: Reader, refs: Collection[bytes], location: str) -> dict[str, bytes]:
     """Those of `refs` that are there, by hex ref, each checked against its hash."""
-    found = {}
-    sql = """SELECT ref, size, root, CASE WHEN root IS NULL THEN data
-        ELSE (SELECT k.data FROM chunks k WHERE k.id = root AND k.level = 0) END
+    sql = """SELECT ref, size, root, (SELECT level FROM chunks WHERE id = root),
+        CASE WHEN root IS NULL THEN data ELSE (SELECT k.data FROM chunks k WHERE k.id = root) END
         FROM contents WHERE ref IN (*)"""
-    for ref, size, root, whole in tx.query_in(sql, refs):
-        data = chunks.assemble(tx, root, size) if whole is None and root is not None else whole
+    rows = tx.query_in(sql, refs)
+    roots = {root: ((level, data), size) for _, size, root, level, data in rows if level}
+    assembled = chunks.assemble(tx, roots) if roots else {}
+    found = {}
+    for ref, _, root, level, whole in rows:
+        data = assembled.get(root) if level else whole
         if not isinstance(data, bytes) or blake3(data).digest() != ref:
             raise Corrupt(
                 f"Content {ref.hex()} in the store at {location} does not match its hash; "

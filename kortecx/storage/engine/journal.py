@@ -4,11 +4,14 @@ import re
 import threading
 import time
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from kortecx.errors import InvalidInput
 from kortecx.facts import Blob, Entry, Fact, decode
 from kortecx.storage.engine import totals
 from kortecx.storage.engine.batch import Batch
+from kortecx.storage.engine.chunks import Tree
+from kortecx.storage.engine.content import RecentTrees
 from kortecx.storage.engine.database import Database, Row, Transaction, bounded, escape, marks
 from kortecx.storage.engine.leases import Grant
 from kortecx.storage.engine.runs import RunIndex
@@ -26,6 +29,7 @@ class SqlJournal(RunIndex):
     def __init__(self, db: Database) -> None:
         super().__init__(db)
         self._writer = Appender(db)
+        self._recent_trees = RecentTrees()
         self._waiters: set[threading.Event] = set()
 
     def create(
@@ -59,7 +63,10 @@ class SqlJournal(RunIndex):
         flush: bool = True,
         park: bool = False,
     ) -> Appended:
-        batch = Batch(run_id, facts, blobs, lease, unless, flush, park)
+        cut = Tree if lease is None else partial(self._recent_trees.cut, run_id)
+        batch = Batch(run_id, facts, blobs, lease, unless, flush, park, cut)
+        if not batch.plain and batch.lets_go:
+            self._recent_trees.forget(run_id)
         if batch.registered is not None:
             raise InvalidInput(f"Run {run_id} is registered once, by the batch that creates it.")
         return self._commit(batch)

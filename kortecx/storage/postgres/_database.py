@@ -81,32 +81,34 @@ class PostgresDatabase:
     def query_in(self, sql: str, values: Collection[object], params: Params = ()) -> list[Row]:
         return self._retrying(lambda session: session.query_in(sql, values, params))
 
-    def query_once(self, sql: str, params: Params, *, apart: bool = False) -> list[Row] | None:
-        """One try at a statement that writes. None means that it may or may not have committed.
+    def call_once(
+        self, sql: str, params: Sequence[bytes | None], *, apart: bool = False
+    ) -> list[int] | None:
+        """One try at `Session.call`. None means that it may or may not have committed.
 
         It goes over the lane, a connection that is kept for appends because a turn through the
         pool costs as much as they do. With `apart` it goes through the pool all the same.
         """
         try:
             if apart:
-                return self._attempt(lambda session: session.query(sql, params))
+                return self._attempt(lambda session: session.call(sql, params))
             return self._over_lane(sql, params)
         except psycopg.Error as error:
             log.debug("%s", _faults.translate(error, self.location))
             return None
 
-    def _over_lane(self, sql: str, params: Params) -> list[Row]:
+    def _over_lane(self, sql: str, params: Sequence[bytes | None]) -> list[int]:
         with self._lane_lock:
             self._check_open()
             try:
                 self._lane = self._lane or self._new_lane()
-                return self._lane.query(sql, params)
+                return self._lane.call(sql, params)
             except BaseException:
                 self._close_lane()
                 raise
 
     def _new_lane(self, *, check_pooler: bool = False) -> Session:
-        lane = Session(self._connect(check_pooler=check_pooler))
+        lane = Session(self._connect(check_pooler=check_pooler), for_life=True)
         # Left to choose, the server plans an append's statements anew for each size of list.
         lane.script("SET plan_cache_mode = force_generic_plan")
         return lane
@@ -161,8 +163,8 @@ class PostgresDatabase:
 
     def _notify(self) -> None:
         # If this fails, listeners still poll.
-        with suppress(StorageError):
-            self.query_once("SELECT pg_notify(?, '')", (self.schema,), apart=True)
+        with suppress(StorageError, psycopg.Error):
+            self._attempt(lambda session: session.script(f'NOTIFY "{self.schema}"'))
 
     def compact(self, tables: Sequence[str]) -> None:
         statement = f"VACUUM (FULL, ANALYZE) {', '.join(tables)}"

@@ -9,7 +9,7 @@ from kortecx.storage.engine.batch import Batch, Tip
 from kortecx.storage.engine.database import Transaction
 from kortecx.storage.engine.journal import SqlJournal
 from kortecx.storage.engine.writer import RunEnd
-from kortecx.storage.postgres._arrays import bigints, texts
+from kortecx.storage.postgres._binary import bigint, bigints, texts
 from kortecx.storage.postgres._database import PostgresDatabase
 from kortecx.storage.postgres._prepared import PreparedAppend
 from kortecx.storage.postgres._queue import AppendQueue
@@ -130,8 +130,8 @@ class PostgresJournal(SqlJournal):
             counts = totals.count(self._db, since, until)
             kinds = texts([kind for kind, _ in counts])
             reasons = texts([reason for _, reason in counts])
-            params = (since, until, kinds, reasons, bigints(counts.values()))
-            self._server.query_once("SELECT add_totals(?, ?, ?, ?, ?)", params, apart=True)
+            params = (bigint(since), bigint(until), kinds, reasons, bigints(counts.values()))
+            self._server.call_once("CALL add_totals(?, ?, ?, ?, ?)", params, apart=True)
 
 
 def _content_bytes(batch: Batch) -> int:

@@ -10,8 +10,11 @@ were tiny. Every statement and expression is paid for by every step.
 
 from kortecx.storage.postgres._locks import GATE, LISTENING, ORDER
 
+ACCEPTED = -1
+"""What `append` answers, in place of the number of a batch that it refused, when all is stored."""
+
 CONTENT_IS_MISSING = 0
-"""What `append` refuses with, in place of a batch's number, when a chunk or value is not there."""
+"""What it answers there when a chunk or value that the group relies on is not in the store."""
 
 _RESERVED_SEQS = 4096
 
@@ -87,7 +90,7 @@ CALL = f"CALL append({'?, ' * len(_PARAMETERS)}NULL, NULL, NULL)"
 # call, does wait, and the log is ordered. So processes share flushes instead of queueing for them.
 _APPEND = f"""CREATE PROCEDURE append(
     {", ".join(_PARAMETERS)},
-    OUT refused integer, OUT seq_before bigint, OUT has_listeners boolean
+    OUT refused integer, OUT seq_before bigint, OUT has_listeners integer
 ) LANGUAGE plpgsql AS $$
 DECLARE
     done text := pg_advisory_xact_lock_shared({GATE});
@@ -135,7 +138,8 @@ BEGIN
         FROM (SELECT generate_subscripts(heads, 1) AS n, unnest(fact_runs) AS run,
             unnest(places) AS idx, unnest(kinds) AS kind, unnest(fact_data) AS data,
             unnest(heads) AS head) AS new;
-    has_listeners := NOT pg_try_advisory_xact_lock({LISTENING});
+    refused := {ACCEPTED};
+    has_listeners := (NOT pg_try_advisory_xact_lock({LISTENING}))::integer;
 
     IF seq_before + cardinality(heads) > coalesce(reserved, 0) THEN
         PERFORM reserve_seqs(seq_before + cardinality(heads));
@@ -153,9 +157,9 @@ END $$"""
 
 # The caller has counted the facts after `since` up to `until`, under no lock. If the totals have
 # moved meanwhile, someone else has counted them too.
-_ADD_TOTALS = f"""CREATE FUNCTION add_totals(
+_ADD_TOTALS = f"""CREATE PROCEDURE add_totals(
     since bigint, until bigint, kinds text[], reasons text[], counts bigint[]
-) RETURNS void LANGUAGE plpgsql AS $$
+) LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock_shared({GATE}), set_config('synchronous_commit', 'off', true);
     UPDATE journal_meta SET value = until WHERE name = 'totals_seq' AND value = since;
@@ -163,6 +167,7 @@ BEGIN
         INSERT INTO totals SELECT unnest(kinds), unnest(reasons), unnest(counts)
             ON CONFLICT (kind, reason) DO UPDATE SET count = totals.count + excluded.count;
     END IF;
+    COMMIT;
 END $$"""
 
 ROUTINES = (_RESERVE_SEQS, _LOCK_RUNS, _CHANGE_INDEX, _APPEND, _ADD_TOTALS)

@@ -4,19 +4,15 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import TypeAlias
 
-import msgspec
-
 from kortecx.storage.engine import chunks
 from kortecx.storage.engine.content import Value
 from kortecx.storage.engine.writer import RunEnd
-from kortecx.storage.postgres._arrays import bigints, byteas, texts
+from kortecx.storage.postgres._binary import bigints, boolean, byteas, jsonb, texts
 from kortecx.storage.postgres._database import PostgresDatabase
 from kortecx.storage.postgres._prepared import PreparedAppend
-from kortecx.storage.postgres._procedure import CALL, CONTENT_IS_MISSING
+from kortecx.storage.postgres._procedure import ACCEPTED, CALL, CONTENT_IS_MISSING
 
 _STORED_NODES_MAX = 50_000
-
-_to_json = msgspec.json.Encoder(enc_hook=str.__str__).encode  # the hook is for subclasses of str
 
 
 class Setback(Enum):
@@ -49,15 +45,21 @@ class Sender:
         content = _Content(group, self._stored_nodes)
         flush = self._db.durable and any(each.batch.flush for each in group)
         unseen = flush and any(each.must_flush_unseen for each in group)
-        params = (flush, unseen, *_runs(group), *content.parameters(), *_facts(group))
-        rows = self._db.query_once(CALL, params, apart=apart)
-        if rows is None:
+        params = (
+            boolean(flush),
+            boolean(unseen),
+            *_runs(group),
+            *content.parameters(),
+            *_facts(group),
+        )
+        answer = self._db.call_once(CALL, params, apart=apart)
+        if answer is None:
             return [Setback.UNANSWERED] * len(group)
-        [(refused, seq, has_listeners)] = rows
+        refused, seq, has_listeners = answer
         if refused == CONTENT_IS_MISSING:
             self._stored_nodes = set()
             return [Setback.REFUSED] * len(group)
-        if refused is not None:
+        if refused != ACCEPTED:
             # The server stores all of a group or none of it, so the others are sent again.
             outcomes = self.send([*group[: refused - 1], *group[refused:]], apart=apart)
             outcomes.insert(refused - 1, Setback.REFUSED)
@@ -74,7 +76,7 @@ class Sender:
         return ends
 
 
-def _runs(group: Sequence[PreparedAppend]) -> tuple[object, ...]:
+def _runs(group: Sequence[PreparedAppend]) -> tuple[bytes | None, ...]:
     """What the procedure expects of each run, and the changes to the index."""
     changes = []
     facts_before = 0
@@ -85,11 +87,11 @@ def _runs(group: Sequence[PreparedAppend]) -> tuple[object, ...]:
         bigints([each.end.run if each.end else 0 for each in group]),
         bigints([each.batch.lease.epoch if each.batch.lease else -1 for each in group]),
         byteas([each.end.head if each.end else b"" for each in group]),
-        _to_json(changes).decode() if changes else None,
+        jsonb(changes) if changes else None,
     )
 
 
-def _facts(group: Sequence[PreparedAppend]) -> tuple[object, ...]:
+def _facts(group: Sequence[PreparedAppend]) -> tuple[bytes | None, ...]:
     """The columns of the new rows of `holds` and `facts`."""
     held_refs: list[bytes] = []
     holders: list[int] = []
@@ -121,6 +123,7 @@ class _Content:
 
     def __init__(self, group: Sequence[PreparedAppend], stored_nodes: set[bytes]) -> None:
         self.nodes: dict[bytes, chunks.Node] = {}
+        self._stored_nodes = stored_nodes
         self._needed_nodes: set[bytes] = set()
         self._needed_refs: set[bytes] = set()
         self._values: dict[bytes, Value] = {}
@@ -129,24 +132,14 @@ class _Content:
             for value in each.batch.values:
                 self._values[value.ref] = value
                 if value.tree is not None:
-                    self._add(value.tree, stored_nodes)
+                    self.nodes |= value.tree.missing(self._stored_among)
 
-    def _add(self, tree: chunks.Tree, stored_nodes: set[bytes]) -> None:
-        """A node is never stored without all that is beneath it, so the walk stops at one."""
-        wanted = [tree.root]
-        while wanted:
-            node_id = wanted.pop()
-            if node_id in self.nodes:
-                continue
-            if node_id in stored_nodes:
-                self._needed_nodes.add(node_id)
-                continue
-            self.nodes[node_id] = tree.nodes[node_id]
-            level, data = self.nodes[node_id]
-            if level > 0:
-                wanted += chunks.children(data)
+    def _stored_among(self, node_ids: list[bytes]) -> set[bytes]:
+        stored = self._stored_nodes.intersection(node_ids)
+        self._needed_nodes |= stored
+        return stored
 
-    def parameters(self) -> tuple[object, ...]:
+    def parameters(self) -> tuple[bytes | None, ...]:
         """Rows go in the order of their keys, so two writers of the same ones cannot deadlock."""
         node_ids = sorted(self.nodes)
         values = [self._values[ref] for ref in sorted(self._values)]

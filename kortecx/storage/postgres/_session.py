@@ -2,15 +2,18 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 import psycopg
+from psycopg import generators
+from psycopg.errors import error_from_result
+from psycopg.pq import ExecStatus, Format
+from psycopg.pq.abc import PGresult
 from psycopg.types.numeric import Int8BinaryDumper
 
 from kortecx.storage.engine.database import Params, Row
-from kortecx.storage.postgres._arrays import Array, ArrayDumper
 
 Connection: TypeAlias = psycopg.Connection[Any]
 
@@ -32,7 +35,6 @@ def configure(connection: Connection, schema: str) -> None:
     """Make a new connection ready for the store in `schema`."""
     # One type for every int means one prepared statement for each query.
     connection.adapters.register_dumper(int, Int8BinaryDumper)
-    connection.adapters.register_dumper(Array, ArrayDumper)
     session = Session(connection)
     session.script(_SETTINGS.format(schema=schema))
     if session.has_table("no_crash"):
@@ -46,9 +48,10 @@ def _numbered(sql: str) -> bytes:
 
 
 class Session:
-    """A connection for the length of one piece of work."""
+    """A connection for the length of one piece of work, or with `for_life` for all of its own."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, *, for_life: bool = False) -> None:
+        self._prepared: dict[str, bytes] | None = {} if for_life else None
         self.connection = connection
         self._cursor = psycopg.RawCursor(connection)
 
@@ -71,6 +74,33 @@ class Session:
         while part := list(itertools.islice(remaining, _ROWS_MAX)):
             whole = f"{insert[1]}{', '.join([insert[2]] * len(part))}{insert[3]}"
             self.execute(whole, [value for row in part for value in row])
+
+    def call(self, sql: str, params: Sequence[bytes | None]) -> list[int]:
+        """Call a procedure with parameters in binary form, and return its integers. NULL is 0.
+
+        This goes straight to libpq, since a cursor would double what an append costs the client.
+        """
+        pgconn = self.connection.pgconn
+        formats = [Format.BINARY] * len(params)
+        if self._prepared is None:
+            pgconn.send_query_params(_numbered(sql), params, None, formats)
+        else:
+            if sql not in self._prepared:
+                name = b"kortecx_%d" % len(self._prepared)
+                pgconn.send_prepare(name, _numbered(sql))
+                self._result()
+                self._prepared[sql] = name
+            pgconn.send_query_prepared(self._prepared[sql], params, formats)
+        result = self._result()
+        return [int(result.get_value(0, column) or 0) for column in range(result.nfields)]
+
+    def _result(self) -> PGresult:
+        results: list[PGresult] = self.connection.wait(generators.execute(self.connection.pgconn))
+        # A commit that fails does so after the procedure has answered.
+        for result in results:
+            if result.status == ExecStatus.FATAL_ERROR:
+                raise error_from_result(result)
+        return results[0]
 
     def script(self, sql: str) -> None:
         """Several statements in one round trip."""

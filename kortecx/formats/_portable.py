@@ -12,6 +12,7 @@ from kortecx import facts
 from kortecx.errors import Conflict, Corrupt, InvalidInput, NotFound, RunHeld
 from kortecx.facts import Entry, Fact, Pointer
 from kortecx.fold import RunState, fold
+from kortecx.formats._planning import edits
 from kortecx.formats._planning.plan import Context, Format, Item, Plan, Shares, pointers_in
 from kortecx.formats._reading.fields import shown
 from kortecx.formats._reading.scan import RECORD_CHARS_MAX
@@ -42,6 +43,10 @@ class _Line(msgspec.Struct, omit_defaults=True):
     json: msgspec.Raw = msgspec.Raw()
     text: str | None = None
     base64: bytes | None = None
+    like: str | None = None
+    """The ref of a value on an earlier line, of which this one is an edit."""
+    text_parts: list[tuple[int, int] | str] | None = None
+    base64_parts: list[edits.Part] | None = None
 
 
 def export_run(backend: Backend, run_id: str) -> Iterator[bytes]:
@@ -58,7 +63,9 @@ def existing_run(backend: Backend, run_id: str) -> RunRow:
 def _lines(backend: Backend, row: RunRow) -> Iterator[bytes]:
     header = _Header(VERSION, row.run_id, row.name, row.count, row.head.hex())
     yield msgspec.json.encode(header) + b"\n"
-    head, written = facts.CHAIN_START, set[str]()
+    head = facts.CHAIN_START
+    written: set[str] = set()
+    editor = edits.Editor()
     for entry in backend.journal.read(run_id=row.run_id, kinds=["quotes_erased"]):
         if isinstance(entry.fact, facts.QuotesErased):
             written.update(entry.fact.refs)  # They are gone, and the file says so itself.
@@ -71,7 +78,8 @@ def _lines(backend: Backend, row: RunRow) -> Iterator[bytes]:
         for pointer in () if row.erased else facts.pointers(facts.decode(stored.data)):
             if pointer.ref not in written:
                 written.add(pointer.ref)
-                yield _value_line(pointer, backend.content.get(pointer.ref))
+                data = backend.content.get(pointer.ref)
+                yield _edit_line(editor, pointer, data) or _value_line(pointer, data)
     if head != row.head:
         raise Corrupt(
             f"Run {row.run_id} does not match its chain, or was pruned during the export. "
@@ -99,6 +107,26 @@ def _fits_a_line(data: bytes) -> bool:
     return True
 
 
+def _edit_line(editor: edits.Editor, pointer: Pointer, data: bytes) -> bytes | None:
+    """None unless the value has much in common with one that has been written."""
+    is_text = pointer.encoding != "bytes"
+    edit = editor.edit_for(pointer.ref, data, is_text=is_text)
+    if edit is None:
+        return None
+    line = _Line(ref=pointer.ref, like=edit.like)
+    if not is_text:
+        line.base64_parts = edit.parts
+    else:
+        try:
+            line.text_parts = [
+                part.decode() if isinstance(part, bytes) else part for part in edit.parts
+            ]
+        except UnicodeError:
+            return None
+    encoded = msgspec.json.encode(line) + b"\n"
+    return encoded if len(encoded) < RECORD_CHARS_MAX else None
+
+
 def _value_line(pointer: Pointer, data: bytes) -> bytes:
     line = b'{"ref":"%b","%b":%b}\n'
     ref = pointer.ref.encode()
@@ -123,6 +151,8 @@ class Portable(Format):
         keys = record.keys()
         if "kortecx_export" in keys or keys in ({"fact"}, {"fact_base64"}):
             return True
+        if keys in ({"ref", "like", "text_parts"}, {"ref", "like", "base64_parts"}):
+            return True
         return keys in ({"ref", "json"}, {"ref", "text"}, {"ref", "base64"})
 
     def split(self, record: dict[str, Any], text: str) -> Shares:
@@ -137,14 +167,33 @@ class Portable(Format):
             raise InvalidInput(f"this line is damaged: {error}. {_EXPORT_AGAIN}") from None
         if line.ref is None:
             return [(self._run_id, {"fact": (bytes(line.fact) or line.fact_base64 or b"").hex()})]
-        blob = facts.blob(bytes(line.json) or line.base64 or (line.text or "").encode())
-        if blob.pointer.ref != line.ref:
-            raise InvalidInput(f"this value does not match its hash. {_EXPORT_AGAIN}")
-        self.context.blobs.keep(blob)
+        if line.like is None:
+            whole = bytes(line.json) or line.base64 or (line.text or "").encode()
+            self.context.blobs.keep(_checked(line.ref, whole))
+        else:
+            self._keep_edited(line.ref, line.like, line.text_parts or line.base64_parts or [])
         return ()
+
+    def _keep_edited(self, ref: str, like: str, written: Iterable[edits.Part | str]) -> None:
+        blobs = self.context.blobs
+        if not blobs.has(like):
+            raise InvalidInput(f"the value {shown(like)} is missing. {_EXPORT_AGAIN}")
+        earlier = blobs.data(like)
+        parts = [part.encode() if isinstance(part, str) else part for part in written]
+        if not edits.fits(parts, len(earlier)):
+            raise InvalidInput(f"this value's ranges do not fit. {_EXPORT_AGAIN}")
+        blob = _checked(ref, edits.apply(parts, earlier))
+        blobs.keep_edit(ref, edits.Edit(like, parts), blob.data)
 
     def plan(self, run_id: str, items: Iterable[Item]) -> Plan:
         return _plan(self.context, run_id, items)
+
+
+def _checked(ref: str, data: bytes) -> facts.Blob:
+    blob = facts.blob(data)
+    if blob.pointer.ref != ref:
+        raise InvalidInput(f"this value does not match its hash. {_EXPORT_AGAIN}")
+    return blob
 
 
 def _header(record: dict[str, Any]) -> _Header:

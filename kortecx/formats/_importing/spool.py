@@ -8,6 +8,7 @@ from typing import Any, overload
 import msgspec
 
 from kortecx.facts import Blob, Pointer
+from kortecx.formats._planning import edits
 from kortecx.formats._planning.plan import Item, Plan
 from kortecx.formats._reading.source import Source
 
@@ -16,9 +17,11 @@ PRAGMA journal_mode = OFF;
 CREATE TABLE runs (run TEXT, format TEXT, UNIQUE (run, format));
 CREATE TABLE items (run TEXT, format TEXT, line INTEGER, data TEXT);
 CREATE INDEX items_by_run ON items (run, format);
-CREATE TABLE blobs (ref TEXT PRIMARY KEY, data BLOB);
+CREATE TABLE blobs (ref TEXT PRIMARY KEY, data BLOB, edit_of TEXT, depth INTEGER);
 CREATE TABLE plans (plan BLOB);
 """
+_KEEP = "INSERT OR IGNORE INTO blobs VALUES (?, ?, ?, ?)"
+_EDITS_IN_A_ROW_MAX = 32
 
 
 class Spool:
@@ -56,14 +59,28 @@ class Spool:
             yield msgspec.msgpack.decode(data, type=Plan)
 
     def keep(self, blob: Blob) -> None:
-        self._db.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", (blob.pointer.ref, blob.data))
+        self._db.execute(_KEEP, (blob.pointer.ref, blob.data, None, 0))
+
+    def keep_edit(self, ref: str, edit: edits.Edit, data: bytes) -> None:
+        """Most are kept as edits, to save space. Now and then one is kept whole, to save time."""
+        [(depth,)] = self._db.execute("SELECT depth + 1 FROM blobs WHERE ref = ?", (edit.like,))
+        if depth > _EDITS_IN_A_ROW_MAX:
+            self._db.execute(_KEEP, (ref, data, None, 0))
+        else:
+            self._db.execute(_KEEP, (ref, msgspec.msgpack.encode(edit.parts), edit.like, depth))
 
     def has(self, ref: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM blobs WHERE ref = ?", (ref,)).fetchone())
 
+    def data(self, ref: str) -> bytes:
+        query = "SELECT data, edit_of FROM blobs WHERE ref = ?"
+        [(data, edit_of)] = self._db.execute(query, (ref,))
+        if edit_of is None:
+            return bytes(data)
+        return edits.apply(msgspec.msgpack.decode(data, type=list[edits.Part]), self.data(edit_of))
+
     def blob(self, pointer: Pointer) -> Blob:
-        query = "SELECT data FROM blobs WHERE ref = ?"
-        return Blob(pointer, self._db.execute(query, (pointer.ref,)).fetchone()[0])
+        return Blob(pointer, self.data(pointer.ref))
 
 
 class SpooledBlobs(Sequence[Blob]):

@@ -11,6 +11,7 @@ from kortecx.errors import Conflict, InvalidInput, StorageError
 from kortecx.facts import Blob
 from kortecx.formats._otlp import wire
 from kortecx.formats._otlp.read import OtlpSpan, belongs, plan_spans, read_span
+from kortecx.formats._planning.edits import Edit
 from kortecx.formats._planning.plan import RACES_MAX, Context, report_of, write
 from kortecx.formats._planning.reports import ImportedRun
 from kortecx.formats._planning.spans import SpanRun
@@ -47,8 +48,14 @@ class _Blobs(dict[str, bytes]):
     def keep(self, blob: Blob) -> None:
         self[blob.pointer.ref] = blob.data
 
+    def keep_edit(self, ref: str, edit: Edit, data: bytes) -> None:
+        self[ref] = data
+
     def has(self, ref: str) -> bool:
         return ref in self
+
+    def data(self, ref: str) -> bytes:
+        return self[ref]
 
 
 class OtlpReceiver:

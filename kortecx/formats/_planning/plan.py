@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from kortecx import facts, values
 from kortecx.facts import Blob, Entry, Fact, Noted, Pointer
+from kortecx.formats._planning.edits import Edit
 from kortecx.formats._planning.reports import ImportedRun
 from kortecx.formats._reading.fields import Fields
 from kortecx.formats._reading.source import Source
@@ -41,7 +42,13 @@ class Plan(Struct, frozen=True):
 class Blobs(Protocol):
     def keep(self, blob: Blob) -> None: ...
 
+    def keep_edit(self, ref: str, edit: Edit, data: bytes) -> None:
+        """Keep `data`, which `edit` makes from a value that is kept already."""
+
     def has(self, ref: str) -> bool: ...
+
+    def data(self, ref: str) -> bytes:
+        """The bytes of a value that it `has`."""
 
 
 class Context:

@@ -85,7 +85,7 @@ class _Trial:
 
     def _perform(self, call: Call) -> Script[Any]:
         step, seen = call.step, self._seen
-        seen.in_order &= call.branch is call.frame.branch
+        seen.in_order &= not call.branch.path
         seen.model_calls += step.kind == "model"
         if tool := is_tool(step.kind, step.nd_class):
             seen.tools.append(ToolUse(step.name, plain(call.input) or {}))

@@ -15,7 +15,8 @@ Each room imports only from those below it, and import-linter checks that:
 """
 
 from kortecx.runtime._builtin_steps import aask, ahistory, ask, history, now, uuid
-from kortecx.runtime._define.current import Context, bind, current, scope
+from kortecx.runtime._define.current import Context, current, scope
+from kortecx.runtime._define.joining import bind
 from kortecx.runtime._define.step import Step, step
 from kortecx.runtime._define.workflow import Workflow, agent, workflow
 from kortecx.runtime._drive.clock import Clock

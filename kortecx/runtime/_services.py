@@ -11,6 +11,8 @@ from kortecx.facts import Entry, Noted, RunRegistered, notes
 from kortecx.runtime._define.app import App, Code
 from kortecx.runtime._drive.clock import Clock, SystemClock
 from kortecx.runtime._drive.stop import Latch, Stop
+from kortecx.runtime._recorded.family import Families
+from kortecx.runtime._recorded.states import RecentStates
 from kortecx.runtime._write.heartbeat import Heartbeat
 from kortecx.runtime._write.prices import Prices, pricer
 from kortecx.runtime._write.writer import Batch, Listener, RunWriter
@@ -40,6 +42,8 @@ class StoreServices:
         self.pricer = pricer(prices)
         self.clock = clock or SystemClock()
         self.heartbeat = Heartbeat(backend, lease_s)
+        self.states = RecentStates(backend)
+        self.families = Families(backend.journal)
         self.trace_dir = None if trace_dir is None else Path(trace_dir).absolute()
         self.trace_prefix = trace_prefix
         self.latches: dict[RunWriter, Latch] = {}

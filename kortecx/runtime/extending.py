@@ -7,6 +7,7 @@ runtime's insides, so that the rooms behind it can change freely.
 from kortecx.facts import RULES, ModelUsed
 from kortecx.runtime._define.app import Code
 from kortecx.runtime._define.current import current, place, previous
+from kortecx.runtime._define.namesakes import find_step
 from kortecx.runtime._drive.clock import now_ms
 from kortecx.runtime._drive.script import Play, Script, adrive, drive
 from kortecx.runtime._engine.attempts import execute, start_of
@@ -15,7 +16,7 @@ from kortecx.runtime._engine.dependencies import is_edited
 from kortecx.runtime._engine.differences import call_diff, value_diff
 from kortecx.runtime._engine.play import on_its_driver, play
 from kortecx.runtime._engine.serve import as_proposal, serve
-from kortecx.runtime._recorded.call_key import BUILTIN, WORKFLOW_KINDS
+from kortecx.runtime._recorded.call_key import BUILTIN, DIVERGENCE, WORKFLOW_KINDS
 from kortecx.runtime._recorded.record import RunRecord, executable, has_outcome
 from kortecx.runtime._reuse.declared import DependsOn
 from kortecx.runtime._reuse.fingerprint import code_parts
@@ -30,6 +31,7 @@ from kortecx.runtime.runs import OfflineExecution, offline
 
 __all__ = [
     "BUILTIN",
+    "DIVERGENCE",
     "WORKFLOW_KINDS",
     "Batch",
     "Call",
@@ -53,6 +55,7 @@ __all__ = [
     "drive",
     "executable",
     "execute",
+    "find_step",
     "has_outcome",
     "is_edited",
     "is_replay",
@@ -82,7 +85,7 @@ def rules() -> int:
 def run_credentials() -> set[str]:
     """The credentials in the current run's deps and connections, to keep out of the store."""
     execution = active_execution()
-    return execution.failures.secrets().known if execution else set()
+    return execution.failures.of_the_run.known if execution else set()
 
 
 def is_replay() -> bool:

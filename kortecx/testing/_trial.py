@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import frozen
 
-from kortecx import facts, values
+from kortecx import facts
 from kortecx.runtime import Run, Workflow
 from kortecx.runtime.extending import Script
 from kortecx.storage.protocols import Backend
@@ -102,15 +102,18 @@ class Trial:
                 outcome = firings[-1][1] if firings else None
                 if isinstance(outcome, facts.Failed):
                     continue  # It raised, and would be in doubt without any crash.
-                result = self._value(outcome.result) if outcome else None
-                self.store.settle(run.id, step.id, happened=bool(outcome), result=result, by=BY)
+                self._record_outcome(run.id, step.id, outcome)
                 self.settled += 1
         return self.settled > before
 
-    def _value(self, pointer: facts.Pointer | None) -> Any:
-        blobs = (blob for process in self._processes for blob in process.attempted.blobs)
-        found = next((blob for blob in blobs if blob.pointer == pointer), None)
-        return values.decode(found.data, found.pointer.encoding) if found else None
+    def _record_outcome(self, run_id: str, step_id: str, outcome: facts.Committed | None) -> None:
+        """The effect's own result is put back as it was, and not checked as a person's would be."""
+        settled = facts.EffectSettled(step=step_id, happened=outcome is not None, by=BY)
+        found = [outcome] if outcome else []
+        wanted = {pointer for fact in found for pointer in facts.pointers(fact)}
+        attempted = (blob for process in self._processes for blob in process.attempted.blobs)
+        blobs = [blob for blob in attempted if blob.pointer in wanted]
+        self._backend.journal.append(run_id, [settled, *found], blobs=blobs)
 
     def firings(self) -> dict[str, list[tuple[facts.EffectStaged, facts.Committed | facts.Failed]]]:
         """Each time that an effect's code ran and may have changed something, by step."""

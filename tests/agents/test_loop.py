@@ -181,7 +181,7 @@ def test_bound_arguments_are_hidden_from_the_model_and_from_the_record(store):
     refused, *results = observations(run)
     assert ("no argument 'user'" in refused, results) == (True, ["12 ann 1", "3", "7"])
     assert b"s3cret-token" not in KxClient(store).runs.export(run.id)
-    used = [row.tool_id for row in KxClient(store).telemetry.list().rows]
+    used = [row.tool_id for row in KxClient(store).telemetry.list().rows if row.tool_id]
     assert sorted(name.rpartition(".")[2] for name in used) == ["fetch", "price", "stock"]
 
 

@@ -21,7 +21,7 @@ import kortecx
 from kortecx import facts
 from kortecx.errors import Gone
 from kortecx.runtime._engine.call import Call
-from kortecx.runtime._recorded.family import Firings, Relatives
+from kortecx.runtime._recorded.family import Family, Firings
 from kortecx.runtime._recorded.source import SourceRun
 from kortecx.storage import open_backend, upkeep
 from kortecx.storage.protocols import RunQuery
@@ -206,7 +206,7 @@ def test_store_behaves_as_the_model():
 
 
 def forget_what_relatives_fired(patch):
-    patch.setattr(Relatives, "firings", lambda *_: Firings())
+    patch.setattr(Family, "firings", lambda *_: Firings())
 
 
 def new_key_in_each_process(patch):

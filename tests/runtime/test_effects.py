@@ -1,10 +1,9 @@
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import kortecx
-from kortecx import RunNotFinished, StepFailed, current, step, workflow
+from kortecx import StepFailed, current, step, workflow
 from kortecx.errors import Conflict, WorkflowError
 from tests.runtime.reading import approve_all, kinds, named, pause_detail, said
 
@@ -140,18 +139,10 @@ def test_retries_keep_the_key_and_other_calls_have_others(memory):
     assert len(set(keys)) == 4
 
 
-def test_an_effect_in_a_bare_thread_raises_rather_than_firing(memory):
+def test_an_effect_outside_a_run_raises_rather_than_firing():
     fired = []
     send = step(lambda: fired.append(1), name="send", effect=True)
-
-    @workflow
-    def flow():
-        with ThreadPoolExecutor() as pool:
-            return pool.submit(send).result()
-
-    with pytest.raises(RunNotFinished, match=r"kortecx\.bind"):
-        memory.run(flow).result()
-    with pytest.raises(WorkflowError):
+    with pytest.raises(WorkflowError, match=r"kortecx\.bind"):
         send()
     assert fired == []
     send.fn()
@@ -159,13 +150,12 @@ def test_an_effect_in_a_bare_thread_raises_rather_than_firing(memory):
 
 
 @pytest.mark.parametrize("scoped", [False, True])
-def test_identical_effects_in_concurrent_branches_need_a_scope(memory, scoped):
+def test_identical_effects_in_concurrent_branches_each_fire_under_their_own_key(memory, scoped):
     @step(effect=True)
     async def send(text):
-        return text
+        return current().idempotency_key
 
     async def branch(n):
-        await asyncio.sleep(n * 0.1)
         with kortecx.scope(n if scoped else "same"):
             return await send("hi")
 
@@ -174,8 +164,8 @@ def test_identical_effects_in_concurrent_branches_need_a_scope(memory, scoped):
         return await asyncio.gather(branch(0), branch(1))
 
     run = memory.run(flow)
-    assert len(said(memory, run, "effect_staged")) == 1 + scoped
-    assert run.status == ("finished" if scoped else "failed")
+    assert len(set(run.result())) == len(said(memory, run, "effect_staged")) == 2
+    assert memory.replay(run.id).result() == run.result()
 
 
 def test_an_effect_calls_no_steps(memory):

@@ -116,13 +116,14 @@ def test_deps_that_are_only_handed_to_steps_are_not_needed(memory, model):
     assert memory.replay(memory.run(flow, deps={"client": object()}).id).result() == "reply to a"
 
 
-def test_only_an_ended_durable_run_replays(memory):
-    paused = memory.run(workflow(lambda: kortecx.ask("?")))
+def test_only_a_durable_run_that_has_ended_or_paused_replays(memory):
+    flow = workflow(lambda: kortecx.ask("?"))
     with memory.record("mine") as recorded:
         pass
-    for run, message in ((paused, "is paused"), (recorded, "recorded by a host")):
+    for run, message in ((memory.start(flow), "is running"), (recorded, "recorded by a host")):
         with pytest.raises(InvalidInput, match=message):
             memory.replay(run.id)
+    assert memory.replay(memory.run(flow).id).status == "paused"
 
 
 def test_a_recorded_failure_does_not_overtake_what_settled_before_it(memory):

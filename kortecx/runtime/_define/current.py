@@ -2,17 +2,15 @@
 
 import contextlib
 import contextvars
-import functools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from kortecx import facts
 from kortecx.errors import WorkflowError
 from kortecx.facts import check_name
+from kortecx.runtime._drive.branches import Branches
 from kortecx.runtime._drive.script import Script
-from kortecx.runtime._drive.stop import ThreadUnwound, Unwind
-from kortecx.runtime._drive.threads import bound_call
 from kortecx.runtime._write.reporter import MakeRemark, Reporter
 from kortecx.runtime._write.writer import Batch
 
@@ -101,6 +99,18 @@ class ActiveFrame(Protocol):
         """What `current()` returns."""
 
     @property
+    def branches(self) -> Branches:
+        """Its tasks and threads."""
+
+    @property
+    def is_workflow_code(self) -> bool:
+        """It is the workflow's own, or has called a step. Such code runs again on a resume."""
+
+    @property
+    def is_over(self) -> bool:
+        """The attempt has ended, though threads that it started may run on."""
+
+    @property
     def agents(self) -> tuple[str, ...]:
         """The agents that this code is inside, outermost first."""
 
@@ -120,8 +130,8 @@ class ActiveFrame(Protocol):
     def find_workflow(self, name: str) -> Any:
         """The `Workflow` of that name in the store's app."""
 
-    def expect_branches(self) -> None:
-        """Say that steps may be called from other threads."""
+    def note_unrecorded(self, refusal: WorkflowError) -> None:
+        """A thread that this code started is calling a step. Raises `refusal` if that matters."""
 
 
 class Place(NamedTuple):
@@ -129,6 +139,8 @@ class Place(NamedTuple):
 
     frame: ActiveFrame
     scope: str
+    is_implied: bool = False
+    """The code got here as a job of a thread pool, and did not ask to."""
 
 
 place: contextvars.ContextVar[Place | None] = contextvars.ContextVar("kortecx_place", default=None)
@@ -151,29 +163,11 @@ def current() -> Context:
 
 @contextlib.contextmanager
 def scope(name: str | int) -> Iterator[None]:
-    """Tell apart the calls made inside from identical ones in a concurrent branch."""
+    """Make `name` part of the identity of the calls inside, to tell them from identical ones."""
     name = check_name(str(name), "A scope's name")
     here = place.get()
-    token = place.set(here and Place(here.frame, f"{here.scope}\n{name}"))
+    token = place.set(here and here._replace(scope=f"{here.scope}\n{name}"))
     try:
         yield
     finally:
         place.reset(token)
-
-
-def bind(fn: Callable[P, R]) -> Callable[P, R]:
-    """`fn` as part of the current run, from whichever thread it is called."""
-    context = contextvars.copy_context()
-    if here := place.get():
-        here.frame.expect_branches()
-
-    @functools.wraps(fn)
-    def bound(*args: P.args, **kwargs: P.kwargs) -> R:
-        own = context.copy()
-        own.run(bound_call.set, object())
-        try:
-            return own.run(fn, *args, **kwargs)
-        except Unwind as unwind:
-            raise ThreadUnwound("The run has stopped.") from unwind
-
-    return bound

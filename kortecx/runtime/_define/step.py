@@ -13,6 +13,8 @@ from kortecx import facts
 from kortecx.errors import InvalidInput, WorkflowError
 from kortecx.facts import check_name
 from kortecx.runtime._define.current import place
+from kortecx.runtime._define.joining import refuse_if_handed_over
+from kortecx.runtime._define.namesakes import Definition
 from kortecx.runtime._define.wrapper import Wrapper
 from kortecx.runtime._drive.script import adrive, drive
 from kortecx.runtime._write.failures import can_rebuild
@@ -68,6 +70,7 @@ class Step(Wrapper[P, R]):
         self.agent = agent and check_name(agent, "An agent's name")
         self.owner: type | None = None
         """The class that it is a method of."""
+        self._definition = Definition(self)
         parameters = self._signature.parameters.values()
         self._kwargs_name = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
         self._ignored_defaults = dict.fromkeys(sorted(self.ignore)) | {
@@ -137,7 +140,9 @@ class Step(Wrapper[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         here = place.get()
-        if here is None:
+        # A job that a step left behind in a pool is no longer part of anything.
+        if here is None or (here.is_implied and here.frame.is_over):
+            refuse_if_handed_over(self.name)
             if self.is_effect or self.approval:
                 raise WorkflowError(
                     f"{self.name} changes the world or needs approval, and was called outside a "

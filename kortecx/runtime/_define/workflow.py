@@ -16,6 +16,7 @@ from kortecx import values
 from kortecx.errors import InvalidInput, Unencodable
 from kortecx.facts import Blob
 from kortecx.runtime._define.chain import Condition, with_follow_ups
+from kortecx.runtime._define.namesakes import note_workflow
 from kortecx.runtime._define.step import Step
 from kortecx.runtime._define.wrapper import Wrapper
 
@@ -47,6 +48,7 @@ class Workflow(Wrapper[P, R]):
         max_depth: int = 5,
     ) -> None:
         super().__init__(fn, name or getattr(fn, "__name__", None))
+        note_workflow(self.name)
         self.doc = inspect.getdoc(fn) or ""
         self.is_agent = then is not None
         self.max_depth = max_depth

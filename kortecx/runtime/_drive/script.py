@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from attrs import define
 
+from kortecx.runtime._drive.branches import unobserved
 from kortecx.runtime._drive.threads import in_thread, result_of, run_async, storage_pool
 
 T = TypeVar("T")
@@ -61,7 +62,8 @@ class Sleep:
     async def arun(self) -> None:
         import anyio
 
-        await anyio.sleep(self.seconds)
+        with unobserved():
+            await anyio.sleep(self.seconds)
 
 
 @define

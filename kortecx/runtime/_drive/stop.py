@@ -31,6 +31,8 @@ class ThreadUnwound(Exception):
 
 @frozen
 class Stop:
+    """Why a pass ends."""
+
     kind: Literal["end", "interrupt", "pause", "cancel", "fault"]
     reason: str = ""
     step: str | None = None
@@ -43,10 +45,10 @@ def pause(reason: str, step: str | None, detail: str) -> Stop:
 
 
 class Latch:
-    def __init__(self, *, concurrent: bool) -> None:
+    """Once it is closed no step starts, and the strongest reason given is the one that counts."""
+
+    def __init__(self) -> None:
         self.stop: Stop | None = None
-        self.concurrent = concurrent
-        """The workflow may have more than one branch."""
         self._lock = threading.Lock()
         self._executing: dict[object, bool] = {}
         self._waiting: list[Stop] = []
@@ -93,29 +95,32 @@ class Latch:
         self._waiting.append(stop)
         self._waiting_since = self._waiting_since or time.monotonic()
 
-    def wait(self, stop: Stop | None, *, blocking: bool) -> Script[NoReturn]:
+    def wait(
+        self, stop: Stop | None, *, blocking: bool, is_moving: Callable[[], bool]
+    ) -> Script[NoReturn]:
         """Let the other branches come to rest, then stop. With None, for another step's reason.
 
         A `blocking` caller holds the event loop, so nothing else could come to rest meanwhile.
+        The times here decide how soon a run pauses, and never what it gives.
         """
         if stop:
             self.expect(stop)
+        self._active = began = time.monotonic()
         try:
-            yield from self.rest(_QUIET_S, blocking=blocking)
+            while not blocking and self.stop is None:
+                now = time.monotonic()
+                is_quiet = not self._executing and now - self._active > _QUIET_S
+                may_start = now - began < _LAST_START_S
+                if now - began > PATIENCE_S or (is_quiet and not (may_start and is_moving())):
+                    break
+                yield Sleep(_POLL_S)
         finally:
             self.close(self._waiting[0])
         raise Unwind
 
-    def rest(
-        self, quiet_s: float, *, blocking: bool, until: Callable[[], bool] = lambda: False
-    ) -> Script[None]:
-        """Return once nothing has executed for `quiet_s`, or sooner if `until` comes true."""
-        self._active = began = time.monotonic()
-        while self.concurrent and not blocking and self.stop is None and not until():
-            now = time.monotonic()
-            if now - began > PATIENCE_S or (not self._executing and now - self._active > quiet_s):
-                return
-            yield Sleep(_POLL_S)
+    @property
+    def will_stop(self) -> bool:
+        return self.stop is not None or bool(self._waiting)
 
     def sleep(self, seconds: float) -> Script[None]:
         end = time.monotonic() + seconds

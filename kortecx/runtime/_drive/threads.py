@@ -14,14 +14,17 @@ T = TypeVar("T")
 
 _STORAGE_THREADS = 32
 
-bound_call: contextvars.ContextVar[object] = contextvars.ContextVar("kortecx_bound", default=None)
-"""Marks one call of a bound function, since a pool may give several to the same thread."""
+_STORAGE_THREAD_NAME = "kortecx-storage"
 
 
 @functools.cache
 def storage_pool() -> ThreadPoolExecutor:
     """Threads of our own, so that a host that fills its pool cannot stall a commit."""
-    return ThreadPoolExecutor(_STORAGE_THREADS, "kortecx-storage")
+    return ThreadPoolExecutor(_STORAGE_THREADS, _STORAGE_THREAD_NAME)
+
+
+def is_storage_pool(pool: ThreadPoolExecutor) -> bool:
+    return pool._thread_name_prefix == _STORAGE_THREAD_NAME
 
 
 if hasattr(os, "register_at_fork"):
@@ -41,9 +44,16 @@ def current_task() -> object | None:
     return task  # type: ignore[no-any-return]
 
 
-def branch() -> object:
-    """What tells one concurrent branch of a workflow from another."""
-    return current_task() or bound_call.get() or threading.current_thread()
+def is_cancellation(error: BaseException) -> bool:
+    """Whether `error` is how asyncio or trio cancels a task."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_cancellation, error.exceptions))
+    asyncio = sys.modules.get("asyncio")
+    trio = sys.modules.get("trio")
+    return bool(
+        (asyncio and isinstance(error, asyncio.CancelledError))
+        or (trio and isinstance(error, trio.Cancelled))
+    )
 
 
 def loop_caller() -> Callable[[Callable[[], object]], None]:

@@ -7,7 +7,7 @@ from kortecx.errors import Rejected
 from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Script
 from kortecx.runtime._drive.stop import pause
-from kortecx.runtime._engine import attempts
+from kortecx.runtime._engine import answers, attempts
 from kortecx.runtime._engine.call import Call, Deliver
 from kortecx.runtime._engine.differences import call_diff
 from kortecx.runtime._recorded.call_key import QUESTION
@@ -36,23 +36,30 @@ def is_wanted(call: Call) -> bool:
 
 
 def obtain(
-    call: Call, start: facts.Proposed, recorded: StepState | None, prompt: str | None, fired: int
+    call: Call,
+    start: facts.Proposed,
+    recorded: StepState | None,
+    prompt: str | None,
+    fired: int,
+    redone: str | None,
 ) -> Script[facts.ApprovalDecided]:
     """The decision to go ahead. Until there is one, the run pauses.
 
     `fired` counts the relatives that have staged the effect. It is part of the approval's id, so
-    an approval lapses when one more of them does.
+    an approval lapses when one more of them does. It also lapses if work has been `redone`.
     """
     execution = call.execution
-    approval_id = facts.derive_id("approval", execution.run_id, call.id, fired)[:32]
     request = recorded.request if recorded else None
-    decision = recorded.decision if recorded else None
+    decision = recorded.decision if recorded and not redone else None
+    asked_before = (request.asked_before if request else 0) + bool(redone)
+    counts = (fired, asked_before) if asked_before else (fired,)
+    approval_id = facts.derive_id("approval", execution.run_id, call.id, *counts)[:32]
     if decision and not decision.approved:
         raise Deliver((yield from _rejection(call, decision)))
     if decision and decision.approval_id == approval_id:
         return decision
-    if request is None or decision:
-        request, prompt = yield from _ask(call, start, approval_id, prompt)
+    if request is None or decision or redone:
+        request, prompt = yield from _ask(call, start, approval_id, asked_before, prompt, redone)
     else:
         prompt = yield from execution.record.load(request.prompt)
     wanted = "an answer" if request.question else "approval"
@@ -62,33 +69,47 @@ def obtain(
 
 
 def _ask(
-    call: Call, start: facts.Proposed, approval_id: str, prompt: str | None
+    call: Call,
+    start: facts.Proposed,
+    approval_id: str,
+    asked_before: int,
+    prompt: str | None,
+    redone: str | None,
 ) -> Script[tuple[facts.ApprovalRequested, str | None]]:
-    log = call.execution.log
     is_question = call.step.kind == QUESTION
-    if is_question:
-        prompt = call.arguments["question"]
-    elif change := (yield from _change_since_earlier_request(call)):
-        prompt = f"{prompt}\n{change}" if prompt else change
+    lines = [call.arguments["question"] if is_question else prompt]
+    if redone:
+        lines.append(f"This was asked before, but the work of {redone} has been done anew since.")
+    earlier = None if call.recorded() else (yield from _earlier_request(call))
+    if earlier and earlier.request and not is_question:
+        its_id = earlier.request.approval_id[:8]
+        lines.append(f"An earlier request ({its_id}) does not cover this call.")
+        lines.append((yield from call_diff(call, earlier)))
+    prompt = "\n".join(str(line) for line in lines if line is not None) or None
     batch = Batch(start, blobs=call.blobs)
     request = facts.ApprovalRequested(
         step=call.id,
         approval_id=approval_id,
         question=is_question,
         prompt=batch.keep(prompt),
-        at_ms=log.now_ms(),
+        asked_before=asked_before,
+        replaces=earlier.id if earlier else None,
+        set_aside=batch.keep(answers.set_aside(call) or None),
+        at_ms=call.execution.log.now_ms(),
     )
-    yield from log.store(batch.add(request), flush=True)
+    yield from attempts.store(call, batch.add(request), flush=True)
     return request, prompt
 
 
-def _change_since_earlier_request(call: Call) -> Script[str | None]:
-    for earlier in call.execution.cursor.unasked(call.step.name):
-        if earlier.request and not earlier.staged:
-            change = yield from call_diff(call, earlier)
-            its_id = earlier.request.approval_id[:8]
-            return f"An earlier request ({its_id}) does not cover this call.\n{change}"
-    return None
+def _earlier_request(call: Call) -> Script[StepState | None]:
+    """The request that this call would have been, had an edit not changed its arguments."""
+    cursor = call.execution.cursor
+    name = call.step.name
+    if cursor.unasked_request(name) and not call.blocks_loop:  # It may be another branch's.
+        yield from call.wait_until(lambda: not cursor.unasked_request(name), call.frame.root, "new")
+    if earlier := cursor.unasked_request(name):
+        cursor.replace_request(earlier)
+    return earlier
 
 
 def _rejection(call: Call, decision: facts.ApprovalDecided) -> Script[Exception]:

@@ -1,7 +1,8 @@
 """Executing a step: each attempt is started, run and settled in the record."""
 
 import random
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
@@ -16,6 +17,8 @@ from kortecx.runtime._engine.dependencies import fingerprint_of, observed
 from kortecx.runtime._recorded.call_key import BUILTIN, WORKFLOW_KINDS
 from kortecx.runtime._write import failures, results
 from kortecx.runtime._write.writer import Batch
+
+ParentCheck: TypeAlias = Callable[[Call, Frame], Script[None]]
 
 _BACKOFF_S_MAX = 60.0
 _RETRIED_REASONS = ("exception", "timeout", "not_applied")
@@ -67,18 +70,29 @@ def start_of(call: Call, recorded: StepState | None, why: str | None = None) -> 
         occurrence=call.key.occurrence,
         fingerprint=fingerprint_of(call),
         why=why,
+        branch=call.marks,
+        defined=None if step.kind == BUILTIN else step._definition.mark,
         at_ms=call.execution.log.now_ms(),
     )
 
 
 def execute(
-    call: Call, start: facts.Proposed, recorded: StepState | None, *, once: bool = False
+    call: Call,
+    start: facts.Proposed,
+    recorded: StepState | None,
+    check_parent: ParentCheck | None = None,
+    *,
+    once: bool = False,
+    failed_seq: int = 0,
 ) -> Script[Any]:
-    """Make attempts until one succeeds or the step gives up. With `once`, make only one."""
+    """Make attempts until one succeeds or the step gives up. With `once`, make only one.
+
+    `check_parent` is passed before an attempt that called steps gets its outcome.
+    """
     step = call.step
     execution = call.execution
     retries = recorded.retries if recorded else 0
-    failed_seq = recorded.failed_seq if recorded else 0
+    failed_seq = recorded.failed_seq if recorded else failed_seq
     # A parent that a crash or a pause unwound goes on with the attempt that it was in.
     continuing = False
     if recorded and recorded.state == "running" and not execution.record.is_leaf(recorded):
@@ -100,11 +114,18 @@ def execute(
         )
         try:
             try:
-                return (yield from _attempt(call, body, None if continuing else start))
+                return (
+                    yield from _attempt(call, body, None if continuing else start, check_parent)
+                )
             except _AttemptFailed as failure:
                 reason = failure.reason_class
                 doubt = step.is_effect and not step.idempotent and reason != "not_applied"
                 again = reason in _RETRIED_REASONS and retries < step.retries and not once
+                if frame.is_parent and not again:
+                    # Code that had got further before a deploy may fail only for that deploy.
+                    if check_parent and continuing and reason != "timeout":
+                        yield from check_parent(call, frame)
+                    call.claim_inside()
                 error = yield from fail(
                     call, failure.error, reason, frame, again=again, doubt=doubt
                 )
@@ -126,7 +147,9 @@ def execute(
         start = replace(start, attempt=start.attempt + 1, at_ms=execution.log.now_ms())
 
 
-def _attempt(call: Call, body: Body, start: facts.Proposed | None) -> Script[Any]:
+def _attempt(
+    call: Call, body: Body, start: facts.Proposed | None, check_parent: ParentCheck | None
+) -> Script[Any]:
     """Without `start`, the record has this attempt's start already."""
     frame = body.frame
     if call.step.kind in WORKFLOW_KINDS or start is None:
@@ -150,6 +173,8 @@ def _attempt(call: Call, body: Body, start: facts.Proposed | None) -> Script[Any
         _cut_short(call, frame, began=began)
         raise
     _refuse_if_over(call, frame)
+    if check_parent and (frame.is_parent or call.id in call.execution.record.children):
+        yield from check_parent(call, frame)
     return (yield from _commit(call, frame, value))
 
 
@@ -176,7 +201,7 @@ def _start(call: Call, start: facts.Proposed) -> Script[None]:
 def _withdraw_if_overtaken(call: Call, staged_before: int) -> Script[None]:
     """Each of two relatives stages and then looks, so at least one of them sees the other."""
     execution = call.execution
-    fired = yield Blocking(lambda: execution.relatives.firings(call.key))
+    fired = yield Blocking(lambda: execution.firings_by_relatives(call.key))
     if fired.staged > staged_before:
         withdrawn = facts.Failed(
             step=call.id,
@@ -185,7 +210,7 @@ def _withdraw_if_overtaken(call: Call, staged_before: int) -> Script[None]:
             will_retry=True,
             at_ms=execution.log.now_ms(),
         )
-        yield from execution.log.store(Batch(withdrawn), flush=True)
+        yield from store(call, Batch(withdrawn), flush=True)
         raise Overtaken
 
 
@@ -200,6 +225,8 @@ def _commit(call: Call, frame: Frame, value: object) -> Script[Any]:
     except Exception as error:
         raise _AttemptFailed(error, "unencodable") from None
     batch = frame.context._with_own_facts(_tool_use(call, frame, failed=False))
+    if call.step.kind == "model" and not frame.is_parent:
+        batch.add(*frame.context._own_model_use(call.frame.context))
     if call.result:
         batch.blobs.append(call.result)
     pointer = call.result.pointer if call.result else None
@@ -216,14 +243,14 @@ def _commit(call: Call, frame: Frame, value: object) -> Script[Any]:
 
 def store(call: Call, batch: Batch, *, flush: bool) -> Script[None]:
     """Store facts about a call. A built-in one never flushes, or blocks an event loop."""
-    log = call.execution.log
-    if call.step.kind != BUILTIN:
-        yield from log.store(batch, flush=flush)
-    elif call.blocks_loop:
-        log.queue(batch)
-        log.writer.kick()
-    else:  # Whatever uses the value is stored after it, and that flush covers both.
-        yield from log.store(batch)
+    writer = call.execution.log.writer
+    is_builtin = call.step.kind == BUILTIN
+    # Whatever uses a built-in's value is stored after it, and that flush covers both.
+    call.queue(batch, flush=flush and not is_builtin)
+    if is_builtin and call.blocks_loop:
+        writer.kick()
+    else:
+        yield Blocking(writer.drain)
 
 
 def _refuse_if_over(call: Call, frame: Frame) -> None:
@@ -275,6 +302,7 @@ def fail(
     secrets = execution.failures.secrets(*call.frame.ignored_arguments())
     type_name, message = failures.describe(error, secrets)
     state = failures.state_of(error, declared, secrets)
+    origin, its_reason = execution.failures.origin(error)
     batch = _tool_use(call, frame, failed=True)
     if frame and not again:
         frame.context._with_own_facts(batch)
@@ -286,15 +314,15 @@ def fail(
         will_retry=again,
         in_doubt=doubt,
         detail=batch.keep(state),
+        cause=origin,
         depends=observed(call, frame, batch),
         at_ms=execution.log.now_ms(),
     )
     if doubt:
         execution.latch.expect(in_doubt(call, f"{type_name}: {message}"))
-    yield from execution.log.store(batch.add(failed), flush=True)
+    yield from store(call, batch.add(failed), flush=True)
     rebuilt = failures.rebuild(type_name, message, state, declared)
     rebuilt.__cause__ = secrets.printable(error)
-    origin, its_reason = execution.failures.origin(error)
     execution.failures.blame(rebuilt, origin or call.id, its_reason if origin else reason_class)
     return rebuilt
 
@@ -318,7 +346,7 @@ def _cut_short(call: Call, frame: Frame, *, began: bool) -> None:
         at_ms=execution.log.now_ms(),
     )
     try:
-        execution.log.queue(Batch(failed))
+        call.queue(Batch(failed))
     except Unwind:
         return
     execution.log.writer.kick()

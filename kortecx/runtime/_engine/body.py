@@ -7,8 +7,9 @@ from typing import Any
 
 from attrs import define
 
-from kortecx.runtime._drive.stop import PATIENCE_S, Unwind
-from kortecx.runtime._drive.threads import asyncio_task, in_thread, loop_caller
+from kortecx.runtime._drive.branches import unobserved
+from kortecx.runtime._drive.stop import PATIENCE_S, Stop, Unwind
+from kortecx.runtime._drive.threads import asyncio_task, in_thread, is_cancellation, loop_caller
 from kortecx.runtime._engine.call import Frame
 from kortecx.runtime._engine.dependencies import observing
 
@@ -47,20 +48,20 @@ class Body:
         return await (self._in_shelter() if self.sheltered else self._await())
 
     async def _await(self) -> Any:
-        with self.frame, observing(self.frame):
-            if self.timeout_s is None:
+        if self.timeout_s is None:
+            with self.frame, observing(self.frame):
                 return await self._work()
-            import anyio
+        import anyio
 
-            with anyio.move_on_after(self.timeout_s):
-                return await self._work()
-            raise TimedOut
+        with unobserved(), anyio.move_on_after(self.timeout_s), self.frame, observing(self.frame):
+            return await self._work()
+        raise TimedOut
 
     async def _work(self) -> Any:
         try:
             return await self.work()
         except BaseException as error:
-            task = asyncio_task() if type(error).__name__ == "CancelledError" else None
+            task = asyncio_task() if is_cancellation(error) else None
             if task and not task.cancelling():
                 raise RuntimeError("Something that it awaited was cancelled.") from error
             raise
@@ -85,7 +86,8 @@ class Body:
 
         try:
             async with anyio.create_task_group() as group:
-                group.start_soon(fire)
+                with unobserved():
+                    group.start_soon(fire)
                 try:
                     await done.wait()
                 finally:
@@ -102,13 +104,49 @@ class Body:
 
 
 class RootBody(Body):
-    """The workflow's own code, which a cancel request aborts at its next `await`."""
+    """The workflow's own code, which a cancel request aborts at its next `await`.
+
+    It runs in a task of its own. So when the caller is cancelled, the run is marked as interrupted
+    before the code hears of it, and that is never taken for one of the workflow's own timeouts.
+    """
 
     async def arun(self) -> Any:
         import anyio
 
+        execution = self.frame.execution
+        outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        scope = anyio.CancelScope(shield=True)
+        done = anyio.Event()
         call_soon = loop_caller()
-        with anyio.CancelScope() as scope:
-            self.frame.execution.stopping.abort = lambda: call_soon(scope.cancel)
-            return await self._await()
-        raise Unwind
+        execution.stopping.abort = lambda: call_soon(scope.cancel)
+        execution.stopping.caller = asyncio_task()
+
+        async def run() -> None:
+            try:
+                with scope:
+                    outcome.set_result(await self._await())
+                if scope.cancelled_caught:
+                    raise Unwind
+            except BaseException as error:
+                outcome.set_exception(error)
+            finally:
+                done.set()
+
+        async with anyio.create_task_group() as group:
+            with unobserved():
+                group.start_soon(run)
+            try:
+                await done.wait()
+            except BaseException:
+                execution.latch.close(Stop("interrupt"))
+                self._pass_on_cancellation(scope)
+                raise
+        return outcome.result()
+
+    def _pass_on_cancellation(self, scope: Any) -> None:
+        """asyncio code expects to be cancelled once, and to be able to await as it cleans up."""
+        task = self.frame.branches.root.runner
+        if hasattr(task, "cancel"):
+            task.cancel()
+        else:
+            scope.cancel()

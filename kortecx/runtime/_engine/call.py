@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
 
+from msgspec.structs import replace
+
 from kortecx import facts, values
 from kortecx.errors import InvalidInput, Unencodable, WorkflowError
+from kortecx.fold import StepState
 from kortecx.runtime._define.current import Place, place, previous
 from kortecx.runtime._define.step import Step
 from kortecx.runtime._define.workflow import Workflow
-from kortecx.runtime._drive.script import Script
+from kortecx.runtime._drive.branches import Branches, running
+from kortecx.runtime._drive.loops import watch_loop
+from kortecx.runtime._drive.script import Script, Sleep
 from kortecx.runtime._drive.stop import Stop, Unwind
-from kortecx.runtime._drive.threads import branch, current_task
+from kortecx.runtime._drive.threads import current_task
 from kortecx.runtime._engine.context import AttemptStatus, RunningContext
 from kortecx.runtime._engine.execution import Execution
+from kortecx.runtime._engine.frame_cursor import FrameCursor
+from kortecx.runtime._engine.numbering import Numbered, Whereabouts
+from kortecx.runtime._engine.rest import PATIENCE_S, POLL_S, Steps
 from kortecx.runtime._recorded.call_key import BUILTIN, CallKey
 from kortecx.runtime._reuse.fingerprint import Attempt, Fingerprint
 from kortecx.runtime._write.redaction import Stored
+from kortecx.runtime._write.writer import Batch
 
 Performer: TypeAlias = "Callable[[Call], Script[Any]]"
 """Takes a call to its result, or raises `Deliver`. A run and a replay each have their own."""
@@ -74,19 +85,64 @@ class Frame:
             via=self.via,
             idempotency_key=caller.idempotency_key if caller else lambda: execution.family,
         )
-        self.branch: object = None
+        self.branches = Branches()
         self.observation: Attempt | None = None
-        self._lock = threading.Lock()
-        self._counts: dict[str, int] = {}
-        self._effects: dict[str, Call] = {}
+        self._cursor: FrameCursor | None = None
+        self._refusal: WorkflowError | None = None
 
     def __enter__(self) -> None:
-        self.branch = branch()
-        self._token = place.set(Place(self, self.caller.scope if self.caller else ""))
+        task = current_task()
+        self.branches.root.runner = task or threading.current_thread()
+        if task:
+            self.branches.loop_thread = threading.current_thread()
+            watch_loop(task)
+        if self.caller:
+            self.caller.inside = self
+        self._place_token = place.set(Place(self, self.caller.scope if self.caller else ""))
+        self._branch_token = running.set(self.branches.root)
 
     def __exit__(self, cls: object, *_: object) -> None:
+        if self.caller and self.caller.inside is self:
+            self.caller.inside = None
         if cls is not GeneratorExit:  # An abandoned coroutine is collected in some other context.
-            place.reset(self._token)
+            running.reset(self._branch_token)
+            place.reset(self._place_token)
+
+    @property
+    def cursor(self) -> FrameCursor:
+        if self._cursor is None:
+            with self.branches.lock:
+                self._cursor = self._cursor or FrameCursor(
+                    self.execution, self.branches, self.context.step_id, self.failed_seq
+                )
+        return self._cursor
+
+    @property
+    def root(self) -> Frame:
+        """The frame of the workflow's own code."""
+        return self.caller.frame.root if self.caller else self
+
+    def and_those_above(self) -> list[Frame]:
+        return [self, *self.caller.frame.and_those_above()] if self.caller else [self]
+
+    @property
+    def is_concurrent(self) -> bool:
+        """It has had branches, or it is inside code that has."""
+        return self.branches.has_forked or bool(self.caller and self.caller.frame.is_concurrent)
+
+    @property
+    def is_workflow_code(self) -> bool:
+        return self.is_parent or self.caller is None
+
+    @property
+    def is_over(self) -> bool:
+        return self.status.is_over
+
+    def can_move(self, steps: Steps, within_s: float) -> bool:
+        """Whether this code, or any inside it, can go on by itself."""
+        if steps != "owners" and self.cursor.order.can_move():
+            return True
+        return self.cursor.lookout.can_move(steps, within_s)
 
     @property
     def workflow(self) -> Workflow[Any, Any]:
@@ -109,8 +165,16 @@ class Frame:
     def find_workflow(self, name: str) -> Workflow[Any, Any]:
         return self.execution.services.app.find(name)
 
-    def expect_branches(self) -> None:
-        self.execution.latch.concurrent = True
+    def note_unrecorded(self, refusal: WorkflowError) -> None:
+        if self.is_over or self.execution.log.sealed:
+            return
+        # A leaf is recorded whole, whatever its threads do. Only if it turns out to be a parent
+        # will its code run again.
+        self._refusal = refusal
+        if self.is_workflow_code:
+            # Raised in the thread alone, this would be printed, and the run would go on.
+            self.execution.latch.close(Stop("fault", error=refusal))
+            raise refusal
 
     def ignored_arguments(self) -> list[object]:
         """Those of this step and of the steps that it is inside."""
@@ -121,35 +185,18 @@ class Frame:
     def become_parent(self) -> None:
         """From now on this is workflow code, which is not counted and holds up no pause."""
         self.is_parent = True
+        if self._refusal:
+            self.execution.latch.fail(self._refusal)
         self.context._stop_holding()
         self.execution.latch.leave(self)
         if self.caller:
             self.execution.counts.executed.discard(self.caller.id)
 
-    def number(self, call: Call) -> int:
-        """How many identical calls this frame has made before `call`."""
-        with self._lock:
-            if call.step.is_effect:
-                self._refuse_twin(call)
-            count = self._counts.get(call.identity, 0)
-            self._counts[call.identity] = count + 1
-        return count
-
-    def _refuse_twin(self, call: Call) -> None:
-        twin = self._effects.get(call.identity)
-        if twin and (
-            not twin.returned or len({id(twin.branch), id(call.branch)} - {id(self.branch)}) > 1
-        ):
-            raise WorkflowError(
-                f"The effect {call.step.name} was called with the same arguments in two tasks or "
-                "threads, which a resume could not tell apart. Put each inside "
-                "`with kortecx.scope(name):`, under a name of its own."
-            )
-        self._effects[call.identity] = call
-
 
 class Call:
     """One call of a step. Its identity is fixed when it is made, before anything is awaited."""
+
+    key: CallKey
 
     def __init__(
         self,
@@ -171,8 +218,15 @@ class Call:
         self.identity = facts.call_id(step.name, self.pointer, scope)
         self.agent: str | None = step.agent or frame.agent
         self.after = frame.context.previous_step_id
-        self.branch = branch()
-        self.returned = False
+        self.branch = frame.branches.current()
+        """The one that made the call. Another may await it."""
+        self.inside: Frame | None = None
+        """The attempt whose code is running."""
+        self.waiting = False
+        self.has_facts = False
+        """This pass has recorded something about it."""
+        self.was_abandoned = False
+        """Its caller has given up on it, just as the record says."""
         self.fingerprint: Fingerprint | None = None
         self.result: facts.Blob | None = None
         """As it is stored, once the step has executed."""
@@ -182,22 +236,115 @@ class Call:
         """How often its family had staged this effect when permission was decided."""
         self.relatives_committed = 0
         """How often its family has fired it. Each further firing needs a key of its own."""
-        if self.branch is not frame.branch or step.is_async:
-            execution.latch.concurrent = True
         if step.kind != BUILTIN and frame.caller and not frame.is_parent:
             self._nest(frame.caller.step)
-        self.id: str = facts.step_id(self.identity, frame.context.step_id, frame.number(self))
-        proposes_all = execution.source is not None and execution.registered.effects == "propose"
-        self.key = CallKey(
-            id=self.id,
+        self.cursor = frame.cursor
+        self.marks: str | None = None
+        """For `Proposed.branch`."""
+        self._whereabouts = self._locate()
+        numbering = self.cursor.numbering
+        number = numbering.certain if execution.registered.rules >= 2 else numbering.by_order
+        numbered = number(self._whereabouts)
+        self.is_in_doubt = numbered is None
+        """It is not yet known which recorded step it is, if any. Until then it has no `key`."""
+        if numbered:
+            self._become(numbered)
+
+    def _locate(self) -> Whereabouts:
+        branch = self.branch
+        definition = self.step._definition
+        workflow_name = self.execution.workflow.name
+        if branch.path and (task := current_task()):
+            watch_loop(task)  # The workflow may have started this loop itself.
+        in_branch, since_origin = branch.count_call((self.identity, definition.mark))
+        return Whereabouts(
             identity=self.identity,
-            occurrence=execution.cursor.occurrence(self.id, self.identity),
+            path=branch.path,
+            origin=branch.origin,
+            nth_in_branch=in_branch,
+            nth_since_origin=since_origin,
+            id_for=functools.partial(facts.step_id, self.identity, self.frame.context.step_id),
+            owns=lambda recorded: definition.owns(recorded.proposed.defined, workflow_name),
+        )
+
+    def _become(self, numbered: Numbered) -> None:
+        step = self.step
+        registered = self.execution.registered
+        is_rerun = registered.source_run is not None and self.execution.is_live
+        proposes_all = is_rerun and registered.effects == "propose"
+        self.is_in_doubt = False
+        self.marks = numbered.marks
+        self.key = CallKey(
+            id=numbered.id,
+            identity=self.identity,
+            occurrence=self.execution.cursor.occurrence(numbered.id, self.identity),
             name=step.name,
             kind=step.kind,
             nd_class=step.nd_class,
             idempotent=step.idempotent,
             proposes=step.is_effect and (step.propose or proposes_all),
         )
+
+    @property
+    def id(self) -> str:
+        """The step's id. Asking for it while that is in doubt settles the doubt at once."""
+        if self.is_in_doubt:
+            self.end_doubt(has_waited=False)
+        return self.key.id
+
+    def rivals(self) -> list[StepState]:
+        """Recorded steps that are identical to it, but were made by another branch."""
+        return self.cursor.numbering.rivals(self._whereabouts)
+
+    def end_doubt(self, *, has_waited: bool) -> None:
+        """A rival that nobody came for is this call after all, moved by an edit or a queue."""
+        rivals = self.rivals()
+        # Only its arguments say what it does, so it is the same call whoever makes it.
+        is_plain = len(rivals) == 1 and bool(self.arguments) and not self.ignored
+        take = has_waited or is_plain or not self.cursor.may_be_claimed(rivals, self.branch)
+        self._become(self.cursor.numbering.settle(self._whereabouts, take_rival=take))
+
+    def recorded(self) -> StepState | None:
+        """Its step in the record. Under a retried parent, that includes this pass's facts."""
+        execution = self.execution
+        if self.frame.retried and execution.is_live:
+            return execution.log.state().steps.find(self.id)
+        return execution.record.find(self.id)
+
+    def note_asked(self) -> None:
+        """The code has come to this step."""
+        step_id = self.id
+        self.execution.cursor.ask(step_id)
+        self.cursor.order.note_call(step_id)
+        if self.frame.failed_seq:
+            for frame in self.frame.and_those_above():
+                frame.cursor.unclaimed.pop(step_id, None)
+
+    def claim_inside(self) -> None:
+        """Its code will run no further, so nothing that it called before is still to be called."""
+        if self.is_in_doubt:
+            return
+        self.execution.cursor.ask_inside(self.id)
+        if self.frame.failed_seq:
+            for step_id in self.execution.cursor.binding_inside(self.id):
+                for frame in self.frame.and_those_above():
+                    frame.cursor.unclaimed.pop(step_id, None)
+
+    def queue(self, batch: Batch, *, flush: bool = False) -> None:
+        """Give facts about this call their place, in the record and in its frame's order."""
+        log = self.execution.log
+        self.has_facts = True
+        if not self.frame.branches.has_forked:
+            log.queue(batch, flush=flush)
+            return
+        order = self.cursor.order
+        with order.lock:
+            first = batch.facts[0]
+            if isinstance(first, facts.Proposed | facts.Abandoned):
+                batch.facts[0] = replace(first, before=order.first_unseen(besides=self.id))
+            log.queue(batch, flush=flush)
+            if _is_outcome(batch.facts[-1]) and not self.blocks_loop:
+                order.expect(self.id)
 
     def _encode(self) -> facts.Blob | None:
         if not self.arguments:
@@ -247,9 +394,49 @@ class Call:
         except InvalidInput:
             return True
 
+    def can_move(self, steps: Steps, within_s: float) -> bool:
+        """Whether it goes on by itself, counting only these kinds of executing `steps`."""
+        if self.waiting:
+            return self.is_in_doubt and steps != "owners"
+        inside = self.inside
+        if inside is None:
+            return True
+        if inside.is_parent:
+            return inside.can_move(steps, within_s)
+        return steps == "all" or (steps != "none" and self.execution.record.find(self.id) is None)
+
+    def wait_until(
+        self, done: Callable[[], bool], frame: Frame, steps: Steps = "all"
+    ) -> Script[bool]:
+        """Wait for other branches to make `done()` true. False if `frame` comes to rest first."""
+        latch = self.execution.latch
+        within_s = 0 if steps == "none" else self.execution.record.longest_pass_s + 1
+        looks_needed = max(f.cursor.lookout.looks_needed() for f in self.frame.and_those_above())
+        looks = 0
+        moved_s = time.monotonic()
+        self.waiting = True
+        try:
+            while not done():
+                if latch.stop:
+                    raise Unwind
+                looks = 0 if frame.can_move(steps, within_s) else looks + 1
+                if latch.busy:
+                    moved_s = time.monotonic()
+                if looks >= looks_needed or time.monotonic() - moved_s > PATIENCE_S + 2 * within_s:
+                    return done()
+                yield Sleep(POLL_S)
+        finally:
+            self.waiting = False
+        return True
+
     def wait(self, stop: Stop | None) -> Script[NoReturn]:
         """This call cannot go on in this pass. Let the other branches come to rest, then stop."""
-        return self.execution.latch.wait(stop, blocking=self.blocks_loop)
+        self.waiting = True
+        root = self.frame.root
+        is_alone = not self.frame.is_concurrent
+        return self.execution.latch.wait(
+            stop, blocking=is_alone or self.blocks_loop, is_moving=lambda: root.can_move("none", 0)
+        )
 
     def script(self) -> Script[Any]:
         """Give the caller the step's result, or raise its failure."""
@@ -276,8 +463,6 @@ class Call:
                 frame.status.unwound = True
                 execution.stopping.unstick()
             raise
-        finally:
-            self.returned = True
         previous.set((frame.context, self.id))
         raise failure
 
@@ -286,6 +471,12 @@ def active_execution() -> Execution | None:
     """The pass that the calling code is part of."""
     here = place.get()
     return here.frame.execution if here and isinstance(here.frame, Frame) else None
+
+
+def _is_outcome(fact: facts.Fact) -> bool:
+    if isinstance(fact, facts.Failed):
+        return not (fact.will_retry or fact.in_doubt)
+    return isinstance(fact, facts.Committed | facts.Reused)
 
 
 def _encodes(value: object) -> bool:

@@ -42,23 +42,33 @@ class Execute(Struct, frozen=True):
     """In a re-run, why it is not reused."""
     staged_key: str | None = None
     """It is an idempotent effect that fires again, under this key."""
+    redone: str | None = None
+    """A person must be asked again, because this step's work has been done anew since they were."""
 
 
 Decision: TypeAlias = Serve | Reuse | Propose | Wait | Execute
 
 
 def decide(
-    call: CallKey, recorded: StepState | None, source: Offer | None, *, failed_seq: int = 0
+    call: CallKey,
+    recorded: StepState | None,
+    source: Offer | None,
+    *,
+    failure_stands: bool = True,
+    redone: str | None = None,
 ) -> Decision:
     """`recorded` is the call's step in this run, and `source` what a re-run's source has for it.
 
-    Failures up to `failed_seq` belong to an earlier attempt at a parent, and are tried again.
+    A failure does not stand if a parent is being retried for it. `redone` names work that came
+    before the step's request to a person, and has been replaced since.
     """
     why = None
     if recorded is not None:
+        if redone:
+            return Execute(recorded.proposed.why, redone=redone)
         if recorded.state == "committed":
             return Serve(recorded)
-        if has_failed(recorded) and recorded.failed_seq > failed_seq:
+        if has_failed(recorded) and failure_stands:
             return Serve(recorded)
         if recorded.state == "in_doubt":
             return Wait(is_marked=True)
@@ -72,6 +82,14 @@ def decide(
         if source.twin and why is None:
             return Reuse(source.twin)
     return Propose(why) if call.proposes else Execute(why)
+
+
+def rests_on_an_answer(step: StepState) -> bool:
+    """A person was asked about the step, and nothing but their word has come of it so far."""
+    if step.request is None or step.staged is not None:
+        return False
+    was_rejected = step.decision is not None and not step.decision.approved
+    return step.request.question or was_rejected or step.state == "waiting"
 
 
 def _why_not_inherited(call: CallKey, twin: StepState | None) -> str | None:

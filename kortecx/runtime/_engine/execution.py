@@ -16,7 +16,8 @@ from kortecx.runtime._engine.cursor import RecordCursor
 from kortecx.runtime._engine.edges import Edges
 from kortecx.runtime._engine.log import RunLog
 from kortecx.runtime._engine.own_facts import OwnFacts
-from kortecx.runtime._recorded.family import Relatives
+from kortecx.runtime._recorded.call_key import CallKey
+from kortecx.runtime._recorded.family import Firings
 from kortecx.runtime._recorded.record import RunRecord
 from kortecx.runtime._recorded.source import SourceRun
 from kortecx.runtime._reuse.check import Checker
@@ -60,9 +61,16 @@ class Stopping:
     def __init__(self, latch: Latch, log: RunLog, *, is_async: bool) -> None:
         self.abort: Callable[[], None] = lambda: None
         """Cancels async workflow code at its next `await`."""
+        self.caller: Any = None
+        """The asyncio task that waits for the workflow's own."""
         self._latch = latch
         self._log = log
         self._may_unstick = is_async
+
+    @property
+    def is_under_way(self) -> bool:
+        """A loop that shuts down cancels all its tasks at once, before the latch can be closed."""
+        return self._latch.stop is not None or bool(self.caller and self.caller.cancelling())
 
     def cancel(self) -> None:
         """Someone has asked for the run to be cancelled."""
@@ -98,6 +106,7 @@ class Execution:
         source: SourceRun | None = None,
         limits: facts.Limits | None = None,
         resumed: bool = False,
+        is_live: bool = True,
     ) -> None:
         assert record.state.registered is not None
         # What the pass was given. None of it changes.
@@ -113,17 +122,18 @@ class Execution:
         self.family = self.registered.family or self.run_id
         self.limits = limits or record.state.limits
         self.resumed = resumed
+        self.is_live = is_live
+        """False for a replay and its like, which write nothing and fire nothing."""
         # What it keeps as it goes.
         self.log = RunLog(writer, record.state)
-        self.cursor = RecordCursor(record, source)
-        self.latch = Latch(concurrent=workflow.is_async)
+        self.cursor = RecordCursor(record, source, self.log)
+        self.latch = Latch()
         self.stopping = Stopping(self.latch, self.log, is_async=workflow.is_async)
         self.failures = RecentFailures((deps, AllSecret(self.connections)))
         self.counts = StepCounts()
         self.effects = EffectsInHand()
         self.edges = Edges()
         self.own_facts = OwnFacts(record.entries, services.backend.content)
-        self.relatives = Relatives(services.backend.journal, self.family, self.run_id)
         supplied = {"deps": deps, "connections": self.connections}
         self.fingerprinter = Fingerprinter(workflow.fn, supplied)
         self.checker: Checker | None = None
@@ -140,6 +150,10 @@ class Execution:
             self.latch.close(NO_DEPS)
             raise Unwind
         return self.given_deps
+
+    def firings_by_relatives(self, key: CallKey) -> Firings:
+        """Blocks on the store."""
+        return self.services.families[self.family].firings(key, self.run_id)
 
     @cached_property
     def kickbacks(self) -> Kickbacks:

@@ -19,8 +19,9 @@ class RunLog:
         self.sealed = False
         """The pass has queued its last fact."""
         self._lock = threading.RLock()
+        self._recorded_seq = recorded.seq
         self._folded = recorded
-        self._unfolded: list[facts.Fact] = []
+        self._added: list[facts.Fact] = []
 
     def queue(self, batch: Batch, *, flush: bool = False, last: bool = False) -> None:
         """Give a batch its place in the record. It never blocks."""
@@ -28,7 +29,7 @@ class RunLog:
             if self.sealed:
                 raise Unwind
             self.sealed = last
-            self._unfolded += batch.facts
+            self._added += batch.facts
             self.writer.add(batch, flush=flush)
 
     def store(self, batch: Batch, *, flush: bool = False) -> Script[None]:
@@ -36,11 +37,14 @@ class RunLog:
         self.queue(batch, flush=flush)
         yield Blocking(self.writer.drain)
 
-    def state(self) -> RunState:
-        """The record with what this pass has added. New facts get stand-in seqs."""
+    def added_since(self, seq: int) -> list[Entry]:
+        """What this pass has queued, under stand-in seqs that follow the record's."""
         with self._lock:
-            numbered = enumerate(self._unfolded, self._folded.seq + 1)
-            entries = [Entry(seq, self.writer.run_id, fact) for seq, fact in numbered]
-            self._folded = fold(entries, onto=self._folded)
-            self._unfolded = []
+            added = self._added[seq - self._recorded_seq :]
+        return [Entry(at, self.writer.run_id, fact) for at, fact in enumerate(added, seq + 1)]
+
+    def state(self) -> RunState:
+        """The record with what this pass has added."""
+        with self._lock:
+            self._folded = fold(self.added_since(self._folded.seq), onto=self._folded)
             return self._folded

@@ -3,76 +3,135 @@
 from typing import Any, assert_never
 
 from kortecx import facts
+from kortecx.errors import NoLongerFits
 from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Blocking, Script, Sleep
-from kortecx.runtime._engine import approvals, attempts, dependencies, divergence, limits, serve
+from kortecx.runtime._engine import (
+    answers,
+    approvals,
+    attempts,
+    claims,
+    dependencies,
+    divergence,
+    limits,
+    serve,
+)
 from kortecx.runtime._engine.call import Call
-from kortecx.runtime._engine.decide import Execute, Propose, Reuse, Serve, Wait, decide
+from kortecx.runtime._engine.decide import (
+    Decision,
+    Execute,
+    Propose,
+    Reuse,
+    Serve,
+    Wait,
+    decide,
+    rests_on_an_answer,
+)
 from kortecx.runtime._engine.execution import NO_DEPS
+from kortecx.runtime._recorded.accepted import Divergence
 from kortecx.runtime._recorded.call_key import BUILTIN, QUESTION
 from kortecx.runtime._recorded.family import Firings
 from kortecx.runtime._write.writer import Batch
+
+_DIED_WHILE_FIRING = "The process ended while this effect was firing."
 
 
 def perform(call: Call, *, again: bool = False) -> Script[Any]:
     """With `again`, this pass has itself written facts about the call."""
     execution = call.execution
-    frame = call.frame
     while call.id in execution.effects.firing:  # from an attempt at its parent that timed out
         execution.latch.check()
         yield Sleep(0.01)
-    find = execution.log.state().steps.find if frame.retried or again else execution.record.find
-    recorded = find(call.id)
-    source = execution.source
-    offer = None
-    if source and recorded is None:
-        offer = yield from dependencies.offer(call, source, source.match(call.key))
-    decision = decide(call.key, recorded, offer, failed_seq=frame.failed_seq)
-    if recorded and not isinstance(decision, Serve):
-        execution.cursor.asked.add(call.id)
+    recorded = execution.log.state().steps.find(call.id) if again else call.recorded()
+    decision = yield from decision_for(call, recorded)
     match decision:
         case Execute():
-            try:
-                return (yield from _execute(call, recorded, decision))
-            except attempts.Overtaken:
-                return (yield from perform(call, again=True))
+            return (yield from _execute(call, recorded, decision))
         case Serve():
-            return (yield from serve.serve(call, decision.step, execution.record))
+            try:
+                return (yield from serve.serve(call, decision.step, execution.record))
+            except NoLongerFits as misfit:
+                return (yield from _set_result_aside(call, decision.step, str(misfit)))
         case Reuse():
-            assert source is not None
-            start = attempts.start_of(call, None)
-            return (yield from serve.reuse(call, start, decision.twin, source.record))
+            return (yield from _reuse(call, decision.twin))
         case Propose():
             return (yield from serve.propose(call, attempts.start_of(call, recorded, decision.why)))
         case Wait():
             if not decision.is_marked:
-                yield from _mark_in_doubt(call)
+                yield from _mark_in_doubt(call, "Crash", _DIED_WHILE_FIRING)
             return (yield from call.wait(attempts.in_doubt(call)))
         case _:
             assert_never(decision)
 
 
-def _mark_in_doubt(call: Call) -> Script[None]:
-    log = call.execution.log
+def decision_for(call: Call, recorded: StepState | None) -> Script[Decision]:
+    """Gather what `decide` needs. Nothing is written."""
+    source = call.execution.source
+    if recorded is None:
+        offer = None
+        if source:
+            offer = yield from dependencies.offer(call, source, source.match(call.key))
+        return decide(call.key, None, offer)
+    redone = None
+    if rests_on_an_answer(recorded):
+        redone = yield from answers.redone_before(call, recorded)
+    return decide(
+        call.key,
+        recorded,
+        None,
+        failure_stands=call.cursor.stands(recorded, recorded.failed_seq),
+        redone=redone.name if redone else None,
+    )
+
+
+def _reuse(call: Call, twin: StepState) -> Script[Any]:
+    source = call.execution.source
+    assert source is not None
+    try:
+        return (yield from serve.reuse(call, attempts.start_of(call, None), twin, source.record))
+    except NoLongerFits:  # An effect will then ask first, as its family has fired it.
+        return (yield from _execute(call, None, Execute("the class of its result changed")))
+
+
+def _set_result_aside(call: Call, recorded: StepState, misfit: str) -> Script[Any]:
+    """The recorded result cannot be made into what the code now expects."""
+    execution = call.execution
+    is_effect = recorded.nd_class == "effect"
+    was_settled = execution.record.was_settled(recorded)
+    if not was_settled and call.id not in execution.record.accepted.results:
+        remedy = "a person gives its result anew" if is_effect else "it executes again"
+        detail = f"{misfit} If you accept, {remedy}."
+        stop = yield from divergence.report(execution, Divergence("result", (call.id,)), detail)
+        yield from call.wait(stop)
+    if is_effect:
+        text = f"It has happened, but needs a result that fits. {misfit}"
+        yield from _mark_in_doubt(call, "NoLongerFits", text)
+        yield from call.wait(attempts.in_doubt(call, text))
+    return (yield from _execute(call, recorded, Execute()))
+
+
+def _mark_in_doubt(call: Call, error_type: str, text: str) -> Script[None]:
     batch = Batch()
-    crashed = facts.Failed(
+    failed = facts.Failed(
         step=call.id,
-        error_type="Crash",
-        error=batch.keep("The process ended while this effect was firing."),
+        error_type=error_type,
+        error=batch.keep(text),
         reason_class="crash",
         in_doubt=True,
-        at_ms=log.now_ms(),
+        at_ms=call.execution.log.now_ms(),
     )
-    yield from log.store(batch.add(crashed), flush=True)
+    yield from attempts.store(call, batch.add(failed), flush=True)
 
 
 def _execute(call: Call, recorded: StepState | None, decision: Execute) -> Script[Any]:
-    """Pass the gates, in this order: divergence, a person's approval, then the run's limits."""
+    """Pass the gates, in this order: the record's claims, a person's approval, the limits."""
     step = call.step
+    if recorded and call.frame.is_concurrent:
+        call.cursor.order.forget(call.id)
     call.staged_key = decision.staged_key
     start = attempts.start_of(call, recorded, decision.why)
     if step.is_effect or step.approval or (recorded and recorded.request):
-        approved = yield from _permission(call, start, recorded)
+        approved = yield from _permission(call, start, recorded, decision.redone)
         if approved and step.kind == QUESTION:
             return (yield from approvals.answer(call, approved))
         # Found out now, and not halfway through, which would leave an effect in doubt.
@@ -80,29 +139,47 @@ def _execute(call: Call, recorded: StepState | None, decision: Execute) -> Scrip
             yield from call.wait(NO_DEPS)
     if step.kind != BUILTIN:
         yield from limits.wait_if_reached(call)
-    return (yield from attempts.execute(call, start, recorded))
+    try:
+        return (yield from attempts.execute(call, start, recorded, claims.before_parent_ends))
+    except attempts.Overtaken:
+        return (yield from perform(call, again=True))
 
 
 def _permission(
-    call: Call, start: facts.Proposed, recorded: StepState | None
+    call: Call, start: facts.Proposed, recorded: StepState | None, redone: str | None
 ) -> Script[facts.ApprovalDecided | None]:
     """The approval under which the step goes ahead, or None if it needs none."""
-    execution = call.execution
+    if call.staged_key:
+        return None  # It had its permission when it was first staged.
+    was_asked = recorded is not None and recorded.request is not None
     prompt = None
     fired = Firings()
     if call.step.is_effect:
-        if recorded is None:
-            prompt = yield from divergence.refuse(call)
-        if call.staged_key:
-            return None  # It had its permission when it was first staged.
-        if execution.source or execution.resumed:
-            fired = yield Blocking(lambda: execution.relatives.firings(call.key))
-            call.relatives_staged = fired.staged
-            call.relatives_committed = fired.committed
-        if fired.run_id:
-            prompt = f"Run {fired.run_id[:8]} of this family has already fired this effect."
-        elif execution.source and execution.registered.effects == "ask" and not prompt:
-            prompt = "This is a re-run, and the effect would really fire."
-    if prompt or (recorded and recorded.request) or approvals.is_wanted(call):
-        return (yield from approvals.obtain(call, start, recorded, prompt, fired.staged))
-    return None
+        fired, prompt = yield from _family_objection(call)
+    is_wanted = bool(prompt) or was_asked or approvals.is_wanted(call)
+    if call.step.is_effect:
+        yield from claims.before_effect(call, asks_anew=is_wanted and not was_asked)
+    if not is_wanted:
+        return None
+    return (yield from approvals.obtain(call, start, recorded, prompt, fired.staged, redone))
+
+
+def _family_objection(call: Call) -> Script[tuple[Firings, str | None]]:
+    """What the run's relatives have fired, and why a person must be asked on their account."""
+    execution = call.execution
+    registered = execution.registered
+    if not (registered.source_run or execution.resumed):
+        return Firings(), None  # A new run has no relatives yet.
+    fired: Firings = yield Blocking(lambda: execution.firings_by_relatives(call.key))
+    call.relatives_staged = fired.staged
+    call.relatives_committed = fired.committed
+    if fired.run_id:
+        return fired, f"Run {fired.run_id[:8]} of this family has already fired this effect."
+    if registered.source_run and execution.source is None:
+        return (
+            fired,
+            "This is a re-run of a run that is not in this store, and may have fired this.",
+        )
+    if registered.source_run and registered.effects == "ask":
+        return fired, "This is a re-run, and the effect would really fire."
+    return fired, None

@@ -6,11 +6,14 @@ from attrs import define
 
 from kortecx import facts
 from kortecx.errors import InvalidInput
+from kortecx.runtime._define.joining import watch_threads
 from kortecx.runtime._drive.script import Play, Script
 from kortecx.runtime._drive.stop import Stop, Unwind
+from kortecx.runtime._engine import claims
 from kortecx.runtime._engine.body import RootBody
 from kortecx.runtime._engine.call import Frame, Performer
 from kortecx.runtime._engine.execution import Execution
+from kortecx.runtime._engine.turns import in_order
 from kortecx.runtime._write import results
 
 T = TypeVar("T")
@@ -25,6 +28,7 @@ class Ending:
     error: Exception | None = None
     """What the workflow raised."""
     reason_class: str | None = None
+    had_branches: bool = False
     escaping: BaseException | None = None
     """Ctrl-C, an exit or the caller's cancellation: it is raised again once the run is let go."""
 
@@ -44,8 +48,9 @@ def play(execution: Execution, performer: Performer) -> Script[Ending]:
     """Run the workflow, with `performer` taking each of its step calls."""
     workflow = execution.workflow
     latch = execution.latch
-    frame = Frame(execution, performer, continuing=True)
+    frame = Frame(execution, in_order(performer), continuing=True)
     ending = Ending(Stop("end"))
+    watch_threads()
     try:
         value = yield RootBody(frame, lambda: workflow.body(**execution.arguments))
     except Exception as error:
@@ -58,6 +63,9 @@ def play(execution: Execution, performer: Performer) -> Script[Ending]:
     else:
         _keep_result(execution, ending, value)
     try:
+        may_end = ending.stop.kind == "end" and not latch.will_stop and execution.is_live
+        if may_end and (diverged := (yield from claims.before_run_ends(frame))):
+            latch.expect(diverged)
         yield from latch.end(ending.stop)
     except GeneratorExit:
         raise
@@ -66,6 +74,7 @@ def play(execution: Execution, performer: Performer) -> Script[Ending]:
     # An interruption that came too late to stop any step call has stopped nothing.
     if latch.stop and (latch.stop.kind != "interrupt" or frame.status.unwound):
         ending.stop = latch.stop
+    ending.had_branches = frame.branches.has_forked
     return ending
 
 

@@ -9,9 +9,10 @@ from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Script
 from kortecx.runtime._engine import attempts, dependencies
 from kortecx.runtime._engine.call import Call, Deliver
+from kortecx.runtime._engine.turns import unless_seen
 from kortecx.runtime._recorded.call_key import BUILTIN
 from kortecx.runtime._recorded.record import RunRecord
-from kortecx.runtime._write import failures
+from kortecx.runtime._write import failures, results
 from kortecx.runtime._write.results import Proposal
 from kortecx.runtime._write.writer import Batch
 
@@ -19,34 +20,42 @@ from kortecx.runtime._write.writer import Batch
 def serve(call: Call, step: StepState, record: RunRecord) -> Script[Any]:
     """What the recorded `step` gave its caller."""
     execution = call.execution
+    if not record.is_leaf(step) or call.frame.failed_seq:
+        call.claim_inside()
     for inner in record.below(step.id):
-        execution.cursor.asked.add(inner.id)
         if inner.state == "committed" and record.is_leaf(inner):
             execution.counts.served.add(inner.id)
-    if step.failure:
-        raise Deliver((yield from _recorded_failure(call, step, step.failure, record)))
-    if step.proposed.kind != BUILTIN and record.is_leaf(step):
-        execution.counts.served.add(call.id)
+    if failure := step.failure:
+        error = yield from unless_seen(call, lambda: _recorded_failure(call, failure, record))
+        raise Deliver(error)
     if record.is_proposal(step) or call.id in execution.effects.proposed:
         result = as_proposal(call)
     else:
-        result = yield from record.load(step.result, call.step._returns)
-    execution.cursor.asked.add(step.id)
+        result = yield from unless_seen(call, lambda: _recorded_result(call, step, record))
+    if step.proposed.kind != BUILTIN and record.is_leaf(step):
+        execution.counts.served.add(call.id)
     return result
 
 
-def _recorded_failure(
-    call: Call, step: StepState, failure: facts.Failed, record: RunRecord
-) -> Script[Exception]:
-    execution = call.execution
+def _recorded_result(call: Call, step: StepState, record: RunRecord) -> Script[Any]:
+    """Raises `NoLongerFits` if the classes in the step's annotation cannot be made of it."""
+    returns = call.step._returns
+    what = f"the result of {step.name}"
+    if step.result and record.was_settled(step):
+        return results.as_annotated((yield from record.load(step.result, returns)), returns, what)
+    # Release 0.1 stored a plain dict under any annotation, and so does a step that passes on a
+    # Proposal. Neither can be told from a class that has changed.
+    rules = record.state.registered.rules if record.state.registered else 1
+    is_strict = rules >= 2 and not (call.execution.effects.proposed or record.has_proposals)
+    return (yield from record.load(step.result, returns, strict_for=what if is_strict else None))
+
+
+def _recorded_failure(call: Call, failure: facts.Failed, record: RunRecord) -> Script[Exception]:
     message = yield from record.load(failure.error)
     state = yield from record.load(failure.detail)
-    if execution.latch.concurrent and not call.blocks_loop:
-        yield from execution.cursor.turn_of(step, execution.latch)
-    execution.cursor.asked.add(step.id)
     call.note_failure()
     error = failures.rebuild(failure.error_type, message or "", state, call.step.raises)
-    execution.failures.blame(error, call.id, failure.reason_class)
+    call.execution.failures.blame(error, call.id, failure.reason_class)
     return error
 
 

@@ -11,7 +11,8 @@ from kortecx import facts
 from kortecx.errors import Gone, InvalidInput
 from kortecx.facts import Entry, clean_name
 from kortecx.fold import RunState, StepState, fold
-from kortecx.runtime._recorded.call_key import BUILTIN, WORKFLOW_KINDS
+from kortecx.runtime._recorded.accepted import Accepted
+from kortecx.runtime._recorded.call_key import BUILTIN, DIVERGENCE, WORKFLOW_KINDS
 from kortecx.runtime._recorded.stored_values import StoredValues
 from kortecx.storage.protocols import ContentStore
 
@@ -55,9 +56,21 @@ class RunRecord:
         self.load = StoredValues(content, self.state).load
         self.children: dict[str | None, list[StepState]] = {}
         """The steps that each step called, built-in ones aside. None stands for the workflow."""
+        self.divergences: list[StepState] = []
+        self._calls: dict[str | None, list[StepState]] = {}
         for step in self.state.steps.values():
-            if step.proposed.kind != BUILTIN:
-                self.children.setdefault(step.proposed.parent, []).append(step)
+            start = step.proposed
+            if start.kind == DIVERGENCE:
+                self.divergences.append(step)
+                continue
+            self._calls.setdefault(start.parent, []).append(step)
+            if start.kind != BUILTIN:
+                self.children.setdefault(start.parent, []).append(step)
+        self.accepted = Accepted(content, () if self.state.erased else self.divergences)
+
+    def calls_of(self, parent: str | None) -> list[StepState]:
+        """The steps that a step or the workflow called, built-in ones too."""
+        return self._calls.get(parent, [])
 
     def named(self, names: Iterable[str], option: str) -> tuple[str, ...]:
         """The recorded names that `names` stand for. A method's name may leave out its class."""
@@ -95,15 +108,44 @@ class RunRecord:
                 return True
         return False
 
-    def seconds_until(self, step: StepState) -> float:
-        """How long the process that started `step` had been executing the run by then."""
-        began_ms = step.proposed.at_ms
+    @cached_property
+    def longest_pass_s(self) -> float:
+        """The most time that the code has ever had, and so the longest timeout that has passed."""
+        began_ms = longest_ms = 0
         for entry in self.entries:
-            if isinstance(entry.fact, facts.RunRegistered | facts.RunResumed):
-                began_ms = entry.fact.at_ms
-            elif entry.fact is step.proposed:
-                break
-        return max(step.proposed.at_ms - began_ms, 0) / 1000
+            fact = entry.fact
+            if isinstance(fact, facts.RunRegistered | facts.RunResumed):
+                began_ms = fact.at_ms
+            elif isinstance(fact, facts.Proposed | facts.Failed | facts.Abandoned | facts.RunEnded):
+                longest_ms = max(longest_ms, fact.at_ms - began_ms)
+        return longest_ms / 1000
+
+    def was_settled(self, step: StepState) -> bool:
+        """Its result is one that a person gave."""
+        return step.nd_class == "effect" and step.committed_seq in self._settled_seqs
+
+    @cached_property
+    def _settled_seqs(self) -> set[int]:
+        return {entry.seq for entry in self.entries if isinstance(entry.fact, facts.EffectSettled)}
+
+    @cached_property
+    def has_proposals(self) -> bool:
+        return any(map(self.is_proposal, self.state.steps.values()))
+
+    def last_attempt_after(self, step: StepState) -> int:
+        """The seq of the failure that its latest attempt followed, or 0."""
+        return self._retried_after.get(step.id, 0) if step.proposed.attempt > 1 else 0
+
+    @cached_property
+    def _retried_after(self) -> dict[str, int]:
+        failed: dict[str, int] = {}
+        retried: dict[str, int] = {}
+        for entry in self.entries:
+            if isinstance(entry.fact, facts.Failed):
+                failed[entry.fact.step] = entry.seq
+            elif isinstance(entry.fact, facts.Proposed):
+                retried[entry.fact.step] = failed.get(entry.fact.step, 0)
+        return retried
 
     def has_fired(self, step: StepState) -> bool:
         """An effect that was staged here, or was taken from a run that fired it."""

@@ -1,5 +1,6 @@
 """The values that a record points to, read in few trips to the store."""
 
+import threading
 from functools import cached_property
 from typing import Any
 
@@ -30,23 +31,38 @@ class StoredValues:
         self._instant = content.get_many(instant) if instant else {}
         self._cache: dict[str, bytes] = {}
         self._cached_bytes = 0
+        self._lock = threading.Lock()
         self._window = _WINDOW_MIN
 
-    def load(self, pointer: Pointer | None, as_type: Any = Any) -> Script[Any]:
-        """The value behind a pointer, in the classes that `as_type` names."""
+    def load(
+        self, pointer: Pointer | None, as_type: Any = Any, *, strict_for: str | None = None
+    ) -> Script[Any]:
+        """The value behind a pointer, in the classes that `as_type` names.
+
+        With `strict_for`, which says what the value is, a class that does not fit is an error.
+        """
         if pointer is None:
             return None
         ref = pointer.ref
         data = self._cache.get(ref, self._instant.get(ref))
         if data is None:
             data = yield Blocking(lambda: self._fetch(ref))
+        if strict_for:
+            return values.decode(data, pointer.encoding, as_type, strict=True, what=strict_for)
         return values.decode(data, pointer.encoding, as_type)
 
     def _fetch(self, ref: str) -> bytes:
+        # Branches that ask at the same moment would each read the whole window.
+        with self._lock:
+            return self._cache[ref] if ref in self._cache else self._fetch_window(ref)
+
+    def _fetch_window(self, ref: str) -> bytes:
         at = self._places.get(ref)
         if at is None:
             return read_bytes(self._content, ref)
-        found = self._content.get_many(self._refs[at : at + self._window])
+        found = self._content.get_many(
+            [r for r in self._refs[at : at + self._window] if r not in self._cache]
+        )
         size = sum(map(len, found.values()))
         is_small = size * 4 < _WINDOW_BYTES
         self._window = min(self._window * 4, _WINDOW_MAX) if is_small else _WINDOW_MIN

@@ -5,7 +5,7 @@ from typing import Any
 from attrs import frozen
 
 from kortecx import values
-from kortecx.errors import Unencodable
+from kortecx.errors import InvalidInput, NoLongerFits, Unencodable
 from kortecx.facts import Blob
 
 
@@ -16,6 +16,14 @@ class Proposal:
     operation: str
     """The effect's name."""
     arguments: dict[str, Any]
+
+
+def as_annotated(given: object, as_type: Any, what: str) -> Any:
+    """A result that a person gave, in the classes of the step's annotation."""
+    try:
+        return values.convert(given, as_type, what=what)
+    except InvalidInput as error:
+        raise NoLongerFits(str(error)) from None
 
 
 def keep(value: object, as_type: Any, name: str, *, proposals: bool) -> tuple[Blob | None, Any]:

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from kortecx import facts
+from kortecx import facts, values
 from kortecx.errors import Conflict, Gone, InvalidInput, NotFound, RunHeld
 from kortecx.facts import clean_name
-from kortecx.fold import RunState, fold
+from kortecx.fold import RunState, StepState, fold
+from kortecx.runtime._define.namesakes import find_step
+from kortecx.runtime._recorded.call_key import DIVERGENCE
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.writer import Batch, RunWriter
 from kortecx.runtime.runs._run import Run, run_of
-from kortecx.storage.protocols import Backend, Unless
+from kortecx.storage.protocols import Backend, Pending, Unless
 from kortecx.storage.reading import read_run
 from kortecx.user import local_user
 
@@ -41,8 +43,15 @@ def decide_approval(
     def decision(state: RunState) -> Batch:
         step = state.steps[pending.step]
         batch = Batch()
-        if step.decision or step.request is None or step.request.approval_id != pending.approval_id:
-            was = step.decision
+        is_current = step.request is not None and step.request.approval_id == pending.approval_id
+        is_withdrawn = step.state == "skipped" or not is_current
+        if is_withdrawn and not _was_decided(backend, pending):
+            raise Conflict(
+                f"The request about {step.name} has been withdrawn, because the run's code or work "
+                "has changed. `kx approvals list` shows what waits now."
+            )
+        if step.decision or step.request is None or not is_current:
+            was = step.decision if is_current else _was_decided(backend, pending)
             verb = "rejected" if was and not was.approved else "approved"
             who = f" by {was.by}" if was and was.by else ""
             raise Conflict(f"{step.name} was already {verb}{who}. The first decision stands.")
@@ -50,7 +59,7 @@ def decide_approval(
         given = answer if approved else None
         if approved and step.request.question and given is None and not (given := comment):
             raise InvalidInput("This is a question, so approving it takes an answer.")
-        return batch.add(
+        batch.add(
             facts.ApprovalDecided(
                 step=step.id,
                 approval_id=step.request.approval_id,
@@ -61,9 +70,34 @@ def decide_approval(
                 at_ms=services.clock.now_ms(),
             )
         )
+        if step.proposed.kind == DIVERGENCE:
+            batch.add(*_divergence_decided(step.id, approved, by, services.clock.now_ms()))
+        return batch
 
-    _append(backend, pending.run_id, ("approval_decided", "run_ended"), decision)
+    rivals = ("approval_decided", "approval_requested", "skipped", "run_ended")
+    stored = _append(services, pending.run_id, rivals, decision)
+    if isinstance(stored.facts[-1], facts.CancelRequested):
+        services.heartbeat.cancel(pending.run_id)
+        end_if_unheld(services, pending.run_id)
     return pending.run_id
+
+
+def _was_decided(backend: Backend, pending: Pending) -> facts.ApprovalDecided | None:
+    entries = backend.journal.read(run_id=pending.run_id, kinds=["approval_decided"])
+    decisions = (entry.fact for entry in entries if isinstance(entry.fact, facts.ApprovalDecided))
+    return next((fact for fact in decisions if fact.approval_id == pending.approval_id), None)
+
+
+def _divergence_decided(
+    step_id: str, accepted: bool, by: str | None, at_ms: int
+) -> list[facts.Fact]:
+    """No code waits for this decision, so it settles its step itself. Refusing cancels the run."""
+    if accepted:
+        return [facts.Committed(step=step_id, at_ms=at_ms)]
+    return [
+        facts.Skipped(step=step_id, at_ms=at_ms),
+        facts.CancelRequested(by=signature(by), at_ms=at_ms),
+    ]
 
 
 def settle(
@@ -92,7 +126,7 @@ def settle(
         if staged_seq is not None and _fired_since(backend, run_id, step_id, staged_seq):
             raise Conflict(f"{step.name} has fired again since then. Check that firing first.")
         batch = Batch()
-        pointer = batch.keep(result, "result")
+        pointer = batch.keep(_as_its_result(step, result), "result")
         return batch.add(
             facts.EffectSettled(
                 step=step_id,
@@ -103,7 +137,15 @@ def settle(
             )
         )
 
-    _append(backend, run_id, None, settlement)
+    _append(services, run_id, None, settlement)
+
+
+def _as_its_result(step: StepState, given: object) -> object:
+    """Checked against the step's annotation, if its code is loaded. Otherwise the resume checks."""
+    definition = find_step(step.name, step.proposed.defined)
+    if given is None or definition is None or definition._definition.mark != step.proposed.defined:
+        return given
+    return values.convert(given, definition._returns, what=f"the result of {step.name}")
 
 
 def _fired_since(backend: Backend, run_id: str, step_id: str, seq: int) -> bool:
@@ -122,7 +164,7 @@ def cancel(services: StoreServices, run_id: str, by: str | None) -> Run[Any]:
         _require_unended(state)
         return Batch(facts.CancelRequested(by=signature(by), at_ms=services.clock.now_ms()))
 
-    _append(services.backend, run_id, ("run_ended",), request)
+    _append(services, run_id, ("run_ended",), request)
     services.heartbeat.cancel(run_id)
     end_if_unheld(services, run_id)
     return run_of(backend.content, fold(read_run(backend, run_id)))
@@ -153,11 +195,15 @@ def _require_unended(state: RunState) -> None:
 
 
 def _append(
-    backend: Backend, run_id: str, rivals: tuple[str, ...] | None, make: Callable[[RunState], Batch]
-) -> None:
+    services: StoreServices,
+    run_id: str,
+    rivals: tuple[str, ...] | None,
+    make: Callable[[RunState], Batch],
+) -> Batch:
     """Decide on the run as it stands, and again if a fact of a rival kind got in first."""
+    backend = services.backend
     while True:
-        state = fold(read_run(backend, run_id))
+        state = services.states.of(run_id)
         if state.registered and state.registered.mode == "imported":
             raise InvalidInput(f"Run {run_id[:8]} was imported, and can only be read.")
         batch = make(state)
@@ -170,4 +216,4 @@ def _append(
             if not backend.journal.read(run_id=run_id, since=state.seq, limit=1):
                 raise
         else:
-            return
+            return batch

@@ -10,6 +10,7 @@ from kortecx.fold import fold
 from kortecx.runtime._define.workflow import Workflow
 from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.stop import Stop
+from kortecx.runtime._engine import divergence
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._engine.perform import perform
 from kortecx.runtime._engine.play import Ending, on_its_driver, play
@@ -108,10 +109,12 @@ def _last_batch(execution: Execution, ending: Ending) -> Batch:
         case "cancel":
             return batch.add(facts.RunEnded(status="cancelled", at_ms=at_ms))
         case "pause":
+            batch.add(*divergence.withdrawals(execution))
             detail = batch.keep(stop.detail)
             return batch.add(
                 facts.RunPaused(reason=stop.reason, step=stop.step, detail=detail, at_ms=at_ms)
             )
+    batch.add(*divergence.withdrawals(execution))
     if ending.error is None:
         if ending.result:
             batch.blobs.append(ending.result)

@@ -68,6 +68,7 @@ def offline(
         arguments=workflow._typed(args),
         deps=_NoDeps() if deps is None and registered.had_deps else deps,
         connections=connections,
+        is_live=False,
     )
     execution.is_replay = is_replay
     return execution

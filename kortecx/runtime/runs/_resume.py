@@ -69,9 +69,9 @@ def carry_on(
     require_connections(state, supplies)
     workflow = services.app.find(registered.name, registered.app)
     source = None
-    if registered.source_run:
-        its_source = RunRecord(backend.content, read_run(backend, registered.source_run))
-        source = SourceRun(backend.journal, its_source, registered)
+    # A re-run that was moved here alone goes on without its source, and asks before each effect.
+    if registered.source_run and (of_source := backend.journal.read(run_id=registered.source_run)):
+        source = SourceRun(backend.journal, RunRecord(backend.content, of_source), registered)
     if limits is not None:
         raised = {name: value for name, value in asdict(limits).items() if value is not None}
         limits = replace(state.limits, **raised)

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from kortecx.errors import Gone, RunNotFinished
 from kortecx.fold import RunState, RunStatus
-from kortecx.runtime._recorded.call_key import BUILTIN
+from kortecx.runtime._recorded.call_key import BUILTIN, DIVERGENCE
 from kortecx.runtime._services import StoreServices
 from kortecx.storage.protocols import ContentStore
 from kortecx.storage.reading import load
@@ -87,6 +87,8 @@ def _why_not(content: ContentStore, state: RunState) -> str:
 
 
 def _committed_leaves(state: RunState) -> int:
-    steps = [step for step in state.steps.values() if step.proposed.kind != BUILTIN]
+    steps = [
+        step for step in state.steps.values() if step.proposed.kind not in (BUILTIN, DIVERGENCE)
+    ]
     parents = {step.parent for step in steps}
     return sum(step.state == "committed" and step.id not in parents for step in steps)

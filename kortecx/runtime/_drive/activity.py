@@ -1,0 +1,108 @@
+"""Looking at a task or a thread from outside, to see whether it can still move by itself.
+
+When in doubt the answer is that it can. That makes a resume wait longer, and at worst pause; the
+other mistake would let an outcome overtake one that came before it.
+"""
+
+import math
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+_LIBRARIES = ("asyncio", "anyio", "trio")
+# With these, a task sleeps, or waits for a socket, a process or a thread.
+_WAITS_FOR_THE_OUTSIDE = frozenset(
+    {
+        "sleep",
+        "sleep_until",
+        "run_sync_in_worker_thread",
+        "to_thread_run_sync",
+        "wait_readable",
+        "wait_writable",
+        "_wait_for_data",
+        "_drain_helper",
+        "getaddrinfo",
+        "create_connection",
+        "communicate",
+    }
+)
+
+
+def waits_for_others(runner: Any, *, has_forks: bool) -> bool:
+    """Whether a task or thread is blocked on a lock, a queue, an event or other tasks."""
+    if isinstance(runner, threading.Thread):
+        frame = _innermost_frame(runner)
+        module = frame.f_globals.get("__name__") if frame else "threading"
+        # A thread in a selector is running an event loop, whose tasks are looked at one by one.
+        return module == "threading" or (module == "selectors" and has_forks)
+    if is_runnable(runner):
+        return False
+    ours = [frame for frame in _await_chain(runner) if _is_of_a_library(frame)]
+    if any(frame.f_code.co_name in _WAITS_FOR_THE_OUTSIDE for frame in ours):
+        return False
+    # A bare future could be anything, unless it stands for tasks or jobs that this one made.
+    return bool(ours) or has_forks or hasattr(getattr(runner, "_fut_waiter", None), "get_coro")
+
+
+def seconds_to_timeout(runner: Any) -> float:
+    """For a blocked thread or a trio task. asyncio's timers are noted as they are set."""
+    if isinstance(runner, threading.Thread):
+        frame = _innermost_frame(runner)
+        if frame and frame.f_globals.get("__name__") == "threading":
+            timeout = frame.f_locals.get("timeout")
+            return timeout if isinstance(timeout, int | float) and timeout >= 0 else math.inf
+    elif status := getattr(runner, "_cancel_status", None):
+        trio = sys.modules["trio"]
+        if trio.lowlevel.in_trio_run():
+            left_s: float = status.effective_deadline() - trio.current_time()
+            return left_s if left_s >= 0 else math.inf
+    return math.inf
+
+
+def loop_is_idle(task: Any) -> bool:
+    """Whether `task`, which is running, is the only thing that its event loop has to do."""
+    if hasattr(task, "get_loop"):
+        return getattr(task.get_loop(), "_ready", None) is not None and not task.get_loop()._ready
+    runnable: int = sys.modules["trio"].lowlevel.current_statistics().tasks_runnable
+    return runnable == 0
+
+
+def is_thread(runner: Any) -> bool:
+    return isinstance(runner, threading.Thread)
+
+
+def is_blocked_thread(thread: threading.Thread) -> bool:
+    """Whether a thread waits for another. An event loop on it cannot turn meanwhile."""
+    return waits_for_others(thread, has_forks=False)
+
+
+def when_done(task: Any, callback: Callable[..., None]) -> None:
+    """A trio task has no such hook. Once it is done it looks as if it waited for others."""
+    if hasattr(task, "add_done_callback"):
+        task.add_done_callback(callback)
+
+
+def _innermost_frame(thread: threading.Thread) -> FrameType | None:
+    return sys._current_frames().get(thread.ident or 0)
+
+
+def is_runnable(task: Any) -> bool:
+    """Whether a task is running, or will at the next turn of its loop."""
+    if hasattr(task, "get_loop"):
+        waiter = getattr(task, "_fut_waiter", None)
+        return not task.done() and (waiter is None or waiter.done())
+    return getattr(task, "_next_send_fn", None) is not None or bool(task.coro.cr_running)
+
+
+def _await_chain(task: Any) -> Iterator[FrameType]:
+    """The frames of a suspended task, outermost first."""
+    awaited = task.get_coro() if hasattr(task, "get_coro") else task.coro
+    while frame := getattr(awaited, "cr_frame", None) or getattr(awaited, "gi_frame", None):
+        yield frame
+        awaited = getattr(awaited, "cr_await", None) or getattr(awaited, "gi_yieldfrom", None)
+
+
+def _is_of_a_library(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES

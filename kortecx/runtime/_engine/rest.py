@@ -1,0 +1,92 @@
+"""Whether some workflow code can still move, or has come to rest.
+
+A resume often needs to know that the code will *not* do something: make a recorded call, or give
+up on one. That is certain once every branch waits for kortecx or for another branch. It is found
+by looking at the branches, not by waiting for some fixed time.
+"""
+
+import time
+from collections.abc import Callable, Container
+from typing import Literal, Protocol, TypeAlias
+
+from kortecx.facts import derive_id
+from kortecx.runtime._drive import activity
+from kortecx.runtime._drive.branches import Branch, Branches
+
+Steps: TypeAlias = Literal["all", "new", "none", "owners"]
+"""Which executing steps count as movement. A new one is not in the record at all.
+
+`owners` is `new`, for a call that waits to learn whose a recorded step is. That is settled before
+anything else, so nothing that waits for kortecx counts.
+"""
+
+POLL_S = 0.005
+PATIENCE_S = 60.0
+"""For code that keeps moving and never arrives. Running out of it can only pause a run."""
+
+# What was woken may not have run yet, so rest must be seen on several looks in a row. An event
+# loop runs what is ready before it lets us look again. Nothing promises that for threads.
+_LOOKS_AT_TASKS = 3
+_LOOKS_AT_THREADS = 20
+_MARK_DIGITS = 8
+
+
+class InProgress(Protocol):
+    """A step call, as the branch that is inside it shows it."""
+
+    waiting: bool
+    """It is held up by kortecx, and cannot go on until some other branch has."""
+
+    def can_move(self, steps: Steps, within_s: float) -> bool: ...
+
+
+def mark(*parts: str | int) -> str:
+    """A short hash of a branch's path or origin, for the record."""
+    return derive_id(*parts)[:_MARK_DIGITS]
+
+
+class Lookout:
+    """Watches the branches of one frame."""
+
+    def __init__(
+        self, branches: Branches, recorded_paths: Callable[[], Container[str] | None]
+    ) -> None:
+        self._branches = branches
+        self._recorded_paths = recorded_paths
+        self._last_rest: tuple[float, Steps, float] | None = None
+
+    def can_move(self, steps: Steps, within_s: float) -> bool:
+        """A timeout counts if it will pass within `within_s`. A later one is only a safeguard."""
+        now = time.monotonic()
+        # A thousand waiting branches would otherwise each look at a thousand others.
+        if (last := self._last_rest) and now - last[0] < POLL_S and last[1:] == (steps, within_s):
+            return False
+        moving = any(
+            self._branch_can_move(branch, steps, within_s) for branch in self._branches.snapshot()
+        ) or (within_s > 0 and self._branches.has_timer_within(within_s))
+        self._last_rest = None if moving else (time.monotonic(), steps, within_s)
+        return moving
+
+    def looks_needed(self) -> int:
+        """How many looks in a row must find rest."""
+        others = [branch for branch in self._branches.snapshot() if branch.call is None]
+        if any(branch.runner is None or activity.is_thread(branch.runner) for branch in others):
+            return _LOOKS_AT_THREADS
+        return _LOOKS_AT_TASKS if others or self._branches.has_forked else 1
+
+    def _branch_can_move(self, branch: Branch, steps: Steps, within_s: float) -> bool:
+        call: InProgress | None = branch.call
+        if call is not None:
+            return call.can_move(steps, within_s)
+        if self._is_bystander(branch):
+            return activity.is_runnable(branch.runner)
+        return branch.is_running_own_code()
+
+    def _is_bystander(self, branch: Branch) -> bool:
+        """A task that calls no steps, now or in the record, such as a connection's reader."""
+        if not branch.path or branch.calls_made or branch.runner is None:
+            return False
+        if activity.is_thread(branch.runner):
+            return False
+        paths = self._recorded_paths()
+        return paths is not None and mark(branch.path) not in paths

@@ -1,0 +1,203 @@
+"""What makes concurrent code see on a resume what it saw before.
+
+`in_order` goes around a performer. Before it, a call finds out which recorded step it is. After it,
+the call waits for its turn to hand over the outcome. A caller that stops waiting, as at a timeout,
+has had an outcome too: that is recorded, and a resume waits for the caller to give up again.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from kortecx import facts
+from kortecx.fold import StepState
+from kortecx.runtime._drive import activity
+from kortecx.runtime._drive.branches import Branch
+from kortecx.runtime._drive.script import Script, Sleep
+from kortecx.runtime._drive.signal import Settle, Shielded
+from kortecx.runtime._drive.stop import Unwind
+from kortecx.runtime._drive.threads import asyncio_task, current_task, is_cancellation
+from kortecx.runtime._engine import divergence
+from kortecx.runtime._engine.call import Call, Deliver, Performer
+from kortecx.runtime._engine.order import Stuck
+from kortecx.runtime._recorded.call_key import BUILTIN
+from kortecx.runtime._write.writer import Batch
+
+T = TypeVar("T")
+
+_THREAD_SETTLES_S = 0.05
+
+
+def in_order(performer: Performer) -> Performer:
+    """`performer`, with the outcomes of its calls handed over in the record's order."""
+
+    def perform(call: Call) -> Script[Any]:
+        branch = call.frame.branches.current()
+        outer = branch.call
+        branch.call = call
+        try:
+            if call.is_in_doubt:
+                yield from _identify(call)
+            return (yield from _to_its_outcome(call, branch, performer))
+        except Stuck as stuck:
+            stop = yield from divergence.out_of_order(call.execution, stuck.step)
+            return (yield from call.wait(stop))
+        finally:
+            branch.call = outer
+
+    return perform
+
+
+def _identify(call: Call) -> Script[None]:
+    """An identical call of another branch is in the record. Give that branch time to claim it."""
+    if not call.blocks_loop:
+        yield from call.wait_until(lambda: not call.rivals(), call.frame, "owners")
+    call.end_doubt(has_waited=not call.blocks_loop)
+
+
+def _to_its_outcome(call: Call, branch: Branch, performer: Performer) -> Script[Any]:
+    order = call.cursor.order
+    call.note_asked()
+    try:
+        if branch.owes_cancel and not order.was_seen(call.id):
+            _cancel_after_all(branch)
+        if (abandoned := _recorded_abandonment(call)) and not call.blocks_loop:
+            yield from _wait_to_be_abandoned(call, abandoned)
+        try:
+            result = yield from performer(call)
+        except Deliver:
+            yield from _take_turn(call, branch)
+            raise
+        yield from _take_turn(call, branch)
+        if call.execution.resumed or call.frame.failed_seq:
+            recorded = None if call.has_facts else call.recorded()
+            call.cursor.note_seen(recorded.committed_seq if recorded else None)
+    except BaseException as error:
+        if is_cancellation(error):
+            _note_abandoned(call)
+        raise
+    finally:
+        order.finish(call.id)
+        if call.step.kind != BUILTIN:
+            branch.go_on_from(call.id)
+    return result
+
+
+def _take_turn(call: Call, branch: Branch) -> Script[None]:
+    if call.frame.is_concurrent and not call.blocks_loop:
+        yield from unless_seen(call, lambda: _wait_for_turn(call, branch))
+
+
+def _wait_for_turn(call: Call, branch: Branch) -> Script[None]:
+    frame = call.frame
+    order = call.cursor.order
+    in_thread = current_task() is None
+    if not in_thread and call.execution.cursor.has_unclaimed() and not order.was_seen(call.id):
+        # New work may follow, and a `def` effect in it could not wait for other branches to claim
+        # what they recorded. So they do that first.
+        yield from _let_others_claim(call)
+    if not frame.branches.has_forked:
+        return
+    yield from order.wait_for_turn(call.id, call, in_thread=in_thread)
+    # Each outcome's consequences come before the next outcome, or two could seem simultaneous.
+    if in_thread:
+        yield from _let_threads_settle(call, branch)
+    elif len(frame.branches.live) > 1 + bool(branch.path):
+        yield Settle()
+
+
+def _let_others_claim(call: Call) -> Script[None]:
+    cursor = call.execution.cursor
+    if not cursor.is_given_up_on:
+        root = call.frame.root
+        if not (yield from call.wait_until(lambda: not cursor.has_unclaimed(), root, "none")):
+            cursor.is_given_up_on = True
+
+
+def _let_threads_settle(call: Call, own: Branch) -> Script[None]:
+    """A thread that takes long over its own code is not waited for again."""
+    branches = call.frame.branches
+    others = [b for b in (branches.root, branches.last_served) if b and b is not own]
+    branches.last_served = own
+    deadline = time.monotonic() + _THREAD_SETTLES_S
+    for other in others:
+        while (
+            other.path in branches.live
+            and not other.is_slow
+            and activity.is_thread(other.runner)
+            and other.is_running_own_code()
+        ):
+            other.is_slow = time.monotonic() > deadline
+            yield Sleep(0.0002)
+
+
+def unless_seen(call: Call, wait: Callable[[], Script[T]]) -> Script[T]:
+    """Play `wait()`, and let no cancellation in if the record proves that none came before.
+
+    On a resume steps take no time and sleeps take as long as ever, so a timeout may pass while an
+    outcome that had arrived in good time waits for its turn.
+    """
+    frame = call.frame
+    if not (frame.is_concurrent and call.cursor.order.was_seen(call.id) and current_task()):
+        return (yield from wait())
+    while True:
+        try:
+            result: T = yield Shielded(wait())
+        except BaseException as error:
+            if not is_cancellation(error) or call.execution.stopping.is_under_way:
+                raise
+            frame.branches.current().owes_cancel = True
+        else:
+            return result
+
+
+def _cancel_after_all(branch: Branch) -> None:
+    """The record has run out, so a cancellation that was held off and still stands comes now."""
+    branch.owes_cancel = False
+    if (task := asyncio_task()) and task.cancelling():
+        import asyncio
+
+        raise asyncio.CancelledError
+
+
+def _recorded_abandonment(call: Call) -> StepState | None:
+    recorded = call.recorded()
+    if recorded and recorded.abandoned_seq and call.cursor.stands(recorded, recorded.abandoned_seq):
+        return recorded
+    return None
+
+
+def _wait_to_be_abandoned(call: Call, recorded: StepState) -> Script[None]:
+    """Returns only if the code no longer gives up on this call, which then goes ahead."""
+    order = call.cursor.order
+    in_thread = current_task() is None
+    try:
+        yield from order.wait_for_turn(call.id, call, in_thread=in_thread, awaits_cancel=True)
+    except BaseException as error:
+        if is_cancellation(error) and not call.execution.stopping.is_under_way:
+            call.was_abandoned = True
+            call.claim_inside()
+            yield Shielded(_turn_to_be_cancelled(call))
+        raise
+    order.leave(call.id)
+    order.forget(call.id)
+
+
+def _turn_to_be_cancelled(call: Call) -> Script[None]:
+    yield from call.cursor.order.wait_for_turn(call.id, call, in_thread=False)
+    yield Settle()
+
+
+def _note_abandoned(call: Call) -> None:
+    """Only the workflow's own cancellations count: not a pause, Ctrl-C or a cancelled caller."""
+    execution = call.execution
+    if call.was_abandoned or execution.stopping.is_under_way or call.frame.status.is_over:
+        return
+    if not (call.has_facts or call.recorded()):
+        return
+    call.claim_inside()
+    try:
+        call.queue(Batch(facts.Abandoned(step=call.id, at_ms=execution.log.now_ms())))
+    except Unwind:
+        return
+    execution.log.writer.kick()

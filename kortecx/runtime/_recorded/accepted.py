@@ -1,0 +1,62 @@
+"""The differences between a run's code and its record that a person has accepted."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from kortecx.fold import StepState
+from kortecx.storage.protocols import ContentStore
+from kortecx.storage.reading import load
+
+
+class Divergence(Struct, frozen=True, omit_defaults=True):
+    """What a person is asked to accept. It is the input of the step that asks."""
+
+    topic: Literal["effect", "end", "order", "result"]
+    """A new effect or the end comes with `steps` unclaimed; the order cannot be kept; or the
+    recorded result of `steps` cannot be served."""
+    steps: tuple[str, ...]
+    effect: str | None = None
+    """The name of the new effect."""
+    replaces: tuple[str, ...] = ()
+    """Those of `steps` that the new effect is an edit of. Nothing asks about them again."""
+    seq: int = 0
+
+    def stored(self) -> Any:
+        return msgspec.json.decode(msgspec.json.encode(self))
+
+
+class Accepted:
+    """Each acceptance covers exactly what its prompt showed."""
+
+    def __init__(self, content: ContentStore, divergences: Iterable[StepState]) -> None:
+        self.shown: set[str] = set()
+        """The unclaimed steps that a person knows of. The run may end without them."""
+        self.results: set[str] = set()
+        """The steps whose recorded result may be set aside."""
+        self.order_from_seq = 0
+        """The order of what was recorded up to here need not be kept."""
+        self._replaced: set[str] = set()
+        self._by_effect: dict[str | None, set[str]] = {}
+        for step in divergences:
+            if step.decision and step.decision.approved:
+                described = msgspec.convert(load(content, step.proposed.input), Divergence)
+                self._add(described, step.proposed_seq)
+
+    def _add(self, divergence: Divergence, seq: int) -> None:
+        if divergence.topic == "order":
+            self.order_from_seq = max(self.order_from_seq, seq)
+        elif divergence.topic == "result":
+            self.results.update(divergence.steps)
+        else:
+            self.shown.update(divergence.steps)
+            self._replaced.update(divergence.replaces)
+            self._by_effect.setdefault(divergence.effect, set()).update(divergence.steps)
+            if divergence.topic == "end":
+                self._replaced.update(divergence.steps)
+
+    def lets_fire(self, effect: str, unclaimed: str) -> bool:
+        """Accepting one new effect says nothing of another, which could be the same one renamed."""
+        return unclaimed in self._replaced or unclaimed in self._by_effect.get(effect, ())

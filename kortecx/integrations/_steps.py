@@ -42,7 +42,7 @@ class Operation:
     code: object = None
     """What else decides the result. It goes into the fingerprint, and is not stored."""
     secrets: object = None
-    """Strings in here are kept out of the text of a failure."""
+    """The credentials that these objects hold are kept out of the text of a failure."""
     raises: tuple[type[Exception], ...] = ()
     depends_on: Mapping[str, object] | None = None
     """What else decides the result, each under the name that a re-run gives when it has changed."""
@@ -78,7 +78,7 @@ class Operation:
             name=clean_name(self.name),
             kind=self.kind,
             agent=self.agent and clean_name(self.agent),
-            ignore=("work", "secrets", "depends_on"),
+            ignore=("work", "holders", "depends_on"),
             raises=(Unsuccessful, *filter(can_rebuild, self.raises)),
             version=self.code,
         )
@@ -92,12 +92,12 @@ class Operation:
         return recorder.step(self.name, input=self.input, agent=self.agent, kind=self.kind)
 
 
-def _perform(work: Callable[[Reporter], Any], secrets: object, depends_on: object, **_: Any) -> Any:
+def _perform(work: Callable[[Reporter], Any], holders: object, depends_on: object, **_: Any) -> Any:
     return work(current())
 
 
 async def _aperform(
-    work: Callable[[Reporter], Awaitable[Any]], secrets: object, depends_on: object, **_: Any
+    work: Callable[[Reporter], Awaitable[Any]], holders: object, depends_on: object, **_: Any
 ) -> Any:
     return await work(current())
 

@@ -97,3 +97,13 @@ def test_a_paused_run_survives_a_copy(shop, location):
 def test_copying_a_missing_store_makes_nothing(kx, folder):
     assert "nowhere" in kx.refuses("copy nowhere somewhere")
     assert not list(folder.iterdir())
+
+
+def test_erase_names_the_labels_that_stay_and_can_remove_them(either):
+    kept = either.new_run("run quote coffee")
+    either("run quote tea --session ann@example.com")
+    assert "sessions: ann@example.com" in either("erase --instance latest --yes").out
+    assert "ann@" not in either("erase --instance latest --labels --yes").out
+    assert "ann@" not in either("runs list").out
+    assert either("prune --erased --older-than 0s --yes").out.startswith("Pruned 1 run")
+    assert kept in either("runs list").out

@@ -145,3 +145,20 @@ def test_labels_of_format_1_are_named_and_go_when_erased_runs_are_pruned(on_disk
     assert prune(on_disk, older_than_s=0, erased=True).runs == 1
     assert files_with(ADDRESS, on_disk.folder) == []
     assert on_disk.journal.run(other.id)
+
+
+def test_target_of_a_write_and_names_of_refused_calls_show_until_they_are_erased(backend):
+    store = kortecx.open(backend)
+    with store.record("loop") as run, run.step("think") as step:
+        step.turn(1, "rejected", tools=["made_up"])
+        step.propose_write("email", target=ADDRESS)
+
+    def shown():
+        kx = kortecx.KxClient(store)
+        return kx.react.list(run.id).turns[0].tools, kx.runs.receipt(run.id).proposed_writes[
+            0
+        ].target
+
+    assert shown() == (["made_up"], ADDRESS)
+    erase(backend, run_id=run.id)
+    assert shown() == ([], "[erased]")

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 
-from kortecx.runtime._write.redaction import Secrets
+from kortecx.runtime._write.redaction import AllSecret, Secrets
 
 _REMEMBERED = 64
 
@@ -37,4 +37,11 @@ class RecentFailures:
 
     def secrets(self, *more: object) -> Secrets:
         """What to keep out of the text of an error."""
-        return Secrets((*self._holders, *self._args_to_redact, *more))
+        arguments = (*self._args_to_redact, *more)
+        # Any lone string that its author chose to keep out of the store is taken for a secret.
+        lone = [
+            {name: value for name, value in ignored.items() if type(value) is str}
+            for ignored in arguments
+            if type(ignored) is dict
+        ]
+        return Secrets((*self._holders, *arguments, AllSecret(lone)))

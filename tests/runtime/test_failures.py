@@ -134,13 +134,13 @@ def test_a_parents_retry_serves_children_that_committed_and_repeats_those_that_f
 
 
 def test_credentials_are_redacted_from_an_error_and_ordinary_strings_are_not(memory):
-    @kortecx.step(ignore=("login", "request_id"))
+    @step(ignore=("login", "request_id"))
     def refund(login, request_id):
-        deps = kortecx.current().deps
+        deps = current().deps
         raise ValueError(f"{login} {deps['token']} {request_id} {deps['tool']} {deps['orders']}")
 
     deps = {"token": "plainword", "tool": "lookup_order", "orders": ["ORD-100123"]}
-    run = memory.run(kortecx.workflow(lambda: refund("open sesame", "req-12345")), deps=deps)
+    run = memory.run(workflow(lambda: refund("open sesame", "req-12345")), deps=deps)
     assert memory.load(run.state.ended.error) == (
         "[redacted] [redacted] req-12345 lookup_order ['ORD-100123']"
     )

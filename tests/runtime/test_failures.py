@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from kortecx import RunNotFinished, StepFailed, current, step
+from kortecx import RunNotFinished, StepFailed, current, step, workflow
 from tests.runtime.reading import named, run_of, said
 
 

@@ -1,6 +1,8 @@
 """What a person does to a run. None of it needs the workflow's code."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from kortecx import facts, values
@@ -15,6 +17,9 @@ from kortecx.runtime.runs._run import Run, run_of
 from kortecx.storage.protocols import Backend, Pending, Unless
 from kortecx.storage.reading import read_run
 from kortecx.user import local_user
+
+_HANDOVER_S_MAX = 10
+_HANDOVER_POLL_S = 0.05
 
 
 def signature(by: str | None) -> str:
@@ -164,22 +169,56 @@ def cancel(services: StoreServices, run_id: str, by: str | None) -> Run[Any]:
         _require_unended(state)
         return Batch(facts.CancelRequested(by=signature(by), at_ms=services.clock.now_ms()))
 
-    _append(services, run_id, ("run_ended",), request)
+    _require_unended(before)
+    # The request makes the run one for workers to claim, so the lease is taken ahead of it.
+    with _if_unheld(services, run_id) as writer:
+        _append(services, run_id, ("run_ended",), request)
+        if writer:
+            end_as_cancelled(writer)
     services.heartbeat.cancel(run_id)
-    end_if_unheld(services, run_id)
-    return run_of(backend.content, fold(read_run(backend, run_id)))
+    return run_of(backend.content, _once_ended_or_executing(services, run_id))
+
+
+def _once_ended_or_executing(services: StoreServices, run_id: str) -> RunState:
+    """The state of a run that has been asked to end.
+
+    Whoever holds one that is not executing has only just claimed it or is letting go of it, and is
+    about to end it. Answering before then would say that the run is still paused or queued.
+    """
+    journal = services.backend.journal
+    deadline = time.monotonic() + _HANDOVER_S_MAX
+    while True:
+        head = journal.head()
+        row = journal.run(run_id)
+        if row and not row.ended_seq and not row.held:
+            end_if_unheld(services, run_id)
+        state = fold(read_run(services.backend, run_id))
+        is_executing = state.status == "running" and state.owned
+        if state.ended or is_executing or time.monotonic() > deadline:
+            return state
+        journal.wait(head, _HANDOVER_POLL_S)
 
 
 def end_if_unheld(services: StoreServices, run_id: str) -> None:
     """Carry out a cancel request, unless the run has an owner who will."""
+    with _if_unheld(services, run_id) as writer:
+        if writer:
+            end_as_cancelled(writer)
+
+
+@contextmanager
+def _if_unheld(services: StoreServices, run_id: str) -> Iterator[RunWriter | None]:
+    """Own the run for the block. Gives None if it has another owner, or has ended."""
     writer = services.writer(run_id)
     try:
         entries = services.take_over(writer)
     except RunHeld:
+        entries = None
+    if entries is None:
+        yield None
         return
     try:
-        if not fold(entries).ended:
-            end_as_cancelled(writer)
+        yield None if fold(entries).ended else writer
     finally:
         services.let_go(writer)
 

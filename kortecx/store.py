@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from kortecx.errors import InvalidInput
 from kortecx.facts import EffectsPolicy, Entry, Limits, Pointer
-from kortecx.fold import RunState, fold
-from kortecx.storage import backend_of, open_backend
+from kortecx.fold import Projection, RunState, fold
+from kortecx.storage import backend_of, named_in_app, open_backend
 from kortecx.storage.protocols import Backend, Durability, Log
 from kortecx.storage.reading import load, read_run
 
 if TYPE_CHECKING:
     from kortecx.runtime import Clock, Run, RunRecorder, Worker, Workflow
     from kortecx.runtime.runs import Code, Listener, Prices, StoreServices
+    from kortecx.storage.subscriptions import Subscription
 
 __all__ = ["Store", "open"]
 
@@ -42,8 +43,10 @@ def open(
     """Open a store.
 
     location: a folder, ":memory:", a postgresql:// URL, or a `Log` or `Backend` of your own. By
-        default `$KX_STORE`, or else ./.kortecx.
-    app: workflows, or modules or files that hold them. This is how resumes and workers find code.
+        default `$KX_STORE`, or else ./.kortecx. "FILE.py:NAME" and "python:MODULE:NAME" stand
+        for a log or backend in that code, or for a function there that returns one.
+    app: workflows and projections, or modules or files that hold them. This is how resumes,
+        workers and `kx` find code.
     deps: a function that makes `current().deps` for each run.
     create: False refuses a store that does not exist yet.
     durability: "full" survives a power cut, and "process" only a crash.
@@ -57,7 +60,12 @@ def open(
     if location is None:
         location = os.environ.get("KX_STORE") or ".kortecx"
     backend: Backend
-    if isinstance(location, str | os.PathLike):
+    if in_app := named_in_app(location):
+        from kortecx.runtime.in_app import store_in_app
+
+        found = store_in_app(*in_app)
+        backend = found.backend if isinstance(found, Store) else backend_of(found)
+    elif isinstance(location, str | os.PathLike):
         backend = open_backend(location, create=create, durability=durability)
     else:
         backend = backend_of(location)
@@ -126,6 +134,7 @@ class Store:
         """A run's entries, oldest first. Facts of your own arrive as instances of their classes."""
         from kortecx.storage.own import OwnReader
 
+        self._declare_facts()
         return list(OwnReader(self.backend).read(read_run(self.backend, run_id)))
 
     def append(self, run_id: str, fact: object, *more: object, after_seq: int | None = None) -> int:
@@ -136,6 +145,53 @@ class Store:
         from kortecx.storage.own import append_own
 
         return append_own(self.backend, run_id, (fact, *more), after_seq)
+
+    def project(
+        self, projection: Projection[R], run_id: str | None = None, at_seq: int | None = None
+    ) -> R:
+        """A projection's state over one run, or with none the whole store, now or at `at_seq`.
+
+        It goes on from a stored checkpoint, so it costs what has been added since the last call.
+        Raises `ProjectionFailed` if the reducer raises, and then stores nothing.
+        """
+        from kortecx.runtime.extending import code_parts
+        from kortecx.storage.projecting import project
+
+        self._declare_facts()
+        return project(
+            self.backend, projection, run_id=run_id, at_seq=at_seq, code_parts=code_parts
+        )
+
+    @property
+    def projections(self) -> Mapping[str, Projection[Any]]:
+        """The app's projections and the built-in ones, by name."""
+        from kortecx.fold.built_in import BUILT_IN
+
+        return MappingProxyType(BUILT_IN | self._services.app.projections)
+
+    def subscribe(
+        self, name: str, *, kinds: Iterable[type | str] | None = None, since: int = 0
+    ) -> Subscription:
+        """Read the whole journal from where this name left off. Each entry comes at least once.
+
+        kinds: the fact classes or kinds to read. By default, every entry.
+        since: where a new subscription starts. `store.journal.head()` leaves out the past.
+        """
+        from kortecx.storage.subscriptions import Subscription
+
+        self._declare_facts()
+        return Subscription(self.backend, name, kinds, since)
+
+    def unsubscribe(self, name: str) -> None:
+        """Forget a subscription's place, so that it no longer keeps runs from being pruned."""
+        from kortecx.storage.subscriptions import unsubscribe
+
+        unsubscribe(self.backend, name)
+
+    def _declare_facts(self) -> None:
+        """An app that was given as a file or a module's name may not have been imported yet."""
+        if self._settings["code"] is not None:
+            self._services.app.load()
 
     def get(self, run_id: str) -> Run[Any]:
         """A run as it stands. Nothing executes."""

@@ -125,7 +125,8 @@ _trace_options = together(
 _store_option = click.option(
     "--store",
     metavar="LOCATION",
-    help="A store's folder or postgresql:// URL. Default: $KX_STORE, then ./.kortecx.",
+    help="A store's folder, a postgresql:// URL, or FILE.py:NAME for a log of your own. "
+    "Default: $KX_STORE, then ./.kortecx.",
 )
 _gateway_options = together(
     click.option("--endpoint", metavar="URL", help="A gateway. Default: $KX_ENDPOINT."),

@@ -27,7 +27,7 @@ SECTIONS = {
         "receipt": "reading:receipt",
         "record": "reading:record",
         "trace": "reading:trace",
-        "projection": "reading:projection",
+        "projection": "projections:projection",
         "diff": "reading:diff",
         "events": "events:events",
         "content": "content:content",
@@ -50,6 +50,7 @@ SECTIONS = {
         "prune": "upkeep:prune",
         "backup": "upkeep:backup",
         "copy": "upkeep:copy",
+        "subscriptions": "projections:subscriptions",
         "completion": "completion:completion",
     },
 }

@@ -85,6 +85,14 @@ class _Client(Generic[Mode]):
         return operations.Feedback(self._transport)
 
     @cached_property
+    def projections(self) -> operations.Projections[Mode]:
+        return operations.Projections(self._transport)
+
+    @cached_property
+    def subscriptions(self) -> operations.Subscriptions[Mode]:
+        return operations.Subscriptions(self._transport)
+
+    @cached_property
     def eval(self) -> operations.Eval[Mode]:
         return operations.Eval(self._transport)
 

@@ -6,6 +6,7 @@ from kortecx.operations.namespaces.content import Content
 from kortecx.operations.namespaces.decisions import Approvals, Effects
 from kortecx.operations.namespaces.deployed import Agents, Workflows
 from kortecx.operations.namespaces.events import Events
+from kortecx.operations.namespaces.projections import Projections, Subscriptions
 from kortecx.operations.namespaces.reasoning import Eval, React, Rerank
 from kortecx.operations.namespaces.runs import Runs
 from kortecx.operations.namespaces.sidecars import Feedback, Telemetry
@@ -25,6 +26,8 @@ _NAMESPACES = (
     Effects,
     Workflows,
     Agents,
+    Projections,
+    Subscriptions,
     Upkeep,
 )
 

@@ -28,12 +28,22 @@ def open_backend(
         from kortecx.storage.postgres import PostgresBackend
 
         return PostgresBackend(where, create=create, durability=durability)
+    if named_in_app(where):
+        raise InvalidInput(f"{where} names a store in your code, which kortecx.open() can open.")
     # These may hold a password, which must reach neither a message nor the name of a new folder.
     if url := re.match(r"(\W*[A-Za-z][\w+.:-]{0,30})://", where):
         raise InvalidInput(f"A store is {_FORMS}, not a URL that starts {url[0]!r}.")
     if re.match(r"postgres(ql)?:|(.*\s)?password=", where):
         raise InvalidInput("Write a PostgreSQL store as postgresql://USER:PASSWORD@HOST/DATABASE.")
     return sqlite.FolderBackend(where, create=create, durability=durability)
+
+
+def named_in_app(location: object) -> tuple[str, str] | None:
+    """The code and the name in `FILE.py:NAME` or `python:MODULE:NAME`; None for other locations."""
+    if not isinstance(location, str) or "://" in location:
+        return None
+    found = re.fullmatch(r"(?:(.+\.py)|python:([\w.]+)):([^\W\d]\w*)", location)
+    return (found[1] or found[2], found[3]) if found else None
 
 
 def backend_of(given: object) -> Backend:

@@ -13,9 +13,17 @@ if TYPE_CHECKING:
         acheck_crashes,
         check_crashes,
     )
+    from kortecx.testing._laws import check_projection
     from kortecx.testing._replayer import Replayer
 
-__all__ = ["CrashCheckFailed", "CrashReport", "Replayer", "acheck_crashes", "check_crashes"]
+__all__ = [
+    "CrashCheckFailed",
+    "CrashReport",
+    "Replayer",
+    "acheck_crashes",
+    "check_crashes",
+    "check_projection",
+]
 
 if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy_exports(
@@ -27,6 +35,7 @@ if not TYPE_CHECKING:
                 "acheck_crashes",
                 "check_crashes",
             ],
+            "kortecx.testing._laws": ["check_projection"],
             "kortecx.testing._replayer": ["Replayer"],
         },
     )

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from attrs import define
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from kortecx import facts
+from kortecx.values.own import encode_own
 
 T = TypeVar("T")
 Event = Callable[[], None]
 
-_VALUES = [facts.blob(text, "text").pointer for text in (b"tides", b"waves", b"no")]
+BLOBS = [facts.blob(text, "text") for text in (b"tides", b"waves", b"no")]
+"""All the content that a history's built-in facts point to."""
+_VALUES = [blob.pointer for blob in BLOBS]
 _CLASSES: dict[str, facts.NdClass] = {
     "draft": "nondet",
     "send": "effect",
@@ -66,9 +69,16 @@ class History:
         last = self.entries[-1] if self.entries else None
         seq = (last.seq if last else 0) + self._pick([0, 0, 1, 4096])
         # A clock can stand still or step back.
-        at_ms = (last.fact.at_ms if last else 1_700_000_000_000) + self._pick([1, 0, 900, -5])
+        at_ms = (last.at_ms if last else 1_700_000_000_000) + self._pick([1, 0, 900, -5])
         for number, fact in enumerate(new, seq + 1):
             self.entries.append(facts.Entry(number, self._run_id, replace(fact, at_ms=at_ms)))
+
+    def append(self, instance: Any) -> None:
+        """Add a fact of the host's own, which anyone may do at any time."""
+        own, _ = encode_own(instance)
+        self._add(own)
+        added = self.entries.pop()
+        self.entries.append(replace(added, fact=instance, own=added.fact))
 
     def advance(self) -> None:
         self._pick([*self._by_the_owner(), *self._by_others()])()
@@ -213,3 +223,4 @@ class History:
             self._add(self._pick([finished, failed]))
         if self._pick([False, False, False, True]):
             self._add(facts.Erased())
+            self.entries = [entry.as_stored() for entry in self.entries]

@@ -1,12 +1,15 @@
 """Hypothesis strategies, for property tests of folds and of anything else that reads facts."""
 
-from typing import Any, get_args
+from collections import deque
+from collections.abc import Collection
+from typing import Any, TypeAlias, get_args
 
 import msgspec
 from msgspec import inspect
+from msgspec.structs import replace
 
 from kortecx.errors import InvalidInput, MissingExtra
-from kortecx.facts import KINDS, Entry, Fact, Unknown
+from kortecx.facts import KINDS, Entry, Fact, Unknown, derive_id, label_of
 
 try:
     from hypothesis import strategies as st
@@ -15,7 +18,9 @@ except ImportError as error:
 
 from kortecx.testing._histories import History
 
-__all__ = ["facts", "histories"]
+__all__ = ["facts", "histories", "journals"]
+
+OwnFacts: TypeAlias = st.SearchStrategy[Any] | type | Collection[type]
 
 _CLASSES = {cls.__struct_config__.tag or "unknown": cls for cls in get_args(Fact)}
 _ID_CHARS = (32, 64)
@@ -33,18 +38,56 @@ def facts(*kinds: str) -> st.SearchStrategy[Fact]:
 
 
 @st.composite
-def histories(draw: st.DrawFn, *, max_events: int = 40, ended: bool = False) -> list[Entry]:
+def histories(
+    draw: st.DrawFn, *, own: OwnFacts | None = None, max_events: int = 40, ended: bool = False
+) -> list[Entry]:
     """One run's entries, in an order that a durable workflow could have left them.
 
     They have concurrent and nested steps, retries, approvals, effects in doubt, kills, and gaps in
     `seq`. `max_events` bounds their length. Unless `ended`, the run may stop anywhere.
+
+    own: a strategy for facts of your own, or their classes. About every other event is then one of
+        them, as `store.entries` gives it: an instance, or an `Own` if the run ends up erased.
     """
-    history, ends = History(draw), ended or draw(st.booleans())
+    history = History(draw)
+    ends = ended or draw(st.booleans())
+    instances = _instances(own)
     for _ in range(draw(st.integers(0, max_events))):
-        history.advance()
+        if instances is not None and not draw(st.booleans()):
+            history.append(draw(instances))
+        else:
+            history.advance()
     if ends:
         history.end()
     return history.entries
+
+
+@st.composite
+def journals(
+    draw: st.DrawFn, *, own: OwnFacts | None = None, max_runs: int = 3, max_events: int = 20
+) -> list[Entry]:
+    """The entries of a whole store: those of several `histories`, interleaved."""
+    runs = st.lists(histories(own=own, max_events=max_events), min_size=1, max_size=max_runs)
+    waiting = [
+        deque(replace(entry, run_id=derive_id(entry.run_id, number)[:32]) for entry in history)
+        for number, history in enumerate(draw(runs))
+    ]
+    entries: list[Entry] = []
+    while waiting:
+        turn = draw(st.integers(0, len(waiting) - 1))
+        entries.append(replace(waiting[turn].popleft(), seq=len(entries) + 1))
+        if not waiting[turn]:
+            del waiting[turn]
+    return entries
+
+
+def _instances(own: OwnFacts | None) -> st.SearchStrategy[Any] | None:
+    if own is None or isinstance(own, st.SearchStrategy):
+        return own
+    classes = [own] if isinstance(own, type) else list(own)
+    for cls in classes:
+        label_of(cls)  # Raises for one that has not been declared.
+    return st.one_of([st.builds(cls) for cls in classes]) if classes else None
 
 
 def _fact(cls: type) -> st.SearchStrategy[Any]:

@@ -90,18 +90,6 @@ def trace(target: Target, run: str, step: str | None, jsonl: bool) -> None:
             (out.json if target.json else graph.span)(client.runs.span(run_id, mote.mote_id))
 
 
-@click.command(epilog=examples("kx projection latest", "kx projection --instance 3f9a --at-seq 3"))
-@options.names_run
-@click.option(
-    "--at-seq", type=options.SEQ, metavar="SEQ", help="Fold only up to and including this seq."
-)
-@options.with_target()
-def projection(target: Target, run: str, at_seq: int | None) -> None:
-    """Show the graph of steps, now or at an earlier moment."""
-    it = target.client().runs.projection(run, at_seq=at_seq)
-    (out.json if target.json else graph.projection)(it)
-
-
 @click.command(epilog=examples("kx diff 3f9a 81c2", "kx diff latest"))
 @click.argument("a", type=options.RUN)
 @click.argument("b", type=options.RUN, required=False)

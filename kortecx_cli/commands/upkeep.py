@@ -227,16 +227,17 @@ def copy(source: str, destination: str, as_json: bool) -> None:
     Each is a folder or a postgresql:// URL. DESTINATION must be empty, or an earlier copy: run
     the command again to finish an interrupted copy or to catch up. Paused runs stay resumable.
     """
-    from kortecx.storage import open_backend, upkeep
+    from kortecx.storage import upkeep
+    from kortecx.store import open as open_store
 
     with (
-        open_backend(source, create=False) as ours,
-        open_backend(destination) as theirs,
+        open_store(source, create=False) as ours,
+        open_store(destination) as theirs,
         Progress() as progress,
     ):
         it = upkeep.copy(
-            ours,
-            theirs,
+            ours.backend,
+            theirs.backend,
             progress=lambda at: progress.show(f"Copying: {at.phase}", at.done, at.total),
         )
     for warning in it.warnings:

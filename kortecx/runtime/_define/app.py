@@ -14,12 +14,13 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 from kortecx.errors import InvalidInput, KortecxError, NotFound, WorkflowError
-from kortecx.facts import clean_name
+from kortecx.facts import clean_name, label_of
+from kortecx.fold import Projection
 from kortecx.runtime._define.workflow import Workflow
 from kortecx.runtime._write.failures import describe
 from kortecx.runtime._write.redaction import secrets_in_reach_of
 
-Code: TypeAlias = "Workflow[..., Any] | ModuleType | str | os.PathLike[str]"
+Code: TypeAlias = "Workflow[..., Any] | Projection[Any] | ModuleType | str | os.PathLike[str]"
 
 
 class DepsUnavailable(WorkflowError):
@@ -32,29 +33,51 @@ class App:
         self._unloaded: list[Any] = [] if code is None else [code] if single else list(code)  # type: ignore[arg-type]
         self._deps = deps
         self._workflows: dict[str, Workflow[Any, Any]] = {}
+        self._projections: dict[str, Projection[Any]] = {}
         self._homes: dict[str, ModuleType] = {}
         self._lock = threading.RLock()
 
     @property
     def workflows(self) -> dict[str, Workflow[Any, Any]]:
+        self.load()
+        return self._workflows
+
+    @property
+    def projections(self) -> dict[str, Projection[Any]]:
+        self.load()
+        return self._projections
+
+    def load(self) -> None:
+        """Import what has not been imported yet, which also declares its facts."""
         with self._lock:
             while self._unloaded:
                 self._add(self._unloaded[0])
                 del self._unloaded[0]
-            return self._workflows
+
+    def _add_projection(self, projection: Projection[Any]) -> None:
+        if self._projections.setdefault(projection.name, projection) is not projection:
+            raise InvalidInput(
+                f"The app has two projections named {projection.name}. Give one a name= of its own."
+            )
 
     def _add(self, code: Any) -> None:
         if isinstance(code, str | os.PathLike):
-            code = _import(os.fspath(code))
+            code = import_code(os.fspath(code))
         if isinstance(code, ModuleType):
             found = [value for value in vars(code).values() if isinstance(value, Workflow)]
-            if not found:
+            projections = [value for value in vars(code).values() if isinstance(value, Projection)]
+            for projection in projections:
+                self._add_projection(projection)
+            if not (found or projections or any(map(_is_fact_class, vars(code).values()))):
                 raise InvalidInput(
                     f"{_whereabouts(code)} has no workflows. Decorate one with @kortecx.workflow."
                 )
             self._homes |= dict.fromkeys([flow.name for flow in found], code)
         elif isinstance(code, Workflow):
             found = [code]
+        elif isinstance(code, Projection):
+            self._add_projection(code)
+            found = []
         else:
             raise InvalidInput(
                 f"{code!r:.80} is not a workflow or a module. Decorate it with @kortecx.workflow."
@@ -104,6 +127,13 @@ class App:
             ) from secrets.printable(error)
 
 
+def _is_fact_class(thing: object) -> bool:
+    try:
+        return isinstance(thing, type) and bool(label_of(thing))
+    except InvalidInput:
+        return False
+
+
 def _whereabouts(module: ModuleType) -> str:
     file: str | None = getattr(module, "__file__", None)
     if not file or (module.__package__ and module.__name__ != "__main__"):
@@ -111,7 +141,8 @@ def _whereabouts(module: ModuleType) -> str:
     return file.removeprefix(os.getcwd() + os.sep)
 
 
-def _import(name: str) -> ModuleType:
+def import_code(name: str) -> ModuleType:
+    """The module of that name, or the one in that file."""
     is_file = name.endswith(".py") or os.sep in name
     if is_file and not os.path.isfile(name):
         raise NotFound(f"There is no app file {name}.")

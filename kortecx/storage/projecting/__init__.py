@@ -12,5 +12,6 @@ A state that would not come back from storage as it went in gets no checkpoint (
 
 from kortecx.storage.projecting._maker import CodeParts
 from kortecx.storage.projecting._project import project
+from kortecx.storage.projecting._states import as_from_a_checkpoint
 
-__all__ = ["CodeParts", "project"]
+__all__ = ["CodeParts", "as_from_a_checkpoint", "project"]

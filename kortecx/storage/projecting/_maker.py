@@ -1,6 +1,5 @@
 """What a projection's state depends on besides the entries: its code, and the facts' classes."""
 
-import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -34,7 +33,6 @@ class Code:
     def __init__(self, projection: Projection[Any], code_parts: CodeParts) -> None:
         self._projection = projection
         self._code_parts = code_parts
-        self.annotation = _return_annotation(projection)
         kinds = sorted(projection.kinds or ())
         self._settings = derive_id(__version__, repr(projection.version), *kinds)
         self._parts = self._read_parts()
@@ -67,7 +65,7 @@ class Code:
 
     def _read_parts(self) -> dict[str, str]:
         projection = self._projection
-        return dict(self._code_parts(projection.reducer, projection.initial))
+        return dict(self._code_parts(projection.reducer, projection.initial()))
 
     def _class_of(self, kind: str) -> str:
         if kind not in self._classes:
@@ -78,10 +76,3 @@ class Code:
                 parts = self._code_parts(declared.cls, declared.upgrade)
                 self._classes[kind] = derive_id(declared.version, repr(sorted(parts.items())))
         return self._classes[kind]
-
-
-def _return_annotation(projection: Projection[Any]) -> Any:
-    try:
-        return typing.get_type_hints(projection.reducer).get("return", Any)
-    except (NameError, AttributeError, TypeError, SyntaxError):
-        return Any  # It names something that only a type checker imports.

@@ -81,7 +81,7 @@ class _Fold(Generic[S]):
         self._removals = removals
         self._reader = OwnReader(backend)
         self._checkpoints = Checkpoints(backend)
-        self._codec = StateCodec(projection.initial(), code.annotation)
+        self._codec = StateCodec(projection)
         self._head = backend.journal.head() if run_id is None else run_row(backend, run_id).last_seq
         self._until = self._head if at_seq is None else min(at_seq, self._head)
 
@@ -94,10 +94,18 @@ class _Fold(Generic[S]):
             if start.left_out:
                 page = [entry for entry in page if entry.seq not in start.left_out]
             state = projection.advance(state, among(self._reader.read(page), projection.kinds))
-        # A look at the past stores nothing, so that it cannot displace the newest checkpoint.
-        if start.seq < self._until == self._head:
+        # A look at the past stores nothing, so that it cannot displace a newer checkpoint.
+        if start.seq < self._until and self._is_latest():
             self._save(state, start, [checkpoint.seq for checkpoint, _ in usable])
         return state
+
+    def _is_latest(self) -> bool:
+        """Whether the fold reaches further than any that has been stored."""
+        if self._until == self._head:
+            return True
+        name = self._projection.name
+        stored = self._checkpoints.list(name, self._run_id, self._head, self._removals)
+        return all(checkpoint.seq < self._until for checkpoint in stored)
 
     def _usable_checkpoints(self) -> list[tuple[Checkpoint, _About]]:
         name = self._projection.name

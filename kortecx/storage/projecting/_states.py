@@ -2,13 +2,14 @@
 
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable
-from typing import Any, Union
+from typing import Any, Union, get_type_hints
 
 from msgspec import Struct
 
 from kortecx import values
 from kortecx.errors import Corrupt, Unencodable
 from kortecx.facts import Pointer, blob, declaration
+from kortecx.fold import Projection
 
 _DICT_KINDS = (Counter, OrderedDict, defaultdict)
 _CONTAINERS_DEEP = 3
@@ -26,9 +27,9 @@ class Form(Struct, frozen=True):
 class StateCodec:
     """Stores the states of one projection."""
 
-    def __init__(self, first_state: Any, annotation: Any) -> None:
-        self._first_state = first_state
-        self._annotation = annotation
+    def __init__(self, projection: Projection[Any]) -> None:
+        self._first_state = projection.initial()
+        self._annotation = _return_annotation(projection)
 
     def encode(self, state: Any, own_kinds: Iterable[str]) -> tuple[Form, bytes]:
         """Raises `InvalidInput` for a state that would come back changed, or is too large."""
@@ -75,3 +76,16 @@ class StateCodec:
         for _ in range(_CONTAINERS_DEEP):
             inside = inside | list[inside] | tuple[inside, ...] | dict[object, inside]
         return Union[self._annotation, type(self._first_state), inside]  # noqa: UP007
+
+
+def as_from_a_checkpoint(projection: Projection[Any], state: Any, own_kinds: set[str]) -> Any:
+    """What another process would go on from. Raises `InvalidInput` if there would be nothing."""
+    codec = StateCodec(projection)
+    return codec.decode(*codec.encode(state, own_kinds), own_kinds)
+
+
+def _return_annotation(projection: Projection[Any]) -> Any:
+    try:
+        return get_type_hints(projection.reducer).get("return", Any)
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return Any  # It names something that only a type checker imports.

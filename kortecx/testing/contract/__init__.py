@@ -1,4 +1,6 @@
-"""What every storage backend must do, as pytest tests. Give them a new, empty backend:
+"""What every log and every storage backend must do, as pytest tests.
+
+`LogContract` takes the fixture `open_log`. `BackendContract` takes a new, empty backend:
 
 class TestMyBackend(BackendContract):
     @pytest.fixture
@@ -15,15 +17,16 @@ except ImportError as error:
     raise MissingExtra.named("testing", "The backend contract") from error
 
 pytest.register_assert_rewrite(
-    *(f"{__name__}.{part}" for part in ("_content", "_index", "_journal", "_leases"))
+    *(f"{__name__}.{part}" for part in ("_content", "_index", "_journal", "_leases", "_log"))
 )
 
 from kortecx.testing.contract._content import ContentContract  # noqa: E402
 from kortecx.testing.contract._index import IndexContract  # noqa: E402
 from kortecx.testing.contract._journal import JournalContract  # noqa: E402
 from kortecx.testing.contract._leases import LeasesContract  # noqa: E402
+from kortecx.testing.contract._log import LogContract  # noqa: E402
 
-__all__ = ["BackendContract"]
+__all__ = ["BackendContract", "LogContract"]
 
 
 class BackendContract(JournalContract, IndexContract, LeasesContract, ContentContract):

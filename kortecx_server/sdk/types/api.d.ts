@@ -863,6 +863,39 @@ export interface AgentAnswer {
   sources: Source[];
 }
 
+/** The projections that can be asked for, by name. */
+export interface ProjectionList {
+  projections: ProjectionSummary[];
+}
+
+/** A projection that the store's app declares, or one that is built in. */
+export interface ProjectionSummary {
+  name: string;
+  description: string | null;
+  kinds: string[] | null;
+}
+
+/** A projection's state at one moment. */
+export interface Projected {
+  name: string;
+  instanceId: string | null;
+  seq: number;
+  state: unknown;
+}
+
+/** The store's subscriptions, by name. */
+export interface SubscriptionList {
+  subscriptions: SubscriptionSummary[];
+  headSeq: number;
+}
+
+/** Where a subscription stands. */
+export interface SubscriptionSummary {
+  name: string;
+  kinds: string[] | null;
+  seq: number;
+}
+
 export interface Health {
   version: string;
   location: string;
@@ -921,6 +954,7 @@ export interface PruneReport {
   facts: number;
   familiesKept: number;
   bytesReturned: number | null;
+  familiesUnread?: number;
 }
 
 export type AgentFrame = StartedFrame | ToolCallFrame | ToolResultFrame | NarrationFrame | TokenFrame | DoneFrame | ErrorFrame;
@@ -1325,6 +1359,36 @@ export interface AgentsApi {
   ): Promise<AgentAnswer>;
 }
 
+export interface ProjectionsApi {
+  /** The projections of the store's app, and those that are built in. */
+  list(
+    options?: CallOptions,
+  ): Promise<ProjectionList>;
+  /** A projection's state over one run or the whole store, now or at `atSeq`. */
+  get(
+    name: string,
+    options?: CallOptions & {
+      instanceId?: string;
+      atSeq?: number;
+    },
+  ): Promise<Projected>;
+}
+
+export interface SubscriptionsApi {
+  /** Every subscription, and how far it has read. */
+  list(
+    options?: CallOptions,
+  ): Promise<SubscriptionList>;
+  /**
+   * Forget a subscription's place, so that it no longer keeps runs from being pruned. The
+   * answer lists those that remain.
+   */
+  remove(
+    name: string,
+    options?: CallOptions,
+  ): Promise<SubscriptionList>;
+}
+
 export interface StoreApi {
   /** That the store can be read, how far its journal has got, and who is asking. */
   health(
@@ -1373,5 +1437,7 @@ export interface Api {
   readonly effects: EffectsApi;
   readonly workflows: WorkflowsApi;
   readonly agents: AgentsApi;
+  readonly projections: ProjectionsApi;
+  readonly subscriptions: SubscriptionsApi;
   readonly store: StoreApi;
 }

@@ -206,7 +206,7 @@ def test_a_fact_that_does_not_fit_its_class_is_refused_by_its_seq(
 def test_fields_that_are_lost_and_not_erased_are_reported(memory):
     run_id = recorded(memory, Saved("a"))
     memory.backend.db.write(lambda tx: tx.execute("DELETE FROM contents"))
-    with pytest.raises(Corrupt, match="seq 2 .* lost its fields"):
+    with pytest.raises(Corrupt, match=r"seq 2 .* lost its fields"):
         memory.entries(run_id)
 
 

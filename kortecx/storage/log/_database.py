@@ -1,8 +1,8 @@
 """The engine's `Database` in memory, with every lasting change written through to a log."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from kortecx.errors import Conflict, KortecxError, StorageError
@@ -65,10 +65,12 @@ class LogDatabase(SqliteDatabase):
                 self._catch_up()
             result = super().write(lambda tx: self._logged(tx, work))
             if self._litter and self._last is not None and self._is_ours(self._last):
-                self._tidy()
+                # The write has committed whatever comes of this. An erasure insists, in `compact`.
+                with suppress(KortecxError):
+                    self._tidy()
             return result
 
-    def compact(self, tables: Any) -> Any:
+    def compact(self, tables: Sequence[str]) -> None:
         """Delete the content that an interrupted write or erasure left in the log."""
         with self._writer.lock:
             self._catch_up()
@@ -76,7 +78,7 @@ class LogDatabase(SqliteDatabase):
                 self._check_turn()
                 self._append(Record(writer=self._name(), busy=True))
                 self._tidy()
-            return super().compact(tables)
+            super().compact(tables)
 
     def owner(self) -> int:
         with self._writer.lock:

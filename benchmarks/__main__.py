@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 NAMES = [
-    "steps",
+    "steps", "observing",
     "resume",
     "log",
     "disk",

@@ -264,3 +264,28 @@ def test_a_case_can_be_taken_through_a_gateway(either):
     either("eval add latest")
     gates = either.json(f"{RUN} --update-baseline")["gates"]
     assert {gate["id"]: gate["per_mille"] for gate in gates}["task_success"] == 1000
+
+
+def test_an_edited_prompt_file_makes_a_recording_stale_and_a_variable_does_not(kx, monkeypatch):
+    Path("prompt.txt").write_text("one")
+    reading = 'outside([Path("prompt.txt").read_text(), os.getenv("KX_REGION")])'
+    edit("quoting.py", "outside(SYSTEM)", reading)
+    edit("quoting.py", "import anyio", "import anyio, os")
+    kx("run quote tea")
+    kx("eval add latest --name tea")
+    kx(f"{RUN} --update-baseline")
+    monkeypatch.setenv("KX_REGION", "north")
+    assert kx.json(RUN)["ok"]
+    Path("prompt.txt").write_text("two")
+    assert list(fallen(kx.json(RUN, code=1))) == ["fresh_recordings"]
+
+
+def test_a_recording_of_an_earlier_release_still_runs_and_says_what_goes_unseen(kx, monkeypatch):
+    with monkeypatch.context() as as_it_was:
+        as_it_was.setattr("kortecx.runtime._reuse.fingerprint.FINGERPRINT_CHARS", 32)
+        kx("run quote tea")
+        kx("eval add latest --name tea")
+    kx(f"{RUN} --update-baseline")
+    report = kx.json(RUN)
+    assert [gate["per_mille"] for gate in report["gates"]] == [1000] * 6
+    assert "earlier release" in report["cases"][0]["remarks"][0]

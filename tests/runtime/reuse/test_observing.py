@@ -121,7 +121,8 @@ def test_only_hashes_of_what_a_step_reads_are_stored(tmp_path, monkeypatch):
         flow = workflow(lambda: work("zebra-of-an-argument"))
         [pointer] = manifests(store, store.run(flow, deps="zebra-of-the-deps"))
         assert "env KX_PASSWORD" in store.load(pointer)["reads"]
-    assert not any(b"zebra" in path.read_bytes() for path in (tmp_path / "store").iterdir())
+    stored = [path.read_bytes() for path in (tmp_path / "store").rglob("*") if path.is_file()]
+    assert b"zebra" not in b"".join(stored)
 
 
 def test_a_plain_steps_dependencies_are_stored_once_in_a_run(memory):

@@ -32,6 +32,10 @@ def reading(n):
     return f"{os.environ.get('MODEL')} {len(PROMPT.read_text())} {n}"
 
 
+def has_none(call):
+    return False
+
+
 def seconds_a_step(body, *, observed):
     step = kortecx.step(body)
 
@@ -40,7 +44,7 @@ def seconds_a_step(body, *, observed):
         for n in range(STEPS):
             step(n)
 
-    switched_off = mock.patch.object(dependencies, "_has_dependencies", lambda call: False)
+    switched_off = mock.patch.object(dependencies, "_has_dependencies", has_none)
     with contextlib.nullcontext() if observed else switched_off, kortecx.open(":memory:") as store:
         return seconds(lambda: store.run(flow).result()) / STEPS
 

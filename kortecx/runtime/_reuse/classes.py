@@ -39,8 +39,8 @@ def members_of(cls: type, snapshot: Snapshot) -> Iterator[tuple[str, Any]]:
         if type(name) is not str or name in _BOOKKEEPING:
             continue
         member = snapshot.get(namespace, name)
-        if name == "__hash__" and "__attrs_attrs__" in namespace and _is_generated(member):
-            continue  # It has a constant in it that depends on the hash seed.
+        if _is_generated_by_attrs(member):
+            member = None  # It follows from the fields, and may hold the hash seed or a cache.
         if name in _FIELD_TABLES and type(member) is dict:
             yield name, tuple(snapshot.members(member))
             yield from list(member.items())
@@ -50,7 +50,7 @@ def members_of(cls: type, snapshot: Snapshot) -> Iterator[tuple[str, Any]]:
         yield from ((name, getattr(cls, name)) for name in _OF_STRUCTS)
 
 
-def _is_generated(member: object) -> bool:
+def _is_generated_by_attrs(member: object) -> bool:
     return type(member) is FunctionType and member.__code__.co_filename.startswith("<attrs")
 
 

@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 NAMES = [
-    "steps", "observing",
+    "steps",
+    "observing",
     "resume",
     "log",
     "disk",

@@ -25,6 +25,7 @@ from kortecx.errors import InvalidInput, KortecxError, NotFound, StorageError
 from kortecx.operations import table
 from kortecx.operations.declaration import Stream
 from kortecx.operations.wire import RUN_HEADER
+from kortecx.runtime.extending import note_loaded
 from kortecx.store import Store
 from kortecx_server import _openapi
 from kortecx_server._access import Access, Authenticate, Token
@@ -133,7 +134,11 @@ class Gateway:
     def start(self) -> None:
         """Begin working runs. The lifespan does this, and so does the first request."""
         with self._starting:
-            if not self._started and self._concurrency and self._shared.store.workflows:
+            if self._started:
+                return
+            workflows = self._shared.store.workflows  # This imports the app.
+            note_loaded()
+            if self._concurrency and workflows:
                 self._worker = self._shared.store.worker(concurrency=self._concurrency)
                 self._worker.start()
             self._started = True

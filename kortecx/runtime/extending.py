@@ -20,7 +20,7 @@ from kortecx.runtime._recorded.call_key import BUILTIN, DIVERGENCE, WORKFLOW_KIN
 from kortecx.runtime._recorded.record import RunRecord, executable, has_outcome
 from kortecx.runtime._reuse.declared import DependsOn
 from kortecx.runtime._reuse.fingerprint import code_parts
-from kortecx.runtime._reuse.loaded import outdated_files
+from kortecx.runtime._reuse.loaded import note_loaded, outdated_files
 from kortecx.runtime._write.counted import CountedCall
 from kortecx.runtime._write.failures import can_rebuild, describe
 from kortecx.runtime._write.prices import Pricer
@@ -60,6 +60,7 @@ __all__ = [
     "is_edited",
     "is_replay",
     "new_run_id",
+    "note_loaded",
     "now_ms",
     "offline",
     "on_its_driver",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kortecx import operations
-from kortecx.errors import RunHeld
+from kortecx.errors import Conflict, RunHeld
 from kortecx.facts import EffectsPolicy, Limits
 from kortecx.operations._rows import Outcome, outcome
 from kortecx.operations.declaration import Mode, Namespace, operation
@@ -117,7 +117,7 @@ class Execution(Namespace[Mode]):
         from kortecx.operations._driving import drive
 
         store, run_id = self._site.store, self._site.run_id(instance_id)
-        return drive(
+        ended = drive(
             self._site,
             lambda watch: store.rerun(
                 run_id,
@@ -133,6 +133,9 @@ class Execution(Namespace[Mode]):
             timeout_s,
             joined=lambda: store.journal.key(self._site.row(run_id).name, key) if key else None,
         )
+        if self._site.served and ended.instance_id == run_id:
+            _refuse_if_outdated()
+        return ended
 
     @operation("POST", "/runs/{instance_id}/replay", slow=True)
     def replay(self, instance_id: RunRef, *, live: Sequence[Name] = ()) -> Outcome:
@@ -164,3 +167,14 @@ class Execution(Namespace[Mode]):
         """End the run. One that is executing is asked to stop, and does so at its next step."""
         site = self._site
         return outcome(site, site.store.cancel(site.run_id(instance_id), by=site.party).state)
+
+
+def _refuse_if_outdated() -> None:
+    """Whoever has edited a file and asks for a re-run must not be told that nothing differs."""
+    from kortecx.runtime.extending import outdated_files
+
+    if files := outdated_files():
+        raise Conflict(
+            f"The gateway's loaded code is older than {', '.join(files[:5])} on disk, and by the "
+            "old code nothing differs. Restart the gateway, then re-run."
+        )

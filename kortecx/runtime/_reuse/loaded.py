@@ -80,19 +80,19 @@ def seeds_randomness(namespace: Mapping[str, Any]) -> bool:
         return False
 
 
-def note_loaded(homes: frozenset[str]) -> None:
+def note_loaded() -> None:
     """Remember the text of the project's modules, just after they have been imported."""
-    for file, module in project_modules(homes):
+    for file, module in project_modules(frozenset()):
         spec = id(dict_of(module).get("__spec__"))
         if _as_loaded.get(file, (None,))[0] != spec:
             with contextlib.suppress(OSError):
                 _as_loaded[file] = (spec, blake3(Path(file).read_bytes()).digest())
 
 
-def outdated_files(homes: frozenset[str]) -> list[str]:
+def outdated_files() -> list[str]:
     """The project's files that have been edited since `note_loaded` saw them."""
     outdated = []
-    for file, module in project_modules(homes):
+    for file, module in project_modules(frozenset()):
         spec, digest = _as_loaded.get(file, (None, b""))
         with contextlib.suppress(OSError):
             is_same_load = spec == id(dict_of(module).get("__spec__"))

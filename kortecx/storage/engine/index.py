@@ -34,7 +34,7 @@ class State(Readiness):
     erased: int = 0
     ended_seq: int | None = None
     ended_ms: int | None = None
-    has_effects: int = 0
+    staged_effects: int = 0
 
     def row(self) -> tuple[object, ...]:
         """The values of `STATE_COLUMNS`, and then of `claimable` and `wake_ms`.
@@ -106,7 +106,7 @@ def apply(
         if type(fact) in _STATE_CHANGES:
             state = _state_after(state, seq, fact)
             _change_pending(tx, run, seq, fact, state)
-        elif state.has_effects:
+        elif state.staged_effects:
             _close_effect(tx, run, fact)
     if state != before:
         tx.execute(_UPDATE, (*state.row(), run))
@@ -136,7 +136,7 @@ def _state_after(before: State, seq: int, fact: Fact) -> State:
         case facts.Erased():
             return replace(state, erased=1)
         case facts.EffectStaged():
-            return replace(state, has_effects=1)
+            return replace(state, staged_effects=1)
     return state
 
 

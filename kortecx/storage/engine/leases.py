@@ -15,8 +15,8 @@ from kortecx.storage.protocols import Lease
 LEASE_S_MAX = 365 * 24 * 3600
 
 RELEASE = "UPDATE runs SET owner = NULL WHERE run_id = ? AND epoch = ?"
-_TAKE = """UPDATE runs SET epoch = epoch + 1, owner = ?, owner_name = ?, ticket = ?, parked = 0,
-    expires_ms = now_ms() + ? WHERE run_id = ?"""
+_TAKE = """UPDATE runs SET epoch = epoch + 1, owner = ?, owner_name = ?, grant_ticket = ?,
+    parked = 0, expires_ms = now_ms() + ? WHERE run_id = ?"""
 # The two ways in which a run can be ready, each with the order of its index. The time is a subquery
 # because PostgreSQL searches no index by a function whose value may change from row to row.
 _READY = (
@@ -59,7 +59,7 @@ class Grant:
 
     def holds(self, tx: Transaction, run_ids: Collection[str]) -> bool:
         """Whether this request was the last to take any of these runs."""
-        sql = "SELECT 1 FROM runs WHERE ticket = ? AND run_id IN (*)"
+        sql = "SELECT 1 FROM runs WHERE grant_ticket = ? AND run_id IN (*)"
         return bool(tx.query_in(sql, run_ids, (self.ticket,)))
 
 
@@ -80,9 +80,8 @@ class SqlLeases:
 
     def acquire(self, run_id: str, lease_s: float) -> Lease:
         grant = Grant(self._db, lease_s)
-        sql = (
-            f"SELECT {self._held(lease_s)}, owner_name, ticket, epoch FROM runs r WHERE run_id = ? "
-        )
+        sql = f"""SELECT {self._held(lease_s)}, owner_name, grant_ticket, epoch
+            FROM runs r WHERE run_id = ? """
 
         def take(tx: Transaction) -> Lease:
             rows = tx.query(sql + self._db.words["for_update"], (escape(run_id),))

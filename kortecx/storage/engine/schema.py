@@ -65,6 +65,10 @@ OPEN_TURN = """{r}session IS NOT NULL AND {r}ended_seq IS NULL AND {r}mode = 'du
 
 # A new store is made as format 1 and then migrated, so every store has the same tables.
 _FORMAT_2: tuple[str, ...] = (
+    # A process of format 1 may still have the store open, and would misread the new runs. Each of
+    # its appends names the first of these columns and each of its leases the second, so both fail.
+    "ALTER TABLE runs RENAME COLUMN has_effects TO staged_effects",
+    "ALTER TABLE runs RENAME COLUMN ticket TO grant_ticket",
     # `kind` is empty for every kind. `reader` is null for a kind that it no longer reads.
     """CREATE TABLE subscriptions (
         name {text} NOT NULL, kind {text} NOT NULL, seq {int} NOT NULL, reader {int},
@@ -125,28 +129,52 @@ def migrate(
 ) -> None:
     """Create or upgrade the tables of `name` in one transaction, however many processes try."""
 
-    def checked_version(tx: Transaction) -> int | None:
-        found = format_version(tx, name)
-        if found is not None and found > len(migrations):
-            raise StorageError(
-                f"The store at {db.location} has {name} format {found}, and this release of "
-                f"kortecx reads up to {len(migrations)}; upgrade kortecx to open it."
-            )
-        return found
-
-    def upgrade(tx: Transaction) -> None:
-        found = checked_version(tx)
-        if found is None:
-            _create_meta(tx, name, db.words)
-        for statements in migrations[found:]:
-            for statement in statements:
-                tx.execute(statement.format_map(db.words))
-        tx.execute(f"UPDATE {name}_meta SET value = ? WHERE name = 'version'", (len(migrations),))
-        if found is None:
+    def create_or_upgrade(tx: Transaction) -> None:
+        if upgrade(db, tx, name, migrations):
             on_create(tx)
 
-    if db.read(checked_version) != len(migrations):
-        db.write(upgrade)
+    if db.read(lambda tx: known_version(db, tx, name, migrations)) != len(migrations):
+        db.write(create_or_upgrade)
+
+
+def known_version(db: Database, tx: Transaction, name: str, migrations: Migrations) -> int | None:
+    """Like `format_version`, but one that is newer than `migrations` is refused."""
+    found = format_version(tx, name)
+    if found is not None and found > len(migrations):
+        raise StorageError(
+            f"The store at {db.location} has {name} format {found}, and this release of "
+            f"kortecx reads up to {len(migrations)}; upgrade kortecx to open it."
+        )
+    return found
+
+
+def upgrade(db: Database, tx: Transaction, name: str, migrations: Migrations) -> bool:
+    """Apply what `name` lacks, in the caller's exclusive transaction. Says whether it was new."""
+    found = known_version(db, tx, name, migrations)
+    if found == len(migrations):
+        return False
+    if found is None:
+        _create_meta(tx, name, db.words)
+    elif name == "journal":
+        _refuse_live_owners(db, tx, found)
+    for statements in migrations[found:]:
+        for statement in statements:
+            tx.execute(statement.format_map(db.words))
+    tx.execute(f"UPDATE {name}_meta SET value = ? WHERE name = 'version'", (len(migrations),))
+    if share_new_tables := db.words.get("share_new_tables"):
+        tx.execute(share_new_tables)
+    return found is None
+
+
+def _refuse_live_owners(db: Database, tx: Transaction, found: int) -> None:
+    """After the upgrade they could not commit the steps and effects that they have under way."""
+    for run_id, owner_name in tx.query(
+        f"SELECT run_id, owner_name FROM runs r WHERE {HELD} LIMIT 1"
+    ):
+        raise StorageError(
+            f"The store at {db.location} has format {found}, and cannot be upgraded while an older "
+            f"kortecx ({owner_name}) is executing run {run_id}; stop the older processes first."
+        )
 
 
 def start_telemetry(tx: Transaction, words: Mapping[str, str]) -> None:

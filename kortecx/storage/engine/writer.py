@@ -108,7 +108,7 @@ class Appender:
         lease = batch.lease
         if end is not None:
             run = end.run
-            if batch.plain and not (end.state.has_effects or batch.park):
+            if batch.plain and not (end.state.staged_effects or batch.park):
                 return end.state
             state = index.apply(tx, run, end.state, seqs, batch.facts)
         else:

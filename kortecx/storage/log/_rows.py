@@ -161,7 +161,7 @@ def restore_facts(tx: Transaction, logged: Sequence[LoggedFact]) -> None:
             index.register(tx, run, run_id, facts[0])
             index.update(tx, run, seqs[1:], facts[1:], has_effects=False)
         else:
-            sql = "SELECT run, has_effects FROM runs WHERE run_id = ?"
+            sql = "SELECT run, staged_effects FROM runs WHERE run_id = ?"
             [(run, has_effects)] = tx.query(sql, (run_id,))
             index.update(tx, run, seqs, facts, has_effects)
         tx.many(

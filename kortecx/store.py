@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from kortecx.errors import InvalidInput
-from kortecx.facts import EffectsPolicy, Entry, Limits, Pointer
+from kortecx.facts import EffectsPolicy, Entry, Limits, ModelUsed, Pointer
 from kortecx.fold import Projection, RunState, fold
 from kortecx.storage import backend_of, named_in_app, open_backend
 from kortecx.storage.protocols import Backend, Durability, Log
@@ -198,6 +198,11 @@ class Store:
         from kortecx.runtime import runs
 
         return runs.as_it_stands(self._services, self.state(run_id))
+
+    @property
+    def pricer(self) -> Callable[[ModelUsed], float | None] | None:
+        """What gives a model call its cost, if the store was opened with `prices`."""
+        return self._services.pricer
 
     @property
     def workflows(self) -> Mapping[str, Workflow[..., Any]]:

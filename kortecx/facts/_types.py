@@ -318,6 +318,12 @@ class ModelUsed(_Fact, frozen=True, tag="model_used"):
     """A later fact of the run with the same key replaces this one."""
     withdrawn: bool = False
     """Replaces the fact with the same key by nothing: it was not a call after all."""
+    cost_estimated: bool = False
+    """An imported call reported no cost, and `cost_usd` comes from a table of prices."""
+    response_id: Name | None = None
+    """The provider's id for its reply, by which two spans of one call are matched."""
+    seen_by: Name | None = None
+    """The instrumentation that reported it, if it came as a span."""
 
 
 class ToolUsed(_Fact, frozen=True, tag="tool_used"):

@@ -29,7 +29,9 @@ class KortecxSpanExporter(SpanExporter):
     def __init__(self, store: "kortecx.Store | str | os.PathLike[str] | None" = None) -> None:
         self.store = store if isinstance(store, kortecx.Store) else kortecx.open(store)
         self._opened_here = self.store is not store
-        self._receiver: OtlpReceiver | None = OtlpReceiver(self.store.backend)
+        self._receiver: OtlpReceiver | None = OtlpReceiver(
+            self.store.backend, prices=self.store.pricer
+        )
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         if (receiver := self._receiver) is None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from kortecx.facts import Entry, notes
+from kortecx.facts import Entry, Pointer, notes
 from kortecx.views._history import History, notes_in
 from kortecx.views._remarks import (
     ChainLink,
@@ -65,7 +65,7 @@ def receipt(
         message_id=history.run_id,
         name=history.state.name,
         status=history.status,
-        answer=content.preview(end.result) if end else None,
+        answer=content.preview(end.result if end else _last_word(history)),
         error_type=end.error_type if end else None,
         error=content.text(end.error) if end else None,
         pause_reason=pause.reason if pause else None,
@@ -82,3 +82,20 @@ def receipt(
         duration_ms=history.duration_ms,
         trace_path=content.text(paths[-1]) if paths else None,
     )
+
+
+def _last_word(history: History) -> Pointer | None:
+    """For a trace whose root span is missing, what the last of its outermost spans gave.
+
+    With a root, the import has put the answer in the run's end.
+    """
+    first = history.state.registered
+    if first is None or first.mode != "imported" or first.origin not in ("otlp", "langfuse"):
+        return None
+    steps = history.state.steps
+    outermost = [
+        step
+        for step in steps.values()
+        if step.result and step.proposed.kind != "tool" and step.proposed.parent not in steps
+    ]
+    return max(outermost, key=lambda step: step.ended_ms or 0).result if outermost else None

@@ -61,7 +61,7 @@ class SpanDetail(Struct, frozen=True):
     input: Preview | None
     output: Preview | None
     tool_calls: list[ToolCall]
-    """Its own, and those of the tool steps straight beneath it."""
+    """Its own, and those of the tool steps beneath it, however deep."""
     guardrails: list[Guardrail]
     events: list[SpanEvent]
     raw: list[Event]
@@ -124,8 +124,12 @@ def _find(history: History, prefix: str) -> tuple[str, str | None, int]:
 
 
 def _tools_under(history: History, step: str) -> list[tuple[Attempt, facts.ToolUsed]]:
-    beneath = [a for a in history.attempts if a.start.parent == step and a.start.kind == "tool"]
-    return tool_calls_of(history.by_step[step] + [a for a in beneath if a.start.step != step])
+    inside: set[str] = set()
+    for other, parent, _ in history.places():  # a parent comes before its children
+        if parent == step or parent in inside:
+            inside.add(other)
+    beneath = [a for a in history.attempts if a.start.step in inside and a.start.kind == "tool"]
+    return tool_calls_of(history.by_step[step] + beneath)
 
 
 def _tool_call(history: History, attempt: Attempt, used: facts.ToolUsed) -> ToolCall:

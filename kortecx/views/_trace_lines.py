@@ -1,9 +1,10 @@
-"""A trace as JSON Lines: one line for each attempt at a step."""
+"""A trace as JSON Lines: one line for each attempt at a step, and one for the run's end."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kortecx import facts
 from kortecx.facts import Entry, Fact, notes
@@ -36,18 +37,42 @@ class TraceLine(Struct, frozen=True, omit_defaults=True, rename="camel"):
     rows_returned: int | None = None
     verdict: str | None = None
     detail: dict[str, Any] | None = None
+    run_name: str | None = None
+    """On the first line and on the one that ends the run."""
+    run_status: facts.EndStatus | None = None
+    """Only on the line that ends the run, whose step is `done`."""
 
 
 def trace_lines(
     entries: Iterable[Entry], load: Load | None = None, *, live: bool | None = None
 ) -> list[TraceLine]:
-    """Settled attempts in the order they settled, then those that have no end."""
+    """Settled attempts in the order they settled, then those that have no end, then the run's."""
     history = History(entries, load, live)
     attempts = sorted(history.attempts, key=lambda a: a.end_seq or history.state.seq + 1)
-    return [
+    lines = [
         _line(history.run_id, attempt, history.content, _unended(history, attempt))
         for attempt in attempts
     ]
+    state = history.state
+    if state.registered and state.registered.origin == "konkyo":
+        return lines  # These are the lines that it came from, and the last one is its end.
+    if state.ended:
+        lines.append(_last_line(history.run_id, state.name, state.ended, history.content))
+    return [replace(lines[0], run_name=state.name), *lines[1:]] if lines else []
+
+
+def _last_line(run_id: str, name: str | None, end: facts.RunEnded, content: Content) -> TraceLine:
+    failure = {"errorType": end.error_type, "message": content.text(end.error)}
+    return TraceLine(
+        ts=iso_time(end.at_ms),
+        run_id=run_id,
+        agent="system",
+        step="done",
+        action=end.status,
+        detail=failure if end.status == "failed" else None,
+        run_name=name,
+        run_status=end.status,
+    )
 
 
 def _unended(history: History, attempt: Attempt) -> str:
@@ -67,9 +92,22 @@ class TraceFeed:
         self._content = Content(load)
         self._attempts = Attempts()
         self._count = 0
+        self._name: str | None = None
+        self._is_first_line = True
 
     def feed(self, fact: Fact) -> TraceLine | None:
-        """The line of the step that `fact` settles, if it settles one."""
+        """The line of the step that `fact` settles, or of the run that it ends."""
+        if isinstance(fact, facts.RunRegistered):
+            self._name = fact.name
+        line = self._line_of(fact)
+        if line and self._is_first_line:
+            self._is_first_line = False
+            return replace(line, run_name=self._name)
+        return line
+
+    def _line_of(self, fact: Fact) -> TraceLine | None:
+        if isinstance(fact, facts.RunEnded):
+            return _last_line(self._run_id, self._name, fact, self._content)
         self._count += 1
         attempt = self._attempts.add(Entry(self._count, self._run_id, fact))
         if attempt is None or not isinstance(fact, Ending):

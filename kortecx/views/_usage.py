@@ -20,9 +20,11 @@ class UsageTotals(Struct, frozen=True, gc=False):
     cost_usd: float | None
     calls_without_tokens: int
     calls_without_cost: int
+    cost_estimated: bool = False
+    """Some of the cost is not from the trace, and was worked out from a table of prices."""
 
 
-class ModelUsage(UsageTotals, frozen=True, gc=False):
+class ModelUsage(UsageTotals, frozen=True, kw_only=True, gc=False):
     """The calls that share a provider, a model and a role."""
 
     provider: str | None
@@ -66,6 +68,7 @@ def totals(calls: Sequence[ModelUsed]) -> UsageTotals:
         cost_usd=sum(costs) / 1e9 if costs else None,
         calls_without_tokens=sum(c.input_tokens is None and c.output_tokens is None for c in calls),
         calls_without_cost=len(calls) - len(costs),
+        cost_estimated=any(call.cost_estimated for call in calls),
     )
 
 

@@ -63,7 +63,8 @@ def usage_words(usage: UsageTotals) -> str:
     if 0 < usage.calls_without_tokens < usage.calls:
         words += f" (and {plural(usage.calls_without_tokens, 'call')} of unknown size)"
     floor = "at least " if usage.cost_usd is not None and usage.calls_without_cost else ""
-    return f"{words}; cost {floor}{cost_words(usage.cost_usd)}"
+    estimate = " (estimated)" if usage.cost_estimated else ""
+    return f"{words}; cost {floor}{cost_words(usage.cost_usd)}{estimate}"
 
 
 def printable(text: str) -> str:

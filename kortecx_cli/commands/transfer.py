@@ -35,8 +35,9 @@ if TYPE_CHECKING:
 def import_(target: Target, sources: tuple[str, ...]) -> None:
     """Add the runs in trace files and exports.
 
-    Reads Konkyo, Obversa, Astromesh, OTLP/JSON and `kx export` files, a folder of them, or - for
-    standard input. Importing twice adds nothing. A refused file adds nothing either, and the
+    Reads Langfuse, Jaeger, OpenTelemetry, Konkyo, Obversa, Astromesh and `kx export` files, plain
+    or gzipped, a folder of them, or - for standard input.
+    Importing twice adds nothing. A refused file adds nothing either, and the
     other files are still imported.
     """
     for source in sources:

@@ -95,7 +95,7 @@ def models(rows: Sequence[views.ModelUsage]) -> None:
                 words.count_words(row.input_tokens),
                 words.count_words(row.cached_tokens),
                 words.count_words(row.output_tokens),
-                cost(row.cost_usd, row.calls_without_cost),
+                ("~" if row.cost_estimated else "") + cost(row.cost_usd, row.calls_without_cost),
             )
             for row in rows
         ],

@@ -113,7 +113,7 @@ def test_a_last_line_that_is_wrong_rather_than_short_is_an_error(backend):
         (b"", "holds no whole record"),
         (b"\r\n\n", "holds no whole record"),
         (b'{"name": "my-package"}', "not a record of Konkyo, Obversa"),
-        (gzip.compress(jsonl(*LINES)), "not UTF-8"),
+        (gzip.compress(jsonl(*LINES))[:-9], "gzip file that is damaged or cut short"),
         (jsonl(*LINES).decode().encode("utf-16"), "not UTF-8"),
         (json.dumps(request(span(1)), indent=2).encode()[:-30], "not valid JSON"),
         (json.dumps([request(span(1))]).encode()[:-1], "found the end"),

@@ -169,7 +169,7 @@ def test_the_trace_is_written_as_the_run_goes_and_across_a_resume(tmp_path):
         store.resume(run.id).result()
     assert json.loads(lines[0])["step"] == "first"
     steps = [json.loads(line)["step"] for line in path().read_text().splitlines()]
-    assert steps == ["first", "look", "parent"]
+    assert steps == ["first", "look", "parent", "done"]
 
 
 def test_a_trace_that_cannot_be_written_never_fails_the_run(tmp_path, caplog):

@@ -95,7 +95,8 @@ def test_an_unknown_step_is_not_found():
 def test_trace_lines_have_the_documented_fields():
     run, _ = agent_run()
     lines = [json.loads(msgspec.json.encode(x)) for x in views.trace_lines(run.entries, run.load)]
-    assert [line["action"] for line in lines] == ["committed", "failed", "planned"]
+    assert [line["action"] for line in lines] == ["committed", "failed", "planned", "finished"]
+    assert (lines[0]["runName"], lines[3]["runStatus"]) == (lines[3]["runName"], "finished")
     assert lines[1]["detail"] == {"errorType": "KeyError", "message": "nope"}
     assert lines[2] == {
         "ts": "2023-11-14T22:13:20.140Z",
@@ -117,7 +118,7 @@ def test_the_live_feed_gives_the_same_lines_as_each_step_settles():
     run, _ = agent_run()
     feed = views.TraceFeed(run.run_id, run.load)
     fed = {entry.seq: line for entry in run.entries if (line := feed.feed(entry.fact))}
-    assert list(fed) == [12, 13, 14]
+    assert list(fed) == [12, 13, 14, 15]
     assert list(fed.values()) == views.trace_lines(run.entries, run.load)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, NamedTuple
 
 from kortecx.errors import Conflict, InvalidInput, NotFound, StorageError
 from kortecx.formats._importing.spool import Spool, SpooledBlobs
@@ -21,22 +21,43 @@ from kortecx.formats._planning.plan import (
     report_of,
     write,
 )
+from kortecx.formats._planning.prices import Pricer
 from kortecx.formats._planning.reports import ImportedRun, ImportReport, Progress
 from kortecx.formats._portable import Portable
 from kortecx.formats._reading.scan import Record, Scanner
 from kortecx.formats._reading.source import Source
 from kortecx.formats._tools.astromesh import Astromesh
+from kortecx.formats._tools.jaeger import Jaeger
 from kortecx.formats._tools.konkyo import Konkyo
+from kortecx.formats._tools.langfuse import Langfuse
 from kortecx.formats._tools.obversa import Obversa
-from kortecx.storage.protocols import Backend, Journal
+from kortecx.formats._tools.python_sdk import PythonSdk
+from kortecx.storage.protocols import Backend
 
-_FORMATS: tuple[type[Format], ...] = (Portable, Otlp, Konkyo, Obversa, Astromesh)
-_FORMAT_NAMES = "Konkyo, Obversa, Astromesh, OTLP/JSON or a kortecx export"
+_FORMATS: tuple[type[Format], ...] = (
+    Portable,
+    Otlp,
+    Konkyo,
+    Obversa,
+    Jaeger,
+    PythonSdk,
+    Langfuse,
+    Astromesh,
+)
+_FORMAT_NAMES = (
+    "Konkyo, Obversa, Astromesh, Langfuse, Jaeger, OTLP/JSON, OpenTelemetry's Python SDK "
+    "or a kortecx export"
+)
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
 class _NoRecords(InvalidInput):
     """A file that is not a trace at all, which in a folder is only worth a warning."""
+
+
+class _Destination(NamedTuple):
+    backend: Callable[[], Backend]
+    pricer: Pricer | None
 
 
 def import_runs(
@@ -45,21 +66,25 @@ def import_runs(
     *,
     name: str | None = None,
     progress: Callable[[Progress], None] | None = None,
+    prices: Pricer | None = None,
 ) -> ImportReport:
     """Add the runs in a file, a folder or a binary stream. Messages call a stream `name`.
 
     What the store already has is not added again. A refused file adds nothing: alone it raises,
     and in a folder it is one of the report's `errors`. If `backend` is a function, it is called
     only once a file has been read to its end, so that a wrong file need not make a store.
+
+    A model call with no cost gets an estimate from `prices`, a function of the call, or else from
+    the price table if that is installed.
     """
-    journal = cache(lambda: (backend() if callable(backend) else backend).journal)
+    into = _Destination(cache(lambda: backend() if callable(backend) else backend), prices)
     if not isinstance(source, str | os.PathLike):
-        return _import_stream(journal, source, name or "the input", None, progress)
+        return _import_stream(into, source, name or "the input", None, progress)
     path = Path(source)
     with _reading(path):
         if path.is_dir():
-            return import_folder(path, lambda it: _import_file(journal, it, str(it), progress))
-        return _import_file(journal, path, name or str(path), progress)
+            return import_folder(path, lambda it: _import_file(into, it, str(it), progress))
+        return _import_file(into, path, name or str(path), progress)
 
 
 def import_folder(folder: Path, import_file: Callable[[Path], ImportReport]) -> ImportReport:
@@ -118,7 +143,7 @@ def _trace_files(folder: Path) -> list[Path]:
     return [
         path
         for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in _SUFFIXES
+        if path.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
         and path.is_file()
     ]
@@ -132,18 +157,18 @@ def _together(first: ImportedRun | None, then: ImportedRun) -> ImportedRun:
 
 
 def _import_file(
-    journal: Callable[[], Journal],
+    into: _Destination,
     path: Path,
     name: str,
     progress: Callable[[Progress], None] | None,
 ) -> ImportReport:
     with path.open("rb") as stream:
         size = os.fstat(stream.fileno()).st_size or None
-        return _import_stream(journal, stream, name, size, progress)
+        return _import_stream(into, stream, name, size, progress)
 
 
 def _import_stream(
-    journal: Callable[[], Journal],
+    into: _Destination,
     stream: BinaryIO,
     name: str,
     size: int | None,
@@ -152,7 +177,7 @@ def _import_stream(
     source = Source(name)
     try:
         with closing(Spool(source)) as spool:
-            file = _FileImport(Context(journal, source, spool), spool, progress)
+            file = _FileImport(Context(into.backend, source, spool, into.pricer), spool, progress)
             file.read(stream, size)
             runs = file.store(file.check())
     except sqlite3.Error as error:

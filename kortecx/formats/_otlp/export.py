@@ -12,12 +12,13 @@ import msgspec
 from kortecx import facts, values
 from kortecx.facts import Entry, Pointer, derive_id, notes
 from kortecx.fold import RunState, StepState, fold
-from kortecx.formats._otlp import messages, wire
-from kortecx.formats._otlp.genai import RUN_ID
-from kortecx.formats._otlp.read import RUN_STATUS, STEP_STATE, run_span_id
+from kortecx.formats._otlp import wire
 from kortecx.formats._planning.plan import entries_of
 from kortecx.formats._portable import existing_run
 from kortecx.formats._reading.fields import as_text
+from kortecx.formats._traces import messages
+from kortecx.formats._traces.conventions import COST_ESTIMATED, RUN_ID, RUN_STATUS, STEP_STATE
+from kortecx.formats._traces.record import run_span_id
 from kortecx.storage.protocols import Backend
 
 VALUE_BYTES_MAX = 256 * 1024
@@ -157,6 +158,7 @@ class _Exporter:
             "gen_ai.usage.cache_read.input_tokens": call.cached_tokens,
             "gen_ai.usage.cache_creation.input_tokens": call.cache_write_tokens,
             "gen_ai.usage.cost": call.cost_usd,
+            COST_ESTIMATED: call.cost_estimated or None,
             "kortecx.role": call.role,
         }
 

@@ -3,20 +3,22 @@
 import json
 import threading
 from collections import OrderedDict
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from kortecx.errors import Conflict, InvalidInput, StorageError
-from kortecx.facts import Blob
-from kortecx.formats._otlp import wire
-from kortecx.formats._otlp.read import OtlpSpan, belongs, plan_spans, read_span
+from kortecx.facts import Blob, Pointer
+from kortecx.formats._otlp import bounds, wire
+from kortecx.formats._otlp.read import Otlp
 from kortecx.formats._planning.edits import Edit
 from kortecx.formats._planning.plan import RACES_MAX, Context, report_of, write
+from kortecx.formats._planning.prices import Pricer
 from kortecx.formats._planning.reports import ImportedRun
 from kortecx.formats._planning.spans import SpanRun
 from kortecx.formats._reading.scan import OTLP_RESOURCES
 from kortecx.formats._reading.source import Source
+from kortecx.formats._traces.steps import TraceSpan
 from kortecx.storage.protocols import Backend
 
 _REMEMBERED_TRACES = 1000
@@ -58,15 +60,25 @@ class _Blobs(dict[str, bytes]):
         return self[ref]
 
 
+class _Trace(NamedTuple):
+    """One trace's part of a request."""
+
+    spans: list[TraceSpan]
+    shared: dict[Pointer, None]
+    """The large resources and scopes of those spans, in order."""
+
+
 class OtlpReceiver:
     """Stores spans that come in any order, over any number of requests and processes.
 
     Keep one and share it between threads: it remembers the shape of recent traces, so that a
-    request costs only what it brings.
+    request costs only what it brings. `prices` is as for `import_runs`.
     """
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, *, prices: Pricer | None = None) -> None:
+        self._backend = backend
         self._journal = backend.journal
+        self._pricer = prices
         self._lock = threading.Lock()
         self._recent: OrderedDict[str, tuple[int, SpanRun]] = OrderedDict()
         self._recent_spans = 0
@@ -75,40 +87,42 @@ class OtlpReceiver:
         """Store one export request. Sending it again, after an error or not, adds nothing twice."""
         document = wire.from_protobuf(body) if protobuf else _from_json(body)
         blobs = _Blobs()
-        context = Context(lambda: self._journal, Source("The request"), blobs)
-        traces: dict[str, list[OtlpSpan]] = {}
+        source = Source("The request")
+        reader = Otlp(Context(lambda: self._backend, source, blobs, self._pricer))
+        traces: dict[str, _Trace] = {}
         rejected = 0
-        with context.source.at(None):
-            for item in wire.spans_in(document):
+        with source.at(None):
+            for share in reader.shares(document, {}):
                 try:
-                    span = read_span(context, item)
+                    span = reader.span(share)
                 except InvalidInput as error:
                     rejected += 1
-                    context.source.warn(str(error))
+                    source.warn(str(error))
                 else:
-                    traces.setdefault(wire.trace_id_of(item["span"]), []).append(span)
+                    trace = traces.setdefault(wire.trace_id_of(share["span"]), _Trace([], {}))
+                    trace.spans.append(span)
+                    trace.shared.update(dict.fromkeys(reader.shared_by(share)))
+        bounds.check_shared(len(blobs[at.ref]) for one in traces.values() for at in one.shared)
         runs = []
-        for run_id, spans in traces.items():
+        for run_id, trace in traces.items():
             with self._lock:
-                run, taken = self._store(context, blobs, run_id, spans)
+                run, taken = self._store(reader, run_id, trace)
             runs.append(run)
-            rejected += 0 if taken else len(spans)
-        return Received(runs, rejected, context.source.warnings)
+            rejected += 0 if taken else len(trace.spans)
+        return Received(runs, rejected, source.warnings)
 
-    def _store(
-        self, context: Context, blobs: _Blobs, run_id: str, spans: list[OtlpSpan]
-    ) -> tuple[ImportedRun, bool]:
+    def _store(self, reader: Otlp, run_id: str, trace: _Trace) -> tuple[ImportedRun, bool]:
         for _ in range(RACES_MAX):
             row = self._journal.run(run_id)
             # Planning changes it, so it is remembered again only once the plan is stored.
             run = self._forget(run_id, row.registered_seq if row else None)
-            plan = plan_spans(context, run_id, row, run, spans)
-            content = [Blob(pointer, blobs[pointer.ref]) for pointer in plan.pointers]
+            plan = reader.plan_spans(run_id, row, run, trace.spans, trace.shared)
+            content = [Blob(at, reader.context.blobs.data(at.ref)) for at in plan.pointers]
             try:
                 run.seq = write(self._journal, plan, content, flush=True) or 0
             except Conflict:
                 continue
-            taken = belongs(run, spans) and not (row and row.erased)
+            taken = reader.belongs(run, trace.spans) and not (row and row.erased)
             if row and taken:
                 self._remember(run_id, row.registered_seq, run)
             return report_of(plan), taken
@@ -127,10 +141,13 @@ class OtlpReceiver:
 
 
 def _from_json(body: bytes) -> dict[str, Any]:
+    bounds.check_json(body)
     try:
         document = json.loads(body.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"The body is not readable JSON: {error!s:.200}.") from None
     if not isinstance(document, dict) or (document and document.keys().isdisjoint(OTLP_RESOURCES)):
         raise InvalidInput("The body is not an OTLP trace request: it has no `resourceSpans`.")
+    events = (item["span"].get("events") for item in wire.spans_in(document))
+    bounds.check_spans(1 + (len(each) if isinstance(each, list) else 0) for each in events)
     return document

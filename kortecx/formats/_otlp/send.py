@@ -92,15 +92,27 @@ def _check(response: "httpx2.Response", shown: str) -> None:
         raise InvalidInput(f"{said}, refusing the spans. Its own log should say why.")
     if not response.is_success:
         raise Unreachable(f"{said}. Check the address, or try again later.")
-    if "protobuf" not in response.headers.get("content-type", ""):
-        return
-    from google.protobuf.message import DecodeError
+    rejected, why = _rejected(response)
+    if rejected is None:
+        raise Unreachable(f"{said}, but not in OTLP. Check the address, and any login before it.")
+    if rejected:
+        raise InvalidInput(f"The collector at {shown} rejected {rejected} spans: {clean_name(why)}")
 
+
+def _rejected(response: "httpx2.Response") -> tuple[int | None, str]:
+    """How many spans were not taken, and why. None if the answer is not a collector's."""
+    from google.protobuf import json_format, message
+
+    media_type = response.headers.get("content-type", "").lower()
     reply = wire.trace_service("Sending OTLP").ExportTraceServiceResponse()
+    if "html" in media_type:
+        return None, ""
     try:
-        reply.ParseFromString(response.content)
-    except DecodeError:
-        raise Unreachable(f"{said}, but not in OTLP. Check the address.") from None
-    if rejected := reply.partial_success.rejected_spans:
-        why = clean_name(reply.partial_success.error_message)
-        raise InvalidInput(f"The collector at {shown} rejected {rejected} spans: {why}")
+        # Some backends answer protobuf with JSON, or with a word.
+        if "json" in media_type and response.content.lstrip().startswith(b"{"):
+            json_format.Parse(response.content, reply, ignore_unknown_fields=True)
+        elif response.content.strip().lower() != b"ok":
+            reply.ParseFromString(response.content)
+    except (message.DecodeError, json_format.ParseError, ValueError):
+        return None, ""
+    return reply.partial_success.rejected_spans, reply.partial_success.error_message

@@ -4,65 +4,48 @@ import base64
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from kortecx.errors import InvalidInput, MissingExtra
-from kortecx.facts import derive_id
-from kortecx.formats._reading.fields import objects_in, shown
+from kortecx.errors import InvalidInput, MissingExtra, TooLarge
+from kortecx.formats._otlp import bounds
+from kortecx.formats._reading.fields import objects_in
 from kortecx.formats._reading.scan import OTLP_RESOURCES, OTLP_SCOPES
+from kortecx.formats._traces.record import TRACE_ID_BYTES, required_id
 
 if TYPE_CHECKING:
     from types import ModuleType
 
-TRACE_ID_BYTES = 16
-SPAN_ID_BYTES = 8
 
 _SCOPE = ("scope", "instrumentationLibrary", "instrumentation_library")
-_HEX = re.compile("[0-9a-fA-F]+")
+
+
+_Scopes: TypeAlias = Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]
+
+
+def resources_in(document: Mapping[str, Any]) -> Iterator[tuple[Any, _Scopes]]:
+    """Each resource with its scopes, and each of those with its spans, all as they came."""
+    for resource in objects_in(document, *OTLP_RESOURCES):
+        yield resource.get("resource"), _scopes_in(resource)
+
+
+def _scopes_in(resource: Mapping[str, Any]) -> _Scopes:
+    for scope in objects_in(resource, *OTLP_SCOPES):
+        about = {
+            "scope": next((scope[key] for key in _SCOPE if key in scope), None),
+            "schemaUrl": scope.get("schemaUrl") or resource.get("schemaUrl"),
+        }
+        yield about, objects_in(scope, "spans")
 
 
 def spans_in(document: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """Each span as it came, beside its resource and scope."""
-    for resource in objects_in(document, *OTLP_RESOURCES):
-        for scope in objects_in(resource, *OTLP_SCOPES):
-            about = {
-                "resource": resource.get("resource"),
-                "scope": next((scope[key] for key in _SCOPE if key in scope), None),
-                "schemaUrl": scope.get("schemaUrl") or resource.get("schemaUrl"),
-            }
-            about = {key: value for key, value in about.items() if value}
-            yield from ({"span": span, **about} for span in objects_in(scope, "spans"))
-
-
-def read_id(span: Mapping[str, Any], size: int, *keys: str) -> str | None:
-    """Lower-case hex, or None for an id that is absent or all zeros."""
-    given = next((span[key] for key in keys if span.get(key) not in (None, "")), None)
-    if given is None:
-        return None
-    if not isinstance(given, str):
-        raise InvalidInput(f"a span's `{keys[0]}` must be text, not {shown(given)}.")
-    found = _hex_id(given, size)
-    return found if found.strip("0") else None
-
-
-def required_id(span: Mapping[str, Any], size: int, *keys: str) -> str:
-    if (found := read_id(span, size, *keys)) is None:
-        raise InvalidInput(f"a span has no `{keys[0]}`, so it cannot be placed in a trace.")
-    return found
+    """Each span beside its resource and scope."""
+    for resource, scopes in resources_in(document):
+        for about, spans in scopes:
+            yield from ({"span": span, "resource": resource, **about} for span in spans)
 
 
 def trace_id_of(span: Mapping[str, Any]) -> str:
     return required_id(span, TRACE_ID_BYTES, "traceId", "trace_id")
-
-
-def _hex_id(given: str, size: int) -> str:
-    if len(given) <= 2 * size and _HEX.fullmatch(given):
-        return given.lower().zfill(2 * size)
-    try:
-        data = base64.b64decode(given + "=" * (-len(given) % 4), "-_", validate=True)
-    except ValueError:
-        data = b""
-    return data.hex() if len(data) == size else derive_id("otlp", given)[: 2 * size]
 
 
 def read_attributes(given: object) -> dict[str, Any]:
@@ -125,9 +108,18 @@ def from_protobuf(body: bytes) -> dict[str, Any]:
     request = trace_service("Reading OTLP as protobuf").ExportTraceServiceRequest()
     from google.protobuf import json_format, message
 
+    bounds.check_protobuf(body, request.DESCRIPTOR)
     try:
         request.ParseFromString(body)
+        bounds.check_spans(
+            1 + len(span.events)
+            for resource in request.resource_spans
+            for scope in resource.scope_spans
+            for span in scope.spans
+        )
         document = json_format.MessageToDict(request, use_integers_for_enums=True)
+    except TooLarge:
+        raise
     except (message.Error, json_format.Error, ValueError) as error:
         raise InvalidInput(f"The body is not an OTLP trace request in protobuf: {error}") from None
     for holder, key in _ids_in(document):

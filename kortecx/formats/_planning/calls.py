@@ -3,15 +3,17 @@
 One request is often recorded several times over, by a framework, its model layer and the
 provider's client. The innermost span is the call. A wrapper's or an agent's usage counts only
 while nothing beneath it has any. What is known beneath a span only ever grows, so news climbs the
-tree until it reaches a span that already has it, and a span costs O(1) amortised.
+tree until it reaches a span that already has it, and a span costs O(1) amortised. Spans that
+tell of one call side by side are found by `twins`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from attrs import define
 from msgspec.structs import replace
 
 from kortecx.facts import ModelUsed
+from kortecx.formats._planning import twins
 
 _CALL = 1  # a model span, with no tool in between
 _MEASURED_CALL = 2  # the same, with usage
@@ -31,6 +33,10 @@ class _Node:
     """The child under which a model span was first found."""
     reported: ModelUsed | None = None
     recorded: ModelUsed | None = None
+    stands: bool = False
+    """Nothing above or beneath it takes its place."""
+    repeated_in: frozenset[Hashable] = frozenset()
+    """The groups in which another span, beside it, tells of the same call."""
 
     @property
     def measured(self) -> bool:
@@ -57,6 +63,7 @@ class CallTree:
     def __init__(self) -> None:
         self._nodes: dict[str, _Node] = {}
         self._touched: dict[str, _Node] = {}
+        self._groups: dict[Hashable, dict[str, ModelUsed]] = {}
 
     def __len__(self) -> int:
         return len(self._nodes)
@@ -72,6 +79,10 @@ class CallTree:
         self._spread(node)
         return not cycle
 
+    def has_call(self, step: str) -> bool:
+        """Whether the span is a model's, or has one beneath it with no tool in between."""
+        return bool(self._node(step).news & _CALL)
+
     def report(self, step: str, usage: ModelUsed) -> None:
         node = self._node(step)
         node.reported = usage
@@ -84,20 +95,51 @@ class CallTree:
 
     def changes(self) -> Iterator[ModelUsed]:
         """The facts that bring the record in line with the spans added since the last time."""
-        touched, self._touched = self._touched, {}
+        touched = self._touched
+        self._touched = {}
         seen: set[_Node] = set()
+        judged: dict[_Node, bool] = {}
+        """Whether each is an innermost model span."""
+        groups: dict[Hashable, None] = {}
         for node in touched.values():
             line = _line_through(node, seen)
             # A holder above a call without usage stands in for it, so the request counts once.
             stood_in = any(above.holds_usage for above in line[:-1])
             for member in line:
                 is_call = member.kind == "model" and not member.below & _CALL
-                counts = member.holds_usage or (is_call and not stood_in)
-                if member.reported and (counts or is_call or member.recorded):
-                    fact = replace(member.reported, withdrawn=not counts)
-                    if fact != member.recorded:
-                        member.recorded = fact
-                        yield fact
+                member.stands = member.holds_usage or (is_call and not stood_in)
+                judged[member] = is_call
+                groups |= dict.fromkeys(self._regroup(member))
+        for key in groups:
+            for node in self._find_repeats(key):
+                judged.setdefault(node, True)
+        for node, is_call in judged.items():
+            if node.reported and (node.stands or is_call or node.recorded):
+                fact = replace(node.reported, withdrawn=not node.stands or bool(node.repeated_in))
+                if fact != node.recorded:
+                    node.recorded = fact
+                    yield fact
+
+    def _regroup(self, node: _Node) -> Iterator[Hashable]:
+        """File a span among those that may be its twins, and give the keys of their groups."""
+        if node.reported is None:
+            return
+        for key in twins.group_keys(node.reported):
+            group = self._groups.setdefault(key, {})
+            if node.stands:
+                group[node.step] = node.reported
+            else:
+                group.pop(node.step, None)
+                node.repeated_in -= {key}
+            yield key
+
+    def _find_repeats(self, key: Hashable) -> Iterator[_Node]:
+        """The spans of a group that have become, or have ceased to be, another one's twin."""
+        repeats = twins.repeats(key, self._groups[key])
+        for node in map(self._node, self._groups[key]):
+            if (node.step in repeats) != (key in node.repeated_in):
+                node.repeated_in ^= {key}
+                yield node
 
     def _node(self, step: str) -> _Node:
         if step not in self._nodes:

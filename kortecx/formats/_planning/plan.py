@@ -8,12 +8,15 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 from msgspec import Struct
 
 from kortecx import facts, values
+from kortecx.errors import Gone
 from kortecx.facts import Blob, Entry, Fact, Noted, Pointer
 from kortecx.formats._planning.edits import Edit
+from kortecx.formats._planning.prices import Pricer, estimated
 from kortecx.formats._planning.reports import ImportedRun
 from kortecx.formats._reading.fields import Fields
 from kortecx.formats._reading.source import Source
-from kortecx.storage.protocols import Journal, RunRow, Unless
+from kortecx.storage.protocols import Backend, Journal, RunRow, Unless
+from kortecx.storage.reading import load
 
 RACES_MAX = 200
 """How often a plan is made again because another writer got in first."""
@@ -54,15 +57,29 @@ class Blobs(Protocol):
 class Context:
     """What a translation from records to facts needs around it."""
 
-    def __init__(self, journal: Callable[[], Journal], source: Source, blobs: Blobs) -> None:
-        self._journal = journal
+    def __init__(
+        self, backend: Callable[[], Backend], source: Source, blobs: Blobs, pricer: Pricer | None
+    ) -> None:
+        self._backend = backend
         self.source = source
         self.blobs = blobs
+        self.pricer = pricer
 
     @cached_property
     def journal(self) -> Journal:
         """Planning needs it, and reading does not."""
-        return self._journal()
+        return self._backend().journal
+
+    def load(self, pointer: Pointer | None) -> Any:
+        """A value of this import or of an earlier one. None if it has been erased."""
+        if pointer is None:
+            return None
+        if self.blobs.has(pointer.ref):
+            return values.decode(self.blobs.data(pointer.ref), pointer.encoding)
+        try:
+            return load(self._backend().content, pointer)
+        except Gone:
+            return None
 
     def fields(self, data: dict[str, Any]) -> Fields:
         return Fields(data, self.source.warn)
@@ -108,8 +125,17 @@ class Format(ABC):
 
 
 def plan_of(
-    context: Context, format: str, run_id: str, row: RunRow | None, new: Sequence[Fact]
+    context: Context,
+    format: str,
+    run_id: str,
+    row: RunRow | None,
+    new: Sequence[Fact],
+    *,
+    priced: bool = True,
 ) -> Plan:
+    """With `priced`, a model call that has no cost is given an estimate."""
+    if priced:
+        new = [estimated(fact, context.pricer) for fact in new]
     if row is None:
         first = new[0]
         name, after_seq = first.name if isinstance(first, facts.RunRegistered) else "", None

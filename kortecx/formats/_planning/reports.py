@@ -11,7 +11,7 @@ class ImportedRun(Struct, frozen=True, gc=False):
     instance_id: str
     name: str
     format: str
-    """konkyo, obversa, astromesh, otlp or kortecx."""
+    """konkyo, obversa, astromesh, langfuse, jaeger, otlp, otel-python or kortecx."""
     created: bool
     facts_added: int
 

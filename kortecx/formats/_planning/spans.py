@@ -1,6 +1,7 @@
 """A run that is made of spans, which may come in any order, more than once, or unfinished."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from attrs import Factory, define
 from msgspec.structs import replace
@@ -38,6 +39,16 @@ class Span:
                 return facts.RunEnded("finished", result, at_ms=ending.at_ms)
 
 
+class Result(NamedTuple):
+    """What a span gave."""
+
+    step: str
+    kind: str
+    start_ms: int
+    end_ms: int
+    value: facts.Pointer
+
+
 class SpanRun:
     """What is stored of the run, as far as the next spans need it. It is built from facts alone."""
 
@@ -49,7 +60,8 @@ class SpanRun:
         """The raw records that belong to no step."""
         self.measured = False
         self._agents: dict[str, str | None] = {}
-        self._open: set[str] = set()
+        self._open: dict[str, facts.Proposed] = {}
+        self._results: list[Result] = []
         self._calls = CallTree()
 
     def __len__(self) -> int:
@@ -61,10 +73,10 @@ class SpanRun:
             match fact := entry.fact:
                 case facts.Proposed():
                     self._agents[fact.step] = fact.agent
-                    self._open.add(fact.step)
+                    self._open[fact.step] = fact
                     self._calls.add(fact.step, fact.parent, fact.kind)
                 case facts.Committed() | facts.Failed() | facts.Skipped():
-                    self._open.discard(fact.step)
+                    self._close(fact)
                 case facts.ModelUsed():
                     self.measured = True
                     if fact.step:
@@ -75,6 +87,25 @@ class SpanRun:
                     self.registered = fact
                 case facts.RunEnded():
                     self.ended = fact
+
+    def _close(self, ending: facts.Committed | facts.Failed | facts.Skipped) -> None:
+        begun = self._open.pop(ending.step, None)
+        if begun and isinstance(ending, facts.Committed) and ending.result and begun.kind != "tool":
+            result = Result(begun.step, begun.kind, begun.at_ms, ending.at_ms, ending.result)
+            self._results.append(result)
+
+    def results_latest_first(self) -> list[Result]:
+        """Of the agents, the model calls and the spans around them; failing those, of any span.
+
+        Of two spans that ended together, the outer comes first.
+        """
+        of_models = [
+            result
+            for result in self._results
+            if result.kind == "agent" or self._calls.has_call(result.step)
+        ]
+        results = of_models or self._results
+        return sorted(results, key=lambda one: (-one.end_ms, one.start_ms, one.step))
 
     def is_news(self, span: Span) -> bool:
         step = span.begun.step
@@ -95,7 +126,7 @@ class SpanRun:
                 self._calls.report(step, replace(span.usage, step=step, key=step[:32]))
             closing += span.remarks
             if span.ending:
-                self._open.discard(step)
+                self._close(span.ending)
                 closing.append(span.ending)
             timed.append(((max(span.end_ns, span.start_ns), 1, -order), closing))
         corrections: list[Fact] = []
@@ -127,7 +158,7 @@ class SpanRun:
             source.warn("a span is its own ancestor, and is shown with no parent.")
             begun = replace(begun, parent=None)
         agent = self._agents[begun.step] = begun.agent or self._agents.get(begun.parent or "")
-        self._open.add(begun.step)
+        self._open[begun.step] = begun
         return replace(begun, agent=agent)
 
 

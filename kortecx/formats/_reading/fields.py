@@ -1,6 +1,7 @@
 """Reading foreign records. An optional field that makes no sense is unknown, with a warning."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ T = TypeVar("T")
 COUNT_MAX = 10**12  # far past any real count, and sums of them still fit a database's integer
 UNIX_MS_MAX = 253_402_300_799_999
 _USD_MAX = 1e6
+_NS_PER_MS = 10**6
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -59,6 +61,10 @@ class Fields:
     def time_ms(self, *keys: str, unit_ms: int = 1) -> int | None:
         """An ISO 8601 time, or a number of `unit_ms` since 1970."""
         return self.read(keys, lambda value: _as_unix_ms(value, unit_ms), "a time")
+
+    def time_ns(self, *keys: str, unit_ns: int = 1) -> int:
+        """An ISO 8601 time, or a number of `unit_ns` since 1970. It is 0 when unknown."""
+        return self.read(keys, lambda value: _as_unix_ns(value, unit_ns), "a time") or 0
 
     def items(self, *keys: str) -> list[Any]:
         return self.read(keys, lambda v: v if isinstance(v, list) else None, "a list") or []
@@ -143,14 +149,28 @@ def _is_deep(value: object) -> bool:
 def _as_unix_ms(value: object, unit_ms: int) -> int | None:
     if (number := as_number(value, UNIX_MS_MAX // unit_ms)) is not None:
         return round(number * unit_ms)
+    unix_ns = _iso_as_unix_ns(value)
+    return None if unix_ns is None else unix_ns // _NS_PER_MS
+
+
+def _as_unix_ns(value: object, unit_ns: int) -> int | None:
+    rough = as_number(value, (UNIX_MS_MAX - 1000) * _NS_PER_MS // unit_ns)
+    if rough is None:
+        return _iso_as_unix_ns(value)
+    # A float has too few digits for nanoseconds.
+    is_whole = re.fullmatch("[0-9]{1,30}", str(value))
+    return int(str(value)) * unit_ns if is_whole else int(rough * unit_ns)
+
+
+def _iso_as_unix_ns(value: object) -> int | None:
     if not isinstance(value, str):
         return None
     try:
         moment = datetime.fromisoformat(value)
     except ValueError:
         return None
-    unix_ms = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
-    return unix_ms if 0 <= unix_ms <= UNIX_MS_MAX else None
+    unix_us = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+    return unix_us * 1000 if 0 <= unix_us // 1000 <= UNIX_MS_MAX else None
 
 
 def input_with_cache(

@@ -7,15 +7,17 @@ import codecs
 import json
 import re
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 from kortecx.errors import InvalidInput, TooLarge
 from kortecx.formats._reading.source import Source
+from kortecx.formats._reading.unpack import json_chunks
 
 RECORD_CHARS_MAX = 512 * 2**20
 _READ_BYTES = 2**20
+_REPEATED_CHARS_MAX = 2048
 
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 _CUT_TOKEN = re.compile(r"[\w.+\\-]{0,16}[ \t\r\n\0]*")
@@ -34,6 +36,7 @@ _Lists: TypeAlias = Mapping[str, "_Lists"]
 """The keys of lists whose elements stand alone, each with the same for its elements."""
 _LISTS: _Lists = {
     "traces": {},
+    "data": {},
     **{key: {scopes: {"spans": {}} for scopes in OTLP_SCOPES} for key in OTLP_RESOURCES},
 }
 _DOCUMENT = re.compile(rf'\{{\s*"({"|".join(_LISTS)})"')
@@ -53,9 +56,8 @@ class _Torn(Exception):
 
 class Scanner:
     def __init__(self, stream: BinaryIO, source: Source, on_read: Callable[[int], None]) -> None:
-        self._stream = stream
+        self._chunks = json_chunks(stream, _READ_BYTES, source, on_read)
         self._source = source
-        self._on_read = on_read
         # Bad bytes are let through here, so that the refusal can name their line.
         self._decode = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape").decode
         self._text = ""
@@ -65,7 +67,6 @@ class Scanner:
         """Where the last thing that was read ended."""
         self._object_line: int | None = None
         """Where the outermost value began, if it is an object."""
-        self._bytes = 0
         self._ended = False
 
     def __iter__(self) -> Iterator[Record]:
@@ -103,7 +104,7 @@ class Scanner:
         yield record
 
     def _split(self, lists: _Lists) -> Iterator[Record]:
-        """A copy of the object for each element of its list, with that element alone in it.
+        """A copy of the object for each element of its list, or for each few of them.
 
         The elements wait on disk, because other members may follow the list.
         """
@@ -125,8 +126,9 @@ class Scanner:
                 more = self._take(",}")
             if not waiting.total_changes:
                 yield Record(line, members, "")
-            for line, value in waiting.execute("SELECT * FROM pieces ORDER BY rowid"):
-                yield Record(line, members | {listed: [json.loads(value)]}, "")
+            pieces = waiting.execute("SELECT * FROM pieces ORDER BY rowid")
+            for line, elements in _batches(pieces, len(json.dumps(members))):
+                yield Record(line, members | {listed: elements}, "")
 
     def _record(self) -> Record:
         self._peek()
@@ -204,19 +206,17 @@ class Scanner:
             )
         wanted = min(max(len(pieces[0]), 1), RECORD_CHARS_MAX + 1 - len(pieces[0]))
         while wanted > 0 and not self._ended:
-            data = self._stream.read(_READ_BYTES)
+            data = next(self._chunks, b"")
             self._ended = not data
             pieces.append(self._decode(data, self._ended))
             wanted -= len(data)
-            self._bytes += len(data)
-            self._on_read(self._bytes)
         self._text, self._at = "".join(pieces), 0
 
     def _check_utf8(self, end: int) -> None:
         if not self._text.isascii() and (bad := _NOT_UTF8.search(self._text, self._at, end)):
             raise InvalidInput(
                 f"{self._source.place(self._line_of(bad.start()))}: this is not UTF-8 text. "
-                "Unpack the file if it is compressed, and save it as UTF-8."
+                "Save it as UTF-8, plain or with gzip."
             )
 
     def _not_json(self, error: json.JSONDecodeError) -> InvalidInput:
@@ -233,3 +233,23 @@ class Scanner:
 
     def _here(self) -> str:
         return self._source.place(self._line)
+
+
+def _batches(rows: Iterable[tuple[int, str]], around_chars: int) -> Iterator[tuple[int, list[Any]]]:
+    """Elements one by one, unless what is copied around each is large: then as many as outweigh it.
+
+    Otherwise a large resource would be copied once for every span beneath it.
+    """
+    elements: list[Any] = []
+    chars = 0
+    first_line = 0
+    for line, text in rows:
+        first_line = first_line if elements else line
+        elements.append(json.loads(text))
+        chars += len(text)
+        if chars >= around_chars - _REPEATED_CHARS_MAX:
+            yield first_line, elements
+            elements = []
+            chars = 0
+    if elements:
+        yield first_line, elements

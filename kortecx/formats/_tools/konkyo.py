@@ -1,5 +1,10 @@
-"""Konkyo traces: one line for each step, written when the step ends."""
+"""Konkyo traces: one line for each step, written when the step ends.
 
+kortecx's own trace files have the same shape. They also name their run and end with its status,
+and a step that failed in them need not have ended it.
+"""
+
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,6 +21,8 @@ _TOOL_ACTIONS = ("hybrid_search", "queried_zetaris")
 _FINAL_ACTIONS = ("answered", "not_in_library")
 _VERDICTS_OK = {"approved": True, "rejected": False, "not_found": False}
 _REVISING_STEP = "revise"
+_OWN_RUN_ID = re.compile("[0-9a-f]{32}")
+_OWN_UNENDED_ACTIONS = ("running", "waiting", "no_end_recorded")
 
 
 class Konkyo(Format):
@@ -45,14 +52,16 @@ class _Reader:
         self._previous: str | None = None
         self._seen: Counter[str] = Counter()
         self._kickbacks = 0
+        self._is_own = False
+        self._name: str | None = None
 
     def registered(self) -> facts.RunRegistered:
         args = None if self._question is None else {"question": self._question}
         return facts.RunRegistered(
-            "konkyo",
-            self._context.value(args),
-            "imported",
-            origin="konkyo",
+            name=self._name or ("trace" if self._is_own else "konkyo"),
+            args=self._context.value(args),
+            mode="imported",
+            origin="kortecx-trace" if self._is_own else "konkyo",
             origin_id=self._origin_id,
             at_ms=self._started_ms,
         )
@@ -63,9 +72,18 @@ class _Reader:
         self._seen[name] += 1
         end_ms, latency_ms = record.time_ms("ts") or 0, record.duration_ms("latencyMs")
         start_ms = max(end_ms - (latency_ms or 0), 0)
+        if self._origin_id is None:
+            self._origin_id = record.name("runId")
+            self._started_ms = start_ms
+            # Release 0.1 wrote no name. Konkyo's own ids have dashes.
+            self._is_own = "runName" in record.data or bool(
+                _OWN_RUN_ID.fullmatch(self._origin_id or "")
+            )
+        self._started_ms = min(self._started_ms, start_ms) if self._is_own else self._started_ms
+        self._name = self._name or record.name("runName")
+        if ended := self._own_run_ending(record, end_ms):
+            return [ended], self._context.note(notes.RAW, None, record.data, end_ms)
         raw = self._context.note(notes.RAW, step, record.data, end_ms)
-        if self._previous is None:
-            self._origin_id, self._started_ms = record.name("runId"), start_ms
         detail = record.get("detail")
         details = detail if isinstance(detail, dict) else {}
         self._question = self._question or details.get("standalone")
@@ -74,14 +92,21 @@ class _Reader:
         kind = "tool" if action in _TOOL_ACTIONS else "model" if used else "step"
         agent = record.name("agent")
         begun = facts.Proposed(
-            step, name, kind=kind, agent=agent, after=self._previous, at_ms=start_ms
+            step=step,
+            name=name,
+            kind=kind,
+            agent=agent,
+            after=self._previous,
+            # With no latency, nobody knows when it began.
+            at_ms=0 if latency_ms is None else start_ms,
         )
         self._previous = step
+        ending = self._own_ending if self._is_own else self._ending
         return [
             begun,
             *used,
             *self._notes(record, step, action, end_ms),
-            *self._ending(begun, action, detail, details, end_ms),
+            *ending(begun, action, detail, details, end_ms),
         ], raw
 
     def _notes(self, record: Fields, step: str, action: str, at_ms: int) -> Iterator[Fact]:
@@ -99,6 +124,35 @@ class _Reader:
         if tools := record.items("toolCalls"):
             event = {"name": "toolCalls", "attributes": {"tools": tools}}
             yield self._context.note(notes.EVENT, step, event, at_ms)
+
+    def _own_run_ending(self, record: Fields, at_ms: int) -> facts.RunEnded | None:
+        status = record.get("runStatus")
+        if status not in ("finished", "failed", "cancelled"):
+            return None
+        detail = record.child("detail")
+        return facts.RunEnded(
+            status=status,
+            reason_class="exception" if status == "failed" else None,
+            error_type=detail.name("errorType"),
+            error=self._context.value(as_text(detail.get("message")) or None),
+            at_ms=at_ms,
+        )
+
+    def _own_ending(
+        self, begun: facts.Proposed, action: str, detail: Any, details: dict[str, Any], at_ms: int
+    ) -> Iterator[Fact]:
+        value = self._context.value
+        if action in ("failed", "in_doubt"):
+            yield facts.Failed(
+                step=begun.step,
+                error_type=as_name(details.get("errorType")) or "Error",
+                error=value(as_text(details.get("message"))),
+                at_ms=at_ms,
+            )
+        elif action == "skipped":
+            yield facts.Skipped(step=begun.step, at_ms=at_ms)
+        elif action not in _OWN_UNENDED_ACTIONS:
+            yield facts.Committed(step=begun.step, result=value(detail), at_ms=at_ms)
 
     def _ending(
         self, begun: facts.Proposed, action: str, detail: Any, details: dict[str, Any], at_ms: int

@@ -191,5 +191,6 @@ class Runs(Execution[Mode]):
         from kortecx.formats import import_runs
 
         file: Any = io.BytesIO(data) if isinstance(data, bytes) else data
-        report = import_runs(self._site.store.backend, file, name=name)
+        store = self._site.store
+        report = import_runs(store.backend, file, name=name, prices=store.pricer)
         return msgspec.convert(report, Imported, from_attributes=True)

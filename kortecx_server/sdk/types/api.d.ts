@@ -128,6 +128,7 @@ export interface UsageTotals {
   costUsd: number | null;
   callsWithoutTokens: number;
   callsWithoutCost: number;
+  costEstimated?: boolean;
 }
 
 /** The calls that share a provider, a model and a role. */
@@ -139,6 +140,7 @@ export interface ModelUsage {
   costUsd: number | null;
   callsWithoutTokens: number;
   callsWithoutCost: number;
+  costEstimated?: boolean;
   provider: string | null;
   model: string | null;
   role: string | null;
@@ -445,6 +447,8 @@ export interface TraceLine {
   rowsReturned?: number | null;
   verdict?: string | null;
   detail?: { [key: string]: unknown } | null;
+  runName?: string | null;
+  runStatus?: "cancelled" | "failed" | "finished" | null;
 }
 
 export interface Tokens {

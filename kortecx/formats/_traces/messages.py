@@ -4,16 +4,18 @@ A message may also have `tool_calls` (each with `id`, `name` and `arguments`) or
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from kortecx.formats._reading.fields import Fields, as_text, from_json_text
+from kortecx.formats._traces.record import Event
 
 Messages: TypeAlias = list[dict[str, Any]]
-Events: TypeAlias = list[tuple[str, dict[str, Any]]]
+Events: TypeAlias = list[Event]
 
 _NUMBERED = re.compile(r"([0-9]{1,9})\.(.+)", re.DOTALL)
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
+_ROLES = ("system", "developer", "user", "human", "assistant", "model", "ai", "tool")
 _CALL_PARTS = ("tool_call", "tool-call", "tool_use")
 _RESULT_PARTS = ("tool_call_response", "tool-result", "tool_result")
 
@@ -21,7 +23,7 @@ _RESULT_PARTS = ("tool_call_response", "tool-result", "tool_result")
 def sent(given: Fields, events: Events) -> Messages:
     from_events = [
         _message(attributes, role[1])
-        for name, attributes in events
+        for name, attributes in _logged(given, events)
         if (role := _MESSAGE_EVENT.fullmatch(name))
     ]
     messages = (
@@ -29,6 +31,7 @@ def sent(given: Fields, events: Events) -> Messages:
         or _flattened(given.data, "llm.input_messages.", "user")
         or _flattened(given.data, "gen_ai.prompt.", "user")
         or from_events
+        or _by_role(in_event(events, "data.input", "input"))
     )
     if system := from_json_text(given.get("gen_ai.system_instructions")):
         return [_message({"content": system}, "system"), *messages]
@@ -38,7 +41,7 @@ def sent(given: Fields, events: Events) -> Messages:
 def received(given: Fields, events: Events) -> Messages:
     choices = [
         _message(_choice(attributes), "assistant")
-        for name, attributes in events
+        for name, attributes in _logged(given, events)
         if name == "gen_ai.choice"
     ]
     vercel = {
@@ -50,8 +53,36 @@ def received(given: Fields, events: Events) -> Messages:
         or _flattened(given.data, "llm.output_messages.", "assistant")
         or _flattened(given.data, "gen_ai.completion.", "assistant")
         or choices
+        or _by_role(in_event(events, "data.output", "response"))
         or ([_message(vercel, "assistant")] if any(vercel.values()) else [])
     )
+
+
+def in_event(events: Events, name: str, *keys: str) -> Any:
+    """The first of these attributes that an event of this name has."""
+    found = (_first(event.attributes, *keys) for event in events if event.name == name)
+    return next((value for value in found if value is not None), None)
+
+
+def _logged(given: Fields, events: Events) -> list[tuple[str, dict[str, Any]]]:
+    """Older releases of Pydantic AI put a span's events in one of its attributes."""
+    inside = from_json_text(given.get("events"))
+    listed = [one for one in inside if isinstance(one, dict)] if isinstance(inside, list) else []
+    named = [(as_text(one.get("event.name")), one) for one in listed]
+    return [*named, *((event.name, event.attributes) for event in events)]
+
+
+def _by_role(given: object) -> Messages:
+    """Monocle writes a message as an object with its role for the one key."""
+    given = from_json_text(given)
+    items = [from_json_text(item) for item in (given if isinstance(given, list) else [given])]
+    return [
+        _message({"content": content}, role)
+        for item in items
+        if isinstance(item, dict) and len(item) == 1
+        for role, content in item.items()
+        if role in _ROLES
+    ]
 
 
 def with_parts(value: object, role: str) -> Messages:
@@ -108,7 +139,9 @@ def _flattened(attributes: Mapping[str, Any], prefix: str, role: str) -> Message
     for group in numbered(attributes, prefix):
         message = {key.removeprefix("message."): value for key, value in group.items()}
         if parts := numbered(message, "contents."):
-            message["content"] = [_without(part, "message_content.") for part in parts]
+            message["content"] = [
+                _without(part, "message_content.", "tool_call.", "function.") for part in parts
+            ]
         if calls := numbered(message, "tool_calls."):
             message["tool_calls"] = [_without(c, "tool_call.", "function.") for c in calls]
         messages.append(_message(message, role))
@@ -134,18 +167,27 @@ def _message(given: dict[str, Any], role: str) -> dict[str, Any]:
         elif part.get("type") in _RESULT_PARTS:
             answers = _first(part, "id", "toolCallId", "tool_use_id")
             texts.append(as_text(_first(part, "response", "result", "output", "content")))
-        elif part.get("type", "text") == "text":
+        elif part.get("type", "text") in ("text", "input_text", "output_text"):
             text = _first(part, "text", "content")
             texts.append(as_text(part if text is None else text))
         else:
             texts.append(f"[{as_text(part['type']):.40}]")  # an image, say; the raw span has it
     message: dict[str, Any] = {"role": as_text(given.get("role")) or role}
     message["content"] = "\n".join(filter(None, texts))
-    if calls:
-        message["tool_calls"] = [_call(call) for call in calls]
+    if asked := _once_each(map(_call, calls)):
+        message["tool_calls"] = asked
     if answers:
         message["tool_call_id"] = answers
     return message
+
+
+def _once_each(calls: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """OpenInference gives a call among the message's parts too, at times with only its type."""
+    kept: dict[object, dict[str, Any]] = {}
+    for number, call in enumerate(calls):
+        if any(call.values()):
+            kept.setdefault(as_text(call["id"]) or number, call)
+    return list(kept.values())
 
 
 def _parts(content: object) -> list[Any]:

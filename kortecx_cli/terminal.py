@@ -28,7 +28,7 @@ _STATUS_COLOURS = {
     "red": ("failed", "dead_lettered", "failed_closed", "error", "down", "removed"),
     "yellow": ("paused", "waiting", "interrupted", "in_doubt", "rejected", "changed"),
     "cyan": ("running", "queued", "pending", "reused", "firing"),
-    "dim": ("cancelled", "skipped", "same"),
+    "dim": ("cancelled", "skipped", "abandoned", "lapsed", "same"),
 }
 _COLOUR_OF = {word: colour for colour, each in _STATUS_COLOURS.items() for word in each}
 

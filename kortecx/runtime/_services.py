@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from kortecx import values
 from kortecx.facts import Entry, Noted, RunRegistered, notes
 from kortecx.runtime._define.app import App, Code
@@ -101,13 +103,20 @@ class StoreServices:
 
     def register(self, batch: Batch, run_id: str, registered: RunRegistered) -> Batch:
         """`batch` with the facts that open a run."""
-        return self.note_trace(batch.add(registered), run_id)
+        batch.add(registered)
+        # The trace of a queued run is written by whichever worker takes it.
+        return batch if registered.queued else self.note_trace(batch, run_id)
 
     def note_trace(self, batch: Batch, run_id: str, entries: Iterable[Entry] = ()) -> Batch:
         """Say where this process writes the trace, unless `entries` do. Erasure follows these."""
         if path := self.trace_path(run_id):
+            from kortecx.runtime._write.trace_log import can_write
+
             blob = values.encode(str(path))
             if not any(isinstance(e.fact, Noted) and e.fact.ref == blob.pointer for e in entries):
                 batch.blobs.append(blob)
-                batch.add(Noted(kind=notes.TRACE_PATH, ref=blob.pointer, at_ms=self.clock.now_ms()))
+                note = Noted(kind=notes.TRACE_PATH, ref=blob.pointer, at_ms=self.clock.now_ms())
+                batch.add(note)
+                if not can_write(path):  # It is noted even so, in case a later write succeeds.
+                    batch.add(replace(note, kind=notes.TRACE_UNWRITTEN))
         return batch

@@ -41,8 +41,11 @@ class Approval(Struct, frozen=True):
     mote_id: str
     step_name: str
     status: Literal["pending", "approved", "rejected", "lapsed"]
-    """Lapsed: the run ended with nobody having decided."""
+    """Lapsed: before anyone decided, the run ended, asked anew or no longer needed it."""
     question: bool
+    divergence: bool
+    """The code has left the run's record, as `prompt` tells. Approving accepts the difference,
+    and rejecting cancels the run."""
     prompt: str | None
     arguments: Preview | None
     by: str | None
@@ -121,8 +124,13 @@ def _approval(
     request: facts.ApprovalRequested,
     decision: facts.ApprovalDecided | None,
 ) -> Approval:
-    start = history.state.steps[request.step].proposed
-    undecided: Literal["lapsed", "pending"] = "lapsed" if history.state.ended else "pending"
+    step = history.state.steps[request.step]
+    start = step.proposed
+    divergence = start.kind == "divergence"
+    replaced = step.request is not None and step.request.approval_id != request.approval_id
+    lapsed = history.state.ended or replaced or step.state == "skipped"
+    undecided: Literal["lapsed", "pending"] = "lapsed" if lapsed else "pending"
+    arguments = None if divergence else start.input
     return Approval(
         approval_id=request.approval_id,
         instance_id=history.run_id,
@@ -131,8 +139,9 @@ def _approval(
         step_name=start.name,
         status=("approved" if decision.approved else "rejected") if decision else undecided,
         question=request.question,
+        divergence=divergence,
         prompt=history.content.text(request.prompt),
-        arguments=history.content.preview(start.input, _ARGUMENTS_CHARS_MAX),
+        arguments=history.content.preview(arguments, _ARGUMENTS_CHARS_MAX),
         by=decision.by if decision else None,
         comment=history.content.text(decision.comment) if decision else None,
         seq=seq,

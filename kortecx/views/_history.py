@@ -16,7 +16,7 @@ from kortecx.views.content import Content, Load
 Ending: TypeAlias = (
     facts.Committed | facts.Reused | facts.Failed | facts.Skipped | facts.EffectSettled
 )
-Outcome: TypeAlias = Literal["committed", "reused", "failed", "in_doubt", "skipped"]
+Outcome: TypeAlias = Literal["committed", "reused", "failed", "in_doubt", "skipped", "abandoned"]
 
 
 class Attempt(Struct):
@@ -35,7 +35,8 @@ class Attempt(Struct):
     def outcome(self) -> Outcome | None:
         match self.end:
             case None:
-                return None
+                is_abandoned = any(isinstance(e.fact, facts.Abandoned) for e in self.remarks)
+                return "abandoned" if is_abandoned else None
             case facts.Failed(in_doubt=in_doubt):
                 return "in_doubt" if in_doubt else "failed"
             case facts.Reused():

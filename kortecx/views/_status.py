@@ -10,7 +10,7 @@ DisplayStatus: TypeAlias = Literal[
 ]
 """A run's status, which also tells running from queued and from interrupted."""
 DisplayState: TypeAlias = Literal[
-    "running", "interrupted", "waiting", "in_doubt", "committed", "failed", "skipped"
+    "running", "interrupted", "waiting", "in_doubt", "committed", "failed", "skipped", "abandoned"
 ]
 """A step's state, which also tells a running step from one whose process has gone."""
 
@@ -43,8 +43,12 @@ def step_state(step: StepState, run: DisplayStatus, pause: RunPaused | None = No
     """How a step reads in a run that has that status and, if it is paused, that `pause`."""
     if pause is not None and pause.step == step.id and was_cut_short(step.failure):
         return "waiting"
+    # An effect that is left firing is in doubt, whoever has stopped waiting for it.
+    is_firing = step.staged is not None and not step.staged.idempotent
+    if step.abandoned_seq and step.state in ("running", "waiting") and not is_firing:
+        return "abandoned"
     if step.state != "running" or run == "running":
         return step.state
-    if step.staged and not step.staged.idempotent:
+    if is_firing:
         return "in_doubt"
     return "waiting" if run == "paused" else "interrupted"

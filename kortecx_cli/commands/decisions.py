@@ -92,11 +92,16 @@ def _decided(target: Target, client: KxClient, approval: views.Approval) -> None
         out.json(approval)
     else:
         _approval(approval)
-        _goes_on(target, client, approval.instance_id)
+        if approval.divergence and approval.status == "rejected":
+            hint("The run is cancelled.")
+        else:
+            _goes_on(target, client, approval.instance_id)
 
 
 def _approval(it: views.Approval) -> None:
     waits = "waits for an answer" if it.question else "waits for approval"
+    if it.divergence:
+        waits = "waits: approve to accept the difference, or reject to cancel the run"
     state = status("waiting", waits) if it.status == "pending" else status(it.status)
     out.line(bold(it.step_name), " ", state, f" by {it.by}" if it.by else "")
     out.fields(

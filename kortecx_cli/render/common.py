@@ -28,6 +28,7 @@ _MARKS = {
     "failed": "✗",
     "in_doubt": "?",
     "skipped": "-",
+    "abandoned": "-",
     "running": "•",
     "waiting": "…",
     "interrupted": "!",

@@ -50,6 +50,8 @@ def test_one_approval_or_effect_is_read_after_it_has_left_the_list(kx, store):
         kx.approvals.get("unheard-of")
 
     run = kx.runs.run("wire", {"amount": 5})
+    forms = kx.workflows.step_forms(run.instance_id, run.pause.mote_id)
+    assert (forms.result.kind, forms.arguments["amount"].kind) == ("text", "integer")
     kx.effects.settle(run.instance_id, run.pause.mote_id, happened=True, result="sent")
     assert kx.effects.get(run.instance_id, run.pause.mote_id[:8]).state == "committed"
 

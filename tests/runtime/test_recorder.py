@@ -177,6 +177,7 @@ def test_a_trace_that_cannot_be_written_never_fails_the_run(tmp_path, caplog):
     with kortecx.open(":memory:", trace_dir=tmp_path / "logs") as store:
         work = kortecx.step(lambda n: n, name="work")
         assert store.run(kortecx.workflow(lambda: work(1) + work(2))).result() == 3
+        assert kortecx.KxClient(store).runs.receipt("latest").trace_path is None
     assert len(caplog.records) == 1
 
 

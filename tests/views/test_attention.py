@@ -53,3 +53,17 @@ def test_where_an_effect_stands(idempotent, then, live, state):
     run = Given()
     run.add(facts.Proposed(STEP, "send"), facts.EffectStaged(STEP, "k", idempotent), *then)
     assert [effect.state for effect in views.effects(run.entries, live=live)] == [state]
+
+
+def test_a_request_lapses_when_it_is_asked_anew_or_withdrawn():
+    run = Given()
+    ask = run.start("ask")
+    run.add(facts.ApprovalRequested(ask, "old"), facts.ApprovalRequested(ask, "new"))
+    diverged = run.start("diverged", {"topic": "effect"}, kind="divergence")
+    run.add(facts.ApprovalRequested(diverged, "withdrawn"), facts.Skipped(diverged))
+    rows = views.approvals(run.entries, run.load)
+    assert [(row.approval_id, row.status, row.divergence, row.arguments) for row in rows] == [
+        ("withdrawn", "lapsed", True, None),
+        ("new", "pending", False, None),
+        ("old", "lapsed", False, None),
+    ]

@@ -108,3 +108,11 @@ def test_a_kickback_joins_its_sender_the_work_sent_back_and_the_work_done_again(
     assert joined(sent - 1) == []
     assert joined(sent) == [(judge, first, None)]
     assert joined(None) == [(judge, first, second)]
+
+
+def test_a_step_that_nobody_waits_for_any_more_reads_abandoned():
+    run = Given()
+    run.add(facts.Abandoned(run.start("slow")))
+    run.finish()
+    assert views.projection(run.entries).motes[0].state == "abandoned"
+    assert "### Run 1: abandoned" in views.render_record(run.entries)

@@ -12,7 +12,7 @@ from kortecx.operations._driving import drive
 from kortecx.operations._rows import RunFailure, RunPause
 from kortecx.operations.declaration import Mode, Namespace, operation
 from kortecx.operations.events import Listener
-from kortecx.operations.params import Name, Values
+from kortecx.operations.params import IdPrefix, Name, RunRef, Values
 from kortecx.operations.site import Site
 from kortecx.values import to_json
 from kortecx.values.forms import InputForm, form_of
@@ -36,6 +36,13 @@ class WorkflowInfo(Struct, frozen=True):
 
 class WorkflowList(Struct, frozen=True):
     workflows: list[WorkflowInfo]
+
+
+class StepForms(Struct, frozen=True):
+    """How to ask a person for a step's result or arguments. Without its code, anything goes."""
+
+    result: InputForm
+    arguments: dict[str, InputForm]
 
 
 class AgentList(Struct, frozen=True):
@@ -114,6 +121,21 @@ class Workflows(Namespace[Mode]):
     def list(self) -> WorkflowList:
         """What can be run, agents included, by name."""
         return WorkflowList(_deployed(self._site))
+
+    @operation("GET", "/runs/{instance_id}/spans/{mote_id}/forms")
+    def step_forms(self, instance_id: RunRef, mote_id: IdPrefix) -> StepForms:
+        """The inputs that a step's annotations call for, to settle it or to edit it."""
+        from kortecx.runtime.extending import find_step
+
+        site = self._site
+        run_id = site.run_id(instance_id)
+        start = site.store.state(run_id).steps[site.step_id(run_id, mote_id)].proposed
+        # Asking for the workflows is what loads the app, and so its steps.
+        step = find_step(start.name, start.defined) if site.store.workflows else None
+        if step is None:
+            return StepForms(result=form_of(Any), arguments={})
+        arguments = {name: form_of(hint) for name, hint in step._hints.items()}
+        return StepForms(result=form_of(step._returns), arguments=arguments)
 
 
 class Agents(Namespace[Mode]):

@@ -3,6 +3,7 @@
 import functools
 import os
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -26,6 +27,19 @@ class TraceLog:
             for fact in before[: len(before) - before[::-1].index(item)]:
                 self._feed.feed(fact)
         elif not isinstance(item, Delta) and (line := self._feed.feed(item)):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with open(self._path, "ab", opener=functools.partial(os.open, mode=0o600)) as file:
+            with _open(self._path) as file:
                 file.write(msgspec.json.encode(line) + b"\n")
+
+
+def can_write(path: Path) -> bool:
+    """Whether a trace can be written there. The file is made if it is missing."""
+    try:
+        _open(path).close()
+    except OSError:
+        return False
+    return True
+
+
+def _open(path: Path) -> BinaryIO:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return open(path, "ab", opener=functools.partial(os.open, mode=0o600))

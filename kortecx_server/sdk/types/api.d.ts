@@ -287,7 +287,7 @@ export interface Projection {
 export interface Mote {
   moteId: string;
   name: string;
-  state: "committed" | "failed" | "in_doubt" | "interrupted" | "running" | "skipped" | "waiting";
+  state: "abandoned" | "committed" | "failed" | "in_doubt" | "interrupted" | "running" | "skipped" | "waiting";
   ndClass: "effect" | "nondet" | "pure" | "read";
   kind: string;
   agent: string | null;
@@ -377,7 +377,7 @@ export interface StepRun {
   agent: string | null;
   inside: string | null;
   kickbacks: Kickback[];
-  outcome: "committed" | "failed" | "in_doubt" | "reused" | "skipped" | null;
+  outcome: "abandoned" | "committed" | "failed" | "in_doubt" | "reused" | "skipped" | null;
   latest: boolean;
   startedUnixMs: number | null;
   endedUnixMs: number | null;
@@ -416,7 +416,7 @@ export interface Span {
   moteId: string;
   name: string;
   kind: string;
-  state: "committed" | "failed" | "in_doubt" | "interrupted" | "running" | "skipped" | "waiting";
+  state: "abandoned" | "committed" | "failed" | "in_doubt" | "interrupted" | "running" | "skipped" | "waiting";
   depth: number;
   parentId?: string | null;
   agent?: string | null;
@@ -592,7 +592,7 @@ export interface StepDiff {
 /** A step as it stands in one of the two runs of a `Diff`. */
 export interface DiffSide {
   moteId: string;
-  state: "committed" | "failed" | "in_doubt" | "interrupted" | "running" | "skipped" | "waiting";
+  state: "abandoned" | "committed" | "failed" | "in_doubt" | "interrupted" | "running" | "skipped" | "waiting";
   reused: boolean;
   usage: UsageTotals | null;
   durationMs: number | null;
@@ -790,6 +790,7 @@ export interface Approval {
   stepName: string;
   status: "approved" | "lapsed" | "pending" | "rejected";
   question: boolean;
+  divergence: boolean;
   prompt: string | null;
   arguments: Preview | null;
   by: string | null;
@@ -843,6 +844,12 @@ export interface InputForm {
   label: string;
   optional?: boolean;
   choices?: unknown[];
+}
+
+/** How to ask a person for a step's result or arguments. Without its code, anything goes. */
+export interface StepForms {
+  result: InputForm;
+  arguments: { [key: string]: InputForm };
 }
 
 export interface AgentList {
@@ -1340,6 +1347,12 @@ export interface WorkflowsApi {
   list(
     options?: CallOptions,
   ): Promise<WorkflowList>;
+  /** The inputs that a step's annotations call for, to settle it or to edit it. */
+  stepForms(
+    instanceId: string,
+    moteId: string,
+    options?: CallOptions,
+  ): Promise<StepForms>;
 }
 
 export interface AgentsApi {

@@ -19,6 +19,7 @@ def release(times=1):
 
 def reset():
     fired.clear()
+    wording["notice"] = "first"
     while not _releases.empty():
         _releases.get()
 
@@ -199,3 +200,22 @@ def parrot(message: str) -> str:
     answer = think(message)
     lookup(message)
     return answer
+
+
+@kortecx.step(effect=True)
+def reserve(seats: int) -> int:
+    raise TimeoutError("the airline did not answer")
+
+
+@kortecx.workflow
+def booking() -> str:
+    return repr(reserve(2))
+
+
+wording = {"notice": "first"}
+
+
+@kortecx.workflow
+def campaign() -> str:
+    announce(wording["notice"])
+    return pay(1)

@@ -139,6 +139,36 @@ def test_an_effect_that_happened_is_settled_with_its_result(visit, store):
     assert (store.get(run.id).result(), app.fired) == ("receipt A7", [40])
 
 
+def test_the_result_of_an_effect_is_typed_as_its_annotation_says(visit, store):
+    page = visit(f"runs/{store.run('booking').id}")
+    page.get_by_label("Its result int").fill("many")
+    page.get_by_role("button", name="It happened").click()
+    expect(page.get_by_role("alert")).to_have_text("Its result must be a whole number.")
+    page.get_by_label("Its result").fill(str(2**53 + 1))
+    page.get_by_role("button", name="It happened").click()
+    expect(page.get_by_role("region", name="Output")).to_have_text(f"Output{2**53 + 1}")
+
+
+@pytest.mark.parametrize(
+    ("choice", "outcome", "status", "fired"),
+    [
+        ("Accept the difference", "Accepted", "paused", ["first", "second"]),
+        ("Cancel the run", "Cancelled", "cancelled", ["first"]),
+    ],
+)
+def test_a_diverged_run_waits_among_the_approvals(request, store, choice, outcome, status, fired):
+    run = store.run("campaign")
+    app.wording["notice"] = "second"
+    store.approve(approval_of(run))
+    assert store.resume(run.id).state.paused.reason == "diverged"
+    page = request.getfixturevalue("visit")("approvals")  # only now, or its worker would resume
+    card = page.get_by_role("article", name="diverged")
+    expect(card).to_contain_text("announce")
+    card.get_by_role("button", name=choice).click()
+    expect(card.get_by_role("status")).to_contain_text(outcome)
+    eventually(lambda: (app.fired, store.state(run.id).status) == (fired, status))
+
+
 def test_an_effect_that_did_not_happen_fires_again(visit, store):
     page = visit(f"runs/{store.run('transfer', {'amount': 40}).id}")
     page.get_by_role("button", name="It did not happen").click()

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+import kortecx
 from kortecx import KxClient
 from tests.server.console.acts import IN_A_FOLDER
 from tests.support.browser import ROWS
@@ -108,6 +109,19 @@ def test_the_receipt_backs_the_answer_and_takes_a_rating(visit, store, answered)
     expect(page.get_by_label("Comment on the answer")).to_have_value("Too short")
     [row] = KxClient(store).feedback.list(instance_id=answered).rows
     assert (row.rating, row.comment) == ("down", "Too short")
+
+
+def test_the_receipt_names_only_a_trace_file_that_could_be_written(visit, location, tmp_path):
+    (tmp_path / "blocked").write_text("a file, where a folder should be")
+    for folder, lines in [("logs", 1), ("blocked", 0)]:
+        with (
+            kortecx.open(location, trace_dir=tmp_path / folder) as store,
+            store.record(folder) as run,
+        ):
+            run.finish(f"for {folder}")
+        page = visit(f"runs/{run.id}/receipt")
+        expect(page.get_by_role("region", name="Answer")).to_contain_text(f"for {folder}")
+        expect(page.get_by_text("Trace file")).to_have_count(lines)
 
 
 def test_an_erased_run_shows_its_shape_and_none_of_its_content(visit, store, answered):

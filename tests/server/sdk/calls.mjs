@@ -43,6 +43,7 @@ test("every operation is answered, in camelCase", async () => {
     await kx.approvals.approve(waiting[0].pause.approvalId, { by: "ops" }),
     await kx.approvals.reject(waiting[1].pause.approvalId, { comment: "no" }),
     await kx.approvals.get(waiting[1].pause.approvalId),
+    await kx.workflows.stepForms(effect.instanceId, effect.moteId),
     await kx.effects.get(effect.instanceId, effect.moteId),
     await kx.runs.resume(waiting[0].instanceId),
     await kx.runs.cancel(waiting[2].instanceId),

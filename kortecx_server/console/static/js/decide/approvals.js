@@ -7,9 +7,24 @@ import { approver } from "../core/prefs.js";
 import { Button, Field, bind } from "../ui/basics.js";
 import { ANY, Input, firstDraft, valueOf } from "../ui/inputs.js";
 import { Preview } from "../ui/value.js";
-import { Card } from "./desk.js";
+import { Card, RUN_STOPS } from "./desk.js";
 
 const ANSWER = { name: "Answer", form: ANY };
+/** What each kind of request is called: while it waits, on its buttons, and once it is decided. */
+const WORDS = {
+  approval: { badge: "needs approval", yes: "Approve", no: "Reject", did: "Approved" },
+  question: { badge: "question", yes: "Answer", no: "Reject", did: "Answered" },
+  divergence: {
+    badge: "code differs from the record",
+    yes: "Accept the difference",
+    no: "Cancel the run",
+    did: "Accepted",
+    didNot: "Cancelled",
+  },
+};
+
+const wordsFor = ({ question, divergence }) =>
+  WORDS[divergence ? "divergence" : question ? "question" : "approval"];
 
 export const APPROVALS = {
   async list(instanceId, limit) {
@@ -18,24 +33,28 @@ export const APPROVALS = {
   },
   get: (approval) => kx.approvals.get(approval.approvalId),
   idOf: (approval) => approval.approvalId,
-  changes: ofKind("approval_requested", "approval_decided", "run_paused", "run_ended", "erased"),
+  changes: ofKind("approval_requested", "approval_decided", "skipped", ...RUN_STOPS),
   outcomeOf,
   Card: ApprovalCard,
 };
 
-function outcomeOf({ status, question, by, comment }) {
+function outcomeOf(approval) {
+  const { status, by, comment } = approval;
+  const { did, didNot = "Rejected" } = wordsFor(approval);
+  const decided = (tone, verb) => ({
+    tone,
+    badge: verb.toLowerCase(),
+    text: `${verb}${by ? ` by ${by}` : ""}${comment ? `: ${comment}` : "."}`,
+  });
   if (status === "pending") return null;
-  const said = (verb) => `${verb}${by ? ` by ${by}` : ""}${comment ? `: ${comment}` : "."}`;
-  if (status === "rejected") return { tone: "bad", badge: "rejected", text: said("Rejected") };
-  if (status !== "approved") {
-    return { tone: "quiet", badge: status, text: "Nobody decided while it could be decided." };
-  }
-  const verb = question ? "Answered" : "Approved";
-  return { tone: "good", badge: verb.toLowerCase(), text: said(verb) };
+  if (status === "approved") return decided("good", did);
+  if (status === "rejected") return decided("bad", didNot);
+  return { tone: "quiet", badge: status, text: "The run no longer waits for this." };
 }
 
 function ApprovalCard({ item: approval, outcome, onDecided }) {
-  const { approvalId, question, prompt } = approval;
+  const { approvalId, question, divergence, prompt } = approval;
+  const { badge, yes, no } = wordsFor(approval);
   const [comment, setComment] = useState("");
   const [answer, setAnswer] = useState(firstDraft(ANSWER));
   const signed = { by: approver.value.trim() || undefined, comment };
@@ -47,14 +66,14 @@ function ApprovalCard({ item: approval, outcome, onDecided }) {
     });
   const action = useAction(async (decide) => onDecided(await decide()));
   const buttons = html`
-    <${Button} icon="X" writes onClick=${() => action.run(reject)}>Reject<//>
+    <${Button} icon="X" writes onClick=${() => action.run(reject)}>${no}<//>
     <${Button} kind="primary" icon="Check" writes disabled=${question && !answer.text}
-      onClick=${() => action.run(approve)}>${question ? "Answer" : "Approve"}<//>`;
+      onClick=${() => action.run(approve)}>${yes}<//>`;
   return html`
-    <${Card} of=${approval} badge=${question ? "question" : "needs approval"} outcome=${outcome}
+    <${Card} of=${approval} badge=${badge} outcome=${outcome}
       atMs=${approval.requestedUnixMs} action=${action} buttons=${buttons}>
       ${prompt && html`<p class="text">${prompt}</p>`}
-      ${(approval.arguments || !question) && html`
+      ${!question && !divergence && html`
         <div class="well">
           <${Preview} of=${approval.arguments} runId=${approval.instanceId} none="No arguments." />
         </div>`}

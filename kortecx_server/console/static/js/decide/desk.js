@@ -12,6 +12,8 @@ import { Notice, Problem } from "../ui/states.js";
 const OPEN_CARDS = 20;
 const CLOSED_CARDS_MAX = 80;
 const PAGE_MAX = 1000;
+/** The kinds of fact after which anything that a run waited for may have changed. */
+export const RUN_STOPS = ["run_paused", "run_ended", "erased"];
 const GONE = { tone: "quiet", badge: "gone", text: "Its run is no longer in the store." };
 
 /**

@@ -2,11 +2,11 @@
 
 import { html, useState } from "../../vendor/preact.js";
 import { kx } from "../core/gateway.js";
-import { ofKind, useAction } from "../core/hooks.js";
+import { ofKind, useAction, useQuery } from "../core/hooks.js";
 import { Button } from "../ui/basics.js";
 import { ANY, Input, firstDraft, valueOf } from "../ui/inputs.js";
 import { Preview } from "../ui/value.js";
-import { Card } from "./desk.js";
+import { Card, RUN_STOPS } from "./desk.js";
 
 export const EFFECTS = {
   async list(instanceId, limit) {
@@ -16,7 +16,7 @@ export const EFFECTS = {
   get: (effect) => kx.effects.get(effect.instanceId, effect.moteId),
   // Each firing is a doubt of its own.
   idOf: (effect) => `${effect.instanceId} ${effect.seq}`,
-  changes: ofKind("failed", "effect_settled", "run_paused", "run_ended", "erased"),
+  changes: ofKind("failed", "effect_settled", ...RUN_STOPS),
   outcomeOf,
   Card: EffectCard,
 };
@@ -30,7 +30,8 @@ function outcomeOf({ state, seq }, shown) {
 
 function EffectCard({ item: effect, outcome, onDecided }) {
   const { instanceId, moteId, seq: stagedSeq } = effect;
-  const field = { name: "Its result", form: ANY };
+  const forms = useQuery(() => kx.workflows.stepForms(instanceId, moteId), []);
+  const field = { name: "Its result", form: forms.data?.result ?? ANY };
   const [draft, setDraft] = useState(firstDraft(field));
   const action = useAction(async (happened) => {
     // With no type to go by, an empty box means that the effect returns nothing.
@@ -40,7 +41,9 @@ function EffectCard({ item: effect, outcome, onDecided }) {
   });
   const buttons = html`
     <${Button} writes onClick=${() => action.run(false)}>It did not happen<//>
-    <${Button} writes onClick=${() => action.run(true)}>It happened<//>`;
+    <${Button} writes disabled=${!forms.data && !forms.error} onClick=${() => action.run(true)}>
+      It happened
+    <//>`;
   return html`
     <${Card} of=${effect} badge="in doubt" atMs=${effect.stagedUnixMs} outcome=${outcome}
       action=${action} buttons=${buttons}>
@@ -52,7 +55,6 @@ function EffectCard({ item: effect, outcome, onDecided }) {
       <div class="well">
         <${Preview} of=${effect.arguments} runId=${instanceId} none="No arguments." />
       </div>
-      ${field.form.kind !== "none" && html`
-        <${Input} field=${field} hint="if it happened" draft=${draft} onEdit=${setDraft} />`}
+      <${Input} field=${field} hint="if it happened" draft=${draft} onEdit=${setDraft} />
     <//>`;
 }

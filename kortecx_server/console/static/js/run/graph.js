@@ -28,7 +28,7 @@ export function Graph({ all, now, kickbacks, hasKickbacks, focus, selected, onSe
   const fit = Math.min(fitWidth, (view.height - 2 * MARGIN_PX) / height, 1);
   // Scrolling down is easy and scrolling sideways is not, so a wide graph shrinks further.
   const zoom = chosenZoom ?? Math.max(fit, clamp(fitWidth, WIDE_ZOOM_MIN, TALL_ZOOM_MIN));
-  const unfinished = now.findLast(({ state }) => !["committed", "skipped"].includes(state));
+  const unfinished = now.findLast(({ state }) => !["committed", "skipped", "abandoned"].includes(state));
   const frontier = note ? now.at(-1) : now.length ? unfinished : all[0];
   const followed = focus ?? selected ?? frontier?.moteId;
   function reveal(selector) {

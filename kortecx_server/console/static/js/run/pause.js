@@ -22,10 +22,14 @@ export const isDecided = (pause) =>
 export function PauseNotice({ pause, actions, children }) {
   const { reason, stepName, detail, needsConnections } = pause;
   const known = isDecided(pause) ? "Decided, and waiting to be resumed." : PAUSES.get(reason);
+  let about = known && stepName ? `The step is ${stepName}.` : detail;
+  if (reason === "diverged" && pause.approvalId) {
+    about = "Accept the difference, or restore the code and resume.";
+  }
   return html`
     <${Notice} tone="warn" icon="Pause" actions=${actions}>
       <strong>${known ?? `Paused: ${words(reason)}.`}</strong>${" "}
-      ${known && stepName ? `The step is ${stepName}.` : detail}
+      ${about}
       ${needsConnections && html`
         <div>Its connections are never stored, so it cannot go on by itself. ${children}</div>`}
     <//>`;

@@ -16,6 +16,7 @@ const STATES = {
   failed: ["X", "bad"],
   cancelled: ["Ban", "quiet"],
   skipped: ["Ban", "quiet"],
+  abandoned: ["Ban", "quiet"],
   future: ["CircleDashed", "quiet", "not started yet"],
 };
 const KIND_ICONS = new Map(

@@ -104,7 +104,8 @@ export function Input({ field: { name, form, required }, hint, draft, onEdit }) 
           option("Text", !draft.isJson, { isJson: false }),
           option("JSON", draft.isJson, { isJson: true }),
         ]}
-        ${form.optional && option("None", draft.isNone, { isNone: !draft.isNone })}
+        ${form.optional && form.kind !== "none" &&
+        option("None", draft.isNone, { isNone: !draft.isNone })}
       </div>
     </div>`;
 }
@@ -118,9 +119,10 @@ function control(form, draft, common) {
         ${choicesOf(form).map((it) => html`<option value=${jsonText(it)}>${String(it)}</option>`)}
       </select>`;
   }
+  if (form.kind === "none") return html`<input disabled placeholder="None" />`;
   if (form.kind === "date") return html`<input type="date" ...${common} />`;
   if (["integer", "number"].includes(form.kind)) return html`<input class="mono" ...${common} />`;
   return html`
-    <textarea rows="1" class=${draft.isJson ? "mono" : ""} onKeyDown=${submitOnEnter}
+    <textarea rows="1" class=${draft.isJson || form.kind === "json" ? "mono" : ""} onKeyDown=${submitOnEnter}
       ...${common} />`;
 }

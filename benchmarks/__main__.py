@@ -14,6 +14,7 @@ NAMES = [
     "scale",
     "postgres",
     "fleet",
+    "growth",
     "tails",
     "console",
 ]

@@ -137,12 +137,11 @@ class _Loop:
     def _keep_recorded_caps(self) -> None:
         """A resume has the budget that the loop began with, whatever the code says by then."""
         execution = active_execution()
-        if execution and execution.resumed:
-            for entry in execution.record.entries:
-                if isinstance(fact := entry.fact, facts.TurnTaken) and fact.step == self.chain:
-                    self.max_turns = fact.max_turns or self.max_turns
-                    self.max_tool_calls = fact.max_tool_calls or 0
-                    return
+        if not (execution and execution.resumed):
+            return
+        if recorded := execution.record.first_turns.get(self.chain):
+            self.max_turns = recorded.max_turns or self.max_turns
+            self.max_tool_calls = recorded.max_tool_calls or 0
 
     def _plan(self, calls: list[ToolCall]) -> list[tuple[Tool, dict[str, Any]]]:
         """A turn's calls may depend on one another, so one bad call refuses them all."""

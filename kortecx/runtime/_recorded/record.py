@@ -180,6 +180,12 @@ class RunRecord:
                 started[fact.step].append(fact)
         return said
 
+    @cached_property
+    def first_turns(self) -> dict[str | None, facts.TurnTaken]:
+        """By the step of a loop's turn, the first that was said of that turn."""
+        latest_first = (entry.fact for entry in reversed(self.entries))
+        return {fact.step: fact for fact in latest_first if isinstance(fact, facts.TurnTaken)}
+
     def repeats(self, fact: facts.Remark) -> bool:
         """Whether workflow code that is being entered again has said this before."""
         key = _untimed(fact)

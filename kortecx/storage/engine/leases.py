@@ -7,7 +7,7 @@ from random import SystemRandom
 from kortecx.errors import InvalidInput, NotFound, RunHeld
 from kortecx.storage.engine.clock import timed
 from kortecx.storage.engine.clock_steps import ClockSteps
-from kortecx.storage.engine.database import Changes, Database, Transaction, bounded, escape
+from kortecx.storage.engine.database import Changes, Database, Transaction, bounded, escape, marks
 from kortecx.storage.engine.schema import HELD
 from kortecx.storage.engine.turns import HAS_ITS_TURN
 from kortecx.storage.protocols import Lease
@@ -17,6 +17,14 @@ LEASE_S_MAX = 365 * 24 * 3600
 RELEASE = "UPDATE runs SET owner = NULL WHERE run_id = ? AND epoch = ?"
 _TAKE = """UPDATE runs SET epoch = epoch + 1, owner = ?, owner_name = ?, grant_ticket = ?,
     parked = 0, expires_ms = now_ms() + ? WHERE run_id = ?"""
+# One statement for many leases, since the runs' appends wait for as long as their rows are locked.
+# They are locked in the order of their ids, as appends lock them.
+_RENEW = """UPDATE runs SET expires_ms = now_ms() + ?, owner = ?
+    WHERE run_id IN ({each}) AND run IN (SELECT run FROM runs r WHERE run_id IN ({each})
+        AND run_id || ' ' || epoch IN ({each}) AND owner IS NOT NULL ORDER BY run_id {for_update})
+    RETURNING run_id,
+        (SELECT idx + 1 FROM facts f WHERE f.run = runs.run ORDER BY seq DESC LIMIT 1)"""
+_RENEWED_AT_ONCE = 200
 # The two ways in which a run can be ready, each with the order of its index. The time is a subquery
 # because PostgreSQL searches no index by a function whose value may change from row to row.
 _READY = (
@@ -154,18 +162,20 @@ class SqlLeases:
     def renew(self, leases: Collection[Lease], lease_s: float) -> dict[str, int]:
         if not leases:
             return {}
-        lease_ms, owner = _milliseconds(lease_s), self._db.owner()
-        sql = """UPDATE runs SET expires_ms = now_ms() + ?, owner = ?
-            WHERE run_id = ? AND epoch = ? AND owner IS NOT NULL RETURNING
-            (SELECT idx + 1 FROM facts f WHERE f.run = runs.run ORDER BY seq DESC LIMIT 1)"""
-        renew = timed(self._db, sql)
+        lease_ms = _milliseconds(lease_s)
+        owner = self._db.owner()
+        ordered = sorted(leases, key=lambda lease: lease.run_id)
 
         def extend(tx: Transaction) -> dict[str, int]:
-            return {
-                lease.run_id: count
-                for lease in sorted(leases, key=lambda lease: lease.run_id)
-                for (count,) in tx.query(renew, (lease_ms, owner, lease.run_id, lease.epoch))
-            }
+            counts: dict[str, int] = {}
+            for start in range(0, len(ordered), _RENEWED_AT_ONCE):
+                some = ordered[start : start + _RENEWED_AT_ONCE]
+                run_ids = [lease.run_id for lease in some]
+                names = [f"{lease.run_id} {lease.epoch}" for lease in some]
+                sql = _RENEW.format(each=marks(some), **self._db.words)
+                params = (lease_ms, owner, *run_ids, *run_ids, *names)
+                counts.update(tx.query(timed(self._db, sql), params))
+            return counts
 
         return self._db.write(extend, flush=False, exclusive=False)
 

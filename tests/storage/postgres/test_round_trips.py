@@ -184,3 +184,12 @@ def test_totals_count_each_fact_once_among_several_writers(far, backend):
     assert (totals.by_kind["noted"], totals.failed_by_reason) == (8 + 8 * 99, {"timeout": 8})
     assert backend.db.query("SELECT sum(count) >= 768 FROM totals") == [(True,)]
     assert upkeep.verify(backend).ok
+
+
+def test_leases_are_renewed_together(relay, far):
+    leases = [owned_run(far) for _ in range(20)]
+    far.leases.release(leases[0])
+    renewed = {}
+
+    assert round_trips(relay, lambda: renewed.update(far.leases.renew(leases, LONG_S))) == 3
+    assert renewed == {lease.run_id: 1 for lease in leases[1:]}

@@ -5,9 +5,11 @@ from datetime import date
 from typing import Any, Literal
 
 import kortecx
+from tests.support import own
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
+memory = own.memory
 _releases = queue.SimpleQueue()
 fired = []
 

@@ -142,8 +142,13 @@ def test_own_facts_show_up_to_the_chosen_moment_until_they_are_erased(visit, sto
     page = visit(f"runs/{run.id}")
     shown = page.get_by_role("region", name="Own facts").get_by_role("listitem")
     expect(shown).to_have_text([re.compile("from the west"), re.compile("high at noon")])
+    page.get_by_label("Projection").select_option("memory")
+    folded = page.get_by_role("region", name="Folded state").locator("dd")
+    expect(folded).to_have_text(["high at noon", "from the west"])
     for _ in range(2):
         page.get_by_role("button", name="Previous fact").click()
     expect(shown).to_have_text([re.compile("high at noon")])
+    expect(folded).to_have_text(["high at noon"])
     KxClient(store).store.erase(instance_id=run.id)
     expect(shown).to_have_text([re.compile("Its fields were erased")])
+    expect(folded).to_have_count(0)

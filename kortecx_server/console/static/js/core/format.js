@@ -45,9 +45,10 @@ export function tokens(usage, unknown = UNKNOWN) {
   return `${floor}${count(usage.inputTokens)} in · ${count(usage.outputTokens)} out`;
 }
 
+/** `≥` marks a sum that lacks some calls, and `~` one that was priced from a table. */
 export function totalCost(usage) {
   if (usage?.calls === 0 || usage?.costUsd == null) return UNKNOWN;
-  return `${usage.callsWithoutCost ? "≥ " : ""}${cost(usage.costUsd)}`;
+  return `${usage.callsWithoutCost ? "≥ " : ""}${usage.costEstimated ? "~" : ""}${cost(usage.costUsd)}`;
 }
 
 /** Adds up totals of usage. A run whose usage is not known makes the sum a lower bound. */

@@ -10,7 +10,7 @@ import { Pairs, Section, Status } from "../ui/basics.js";
 import { Empty, Loaded } from "../ui/states.js";
 import { Stored } from "../ui/value.js";
 import { Graph } from "./graph.js";
-import { OwnFacts } from "./own-facts.js";
+import { OwnFacts, Projections } from "./own-facts.js";
 import { Output } from "./receipt.js";
 import { TimeSlider } from "./slider.js";
 import { SpanPanel } from "./span.js";
@@ -111,6 +111,7 @@ function Moment({ run, version, shown, isPast, events }) {
       ${Object.keys(run.args ?? {}).length > 0 && html`
         <${Section} title="Arguments"><${Stored} value=${run.args} /><//>`}
       ${shown.resultRef && html`<${Output} runId=${run.instanceId} version=${version} />`}
+      <${Projections} runId=${run.instanceId} atSeq=${currentSeq} version=${version} />
       <${OwnFacts} events=${events} atSeq=${currentSeq} />
     </div>`;
 }

@@ -22,6 +22,9 @@ class RunUsage(Struct, frozen=True):
     output_tokens: int | None
     cached_tokens: int | None
     cost_usd: float | None
+    calls_without_tokens: int
+    """Above 0, the sums of tokens are lower bounds. Likewise `calls_without_cost`."""
+    calls_without_cost: int
 
 
 class RunSummary(Struct, frozen=True):
@@ -190,10 +193,15 @@ def _leaf_counts(state: RunState) -> tuple[int, int]:
 
 
 def _usage(usage: Usage) -> RunUsage:
-    if usage.calls and usage.calls == usage.calls_without_tokens:
-        return RunUsage(usage.calls, None, None, None, usage.cost_usd)
+    known = not usage.calls or usage.calls > usage.calls_without_tokens
     return RunUsage(
-        usage.calls, usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cost_usd
+        calls=usage.calls,
+        input_tokens=usage.input_tokens if known else None,
+        output_tokens=usage.output_tokens if known else None,
+        cached_tokens=usage.cached_tokens if known else None,
+        cost_usd=usage.cost_usd,
+        calls_without_tokens=usage.calls_without_tokens,
+        calls_without_cost=usage.calls_without_cost,
     )
 
 

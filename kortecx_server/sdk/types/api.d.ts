@@ -219,6 +219,8 @@ export interface RunUsage {
   outputTokens: number | null;
   cachedTokens: number | null;
   costUsd: number | null;
+  callsWithoutTokens: number;
+  callsWithoutCost: number;
 }
 
 /** One run: its summary, and its arguments, result, error or pause. */

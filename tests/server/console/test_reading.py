@@ -157,6 +157,7 @@ def test_usage_is_charted_by_model_as_calls_are_made(visit, store):
     big, tiny = page.get_by_role("figure", name="Tokens").locator(".bar .series-0").all()
     assert big.bounding_box()["width"] == pytest.approx(3 * tiny.bounding_box()["width"], abs=1)
     expect(page.locator(".tiles")).to_contain_text("≥ $3.00")
+    expect(visit("runs").get_by_role("table", name="Runs")).to_contain_text("≥ $3.00")
 
 
 @IN_A_FOLDER

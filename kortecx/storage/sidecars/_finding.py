@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kortecx.storage.engine import SqlBackend
-from kortecx.storage.engine.database import INT_MAX, bounded, unescape
+from kortecx.storage.engine.database import INT_MAX, bounded, marks, unescape
 from kortecx.storage.protocols import Backend, RunQuery, RunRow
 from kortecx.storage.sidecars._failures import Failures
 from kortecx.storage.sidecars._search import TextIndex
@@ -20,6 +20,7 @@ from kortecx.storage.sidecars._text import folded, needle_of
 
 _ROWS_PER_LEAP = 8
 _SORTED_HERE_MAX = 500
+_NAMES_MAX = 500
 _ROWS_PER_PAGE_MAX = 2000
 
 
@@ -111,16 +112,33 @@ def _admitted(
     store: SqlBackend, search: RunSearch, before_seq: int | None, admits: _Test
 ) -> Iterator[int]:
     """It reads three columns of each run, which is ten times as quick as making its row."""
-    sql = """SELECT run, name, registered_ms, source_run FROM runs
-        WHERE run < ? AND registered_ms BETWEEN ? AND ? ORDER BY run DESC LIMIT ?"""
+    conditions = "run < ? AND registered_ms BETWEEN ? AND ?"
+    names = _few_names_with(store, search.name)
+    if names is not None:
+        # `|| ''` keeps the planner from sorting every run of these names for each page.
+        conditions += f" AND name || '' IN ({marks(names)})"
+    sql = f"""SELECT run, name, registered_ms, source_run FROM runs WHERE {conditions}
+        ORDER BY run DESC LIMIT ?"""
     before, size = bounded(before_seq), 100
-    while rows := store.db.query(sql, (before, *_period(search), size)):
+    while names != [] and (
+        rows := store.db.query(sql, (before, *_period(search), *(names or ()), size))
+    ):
         for run, name, started_ms, source_run in rows:
             if admits(unescape(name), started_ms, source_run):
                 yield run
         if len(rows) < size:
             return
         before, size = rows[-1][0], min(4 * size, 10 * _ROWS_PER_PAGE_MAX)
+
+
+def _few_names_with(store: SqlBackend, part: str | None) -> list[str] | None:
+    """The names, as they are stored, that have this part. None if they are too many to list."""
+    if part is None:
+        return None
+    stored = store.db.query(f"SELECT DISTINCT name FROM runs LIMIT {_NAMES_MAX}")
+    if len(stored) == _NAMES_MAX:
+        return None
+    return [name for (name,) in stored if folded(part) in folded(unescape(name))]
 
 
 def _in_all(streams: list[Iterator[int]]) -> Iterator[int]:

@@ -35,7 +35,8 @@ def kind_of(fact: Fact) -> str:
     kind = _TAGS.get(type(fact))
     if kind is None:
         return fact.tag if isinstance(fact, Unknown) else label_of(type(fact))[0]
-    if type(fact) is Own and fact.kind not in RESERVED_KINDS:
+    # An imported fact may have a tag that no class could have been declared with.
+    if type(fact) is Own and fact.kind not in RESERVED_KINDS and fact.kind.isprintable():
         return fact.kind
     return kind
 

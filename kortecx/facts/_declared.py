@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 
 from kortecx.errors import InvalidInput
-from kortecx.facts._types import OWN_KIND_CHARS_MAX, OWN_KIND_PATTERN, RESERVED_KINDS
+from kortecx.facts._types import OWN_KIND_CHARS_MAX, RESERVED_KINDS
 
 C = TypeVar("C", bound=type)
 
@@ -108,7 +108,7 @@ def _kind_named(given: object) -> str:
 def _check_tag(tag: object) -> None:
     if isinstance(tag, type):
         raise InvalidInput(f'Give {tag.__name__} a tag to be stored under: @kortecx.fact("a.tag").')
-    well_formed = isinstance(tag, str) and re.fullmatch(OWN_KIND_PATTERN, tag)
+    well_formed = isinstance(tag, str) and re.fullmatch(r"[\w.:/-]+", tag)
     if not well_formed or len(str(tag)) > OWN_KIND_CHARS_MAX:
         raise InvalidInput(
             f"A fact's tag is up to {OWN_KIND_CHARS_MAX} letters, digits and the signs . _ : / - "

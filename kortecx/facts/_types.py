@@ -10,7 +10,6 @@ from msgspec import Meta, Struct
 
 NAME_CHARS_MAX = 512
 OWN_KIND_CHARS_MAX = 128
-OWN_KIND_PATTERN = r"[\w.:/-]+"
 
 RULES = 2
 """The `RunRegistered.rules` of a run that this release begins."""
@@ -18,9 +17,7 @@ RULES = 2
 Name: TypeAlias = Annotated[str, Meta(max_length=NAME_CHARS_MAX)]
 RunId: TypeAlias = Annotated[str, Meta(min_length=32, max_length=32)]
 Hash: TypeAlias = Annotated[str, Meta(min_length=64, max_length=64)]
-OwnKind: TypeAlias = Annotated[
-    str, Meta(max_length=OWN_KIND_CHARS_MAX, pattern=rf"\A{OWN_KIND_PATTERN}\Z")
-]
+OwnKind: TypeAlias = Annotated[str, Meta(max_length=OWN_KIND_CHARS_MAX)]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**53)]
 UnixMs: TypeAlias = Annotated[int, Meta(ge=0, le=253_402_300_799_999)]  # to the end of year 9999
 Usd: TypeAlias = Annotated[float, Meta(ge=0, le=1e9)]

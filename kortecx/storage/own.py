@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from kortecx.errors import Corrupt, Gone, InvalidInput, NotFound
 from kortecx.facts import Entry, Own, QuotesErased, declaration
+from kortecx.storage._read_ahead import get_in_order
 from kortecx.storage.engine import SqlBackend
 from kortecx.storage.protocols import Backend, RunRow, Unless
 from kortecx.values.own import OwnDecoder, encode_own
@@ -61,7 +62,7 @@ class OwnReader:
     def read(self, entries: Sequence[Entry]) -> Iterator[Entry]:
         """The entries in order. A fact that does not fit its class raises when its turn comes."""
         refs, run_ids = self._wanted(entries)
-        contents = self._backend.content.get_many(refs) if refs else {}
+        contents = get_in_order(self._backend, refs)
         # Asked after the content was read, so that an erasure in between is not taken for damage.
         # It is asked at all because another run may hold the same bytes as an erased one.
         readable = self._unerased(run_ids) if refs else set()
@@ -88,9 +89,11 @@ class OwnReader:
                 raise InvalidInput(message) from error.__cause__
             yield Entry(entry.seq, entry.run_id, instance, own)
 
-    def _wanted(self, entries: Sequence[Entry]) -> tuple[set[str], set[str]]:
+    def _wanted(self, entries: Sequence[Entry]) -> tuple[list[str], set[str]]:
         """The refs of the fields that have a class to be read as, and the ids of their runs."""
-        refs, run_ids, decoders = set(), set(), self._decoders
+        refs = []
+        run_ids = set()
+        decoders = self._decoders
         for entry in entries:
             own = entry.fact
             if type(own) is not Own:
@@ -99,7 +102,7 @@ class OwnReader:
                 declared = declaration(own.kind)
                 decoders[own.kind] = OwnDecoder(declared) if declared else None
             if own.fields is not None and decoders[own.kind] is not None:
-                refs.add(own.fields.ref)
+                refs.append(own.fields.ref)
                 run_ids.add(entry.run_id)
         return refs, run_ids
 

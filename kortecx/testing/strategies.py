@@ -113,7 +113,7 @@ def _of(field: inspect.Type) -> st.SearchStrategy[Any]:
             return st.sampled_from(field.values)
         case inspect.StrType(min_length=int(length)) if length in _ID_CHARS:
             return st.sampled_from([digit * length for digit in "1a7f"])
-        case inspect.StrType(pattern=str()):  # the tag of an own fact
+        case inspect.StrType(max_length=128):  # the tag of an own fact
             return st.sampled_from(["app.saved", "app.dropped", "failed"])
         case inspect.StrType():
             return st.sampled_from(["a", "b"]) | st.text(max_size=field.max_length)

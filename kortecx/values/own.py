@@ -1,7 +1,7 @@
 """A host's own facts as they are stored: an `Own` in the journal, and its fields as content."""
 
-from operator import attrgetter, itemgetter
-from typing import Any
+from collections.abc import Callable
+from typing import Any, get_args, get_origin
 
 import msgspec
 
@@ -10,10 +10,11 @@ from kortecx.facts import Blob, Declaration, Own, label_of
 from kortecx.values._classes import Model, Record, shape_of
 from kortecx.values._codec import decode, encode, encode_result
 from kortecx.values._form import RESERVED_KEY
-from kortecx.values._hints import expected, field_hints
+from kortecx.values._hints import alternatives, field_hints
 
 _RESERVED = RESERVED_KEY.encode()
-_parse = msgspec.json.Decoder().decode
+_JSON_TYPES = (str, int, float, bool, type(None), list, dict, Any)
+_dump = msgspec.json.Encoder().encode
 
 
 def encode_own(instance: object, *, step: str | None = None, at_ms: int = 0) -> tuple[Own, Blob]:
@@ -36,8 +37,7 @@ class OwnDecoder:
     def __init__(self, declared: Declaration) -> None:
         self._declared = declared
         self._cls = declared.cls
-        names = _plain_field_names(declared.cls)
-        self._getters = (itemgetter(*names), attrgetter(*names)) if names else None
+        self._quickly = _quick_decoder(declared.cls)
 
     def decode(self, own: Own, data: bytes) -> Any:
         """Raises `InvalidInput` with a clause that says why the fields do not fit the class."""
@@ -46,15 +46,14 @@ class OwnDecoder:
             stored = self._upgraded(own, data)
             return self._build(stored.data)
         # A projection pays for this once an entry, and most facts are a few plain fields.
-        if self._getters is not None and _RESERVED not in data:
-            stored_fields, built_fields = self._getters
+        if self._quickly is not None and _RESERVED not in data:
             try:
-                fields = _parse(data)
-                instance = self._cls(**fields)
-                if built_fields(instance) == stored_fields(fields):
+                instance = self._quickly(data)
+                # If not, msgspec converted, dropped or filled in a field by rules of its own.
+                if _dump(instance) == data:
                     return instance
             except Exception:
-                pass  # The class has changed, or its constructor refused. `_build` says which.
+                pass  # The class has changed, or it refused. `_build` says which.
         return self._build(data)
 
     def _upgraded(self, own: Own, data: bytes) -> Blob:
@@ -117,11 +116,25 @@ class OwnDecoder:
         )
 
 
-def _plain_field_names(cls: type) -> list[str]:
-    """The class's fields, if none of them holds an instance that would have to be rebuilt."""
+def _quick_decoder(cls: type) -> Callable[[bytes], Any] | None:
+    """msgspec's own decoder, for a class whose fields are all annotated as plain JSON."""
     shape = shape_of(cls)
     if not isinstance(shape, Record) or isinstance(shape, Model):
-        return []
-    if any(expected(hint).has_classes for hint in field_hints(cls).values()):
-        return []
-    return list(shape.fields)
+        return None
+    try:
+        if not all(map(_is_json, field_hints(cls).values())):
+            return None
+        return msgspec.json.Decoder(cls).decode
+    except (TypeError, NameError, RecursionError):  # msgspec does not take every annotation.
+        return None
+
+
+def _is_json(hint: Any) -> bool:
+    for member in alternatives(hint):
+        kind = get_origin(member) or member
+        inside = get_args(member)
+        if kind not in _JSON_TYPES or (kind is dict and inside and inside[0] is not str):
+            return False
+        if not all(map(_is_json, inside)):
+            return False
+    return True

@@ -9,6 +9,8 @@ NAMES = [
     "observing",
     "resume",
     "log",
+    "projections",
+    "search",
     "disk",
     "startup",
     "scale",

@@ -117,7 +117,7 @@ def reads_and_writes(backend, run_id, ref):
 def sqlite_work(backend, call):
     """Instructions of SQLite's virtual machine."""
     steps = []
-    raws = [each.raw for each in backend.db._connections() if each.raw]
+    raws = [each.raw for each in (*backend.db._readers, backend.db._writer) if each.raw]
     for raw in raws:
         raw.set_progress_handler(lambda: steps.append(1), 1)
     call()

@@ -24,10 +24,13 @@ from kortecx.storage.protocols import Appended, Unless
 # The next seq comes after both: the newest fact, and what was pruned or may have been lost.
 _JOURNAL_END = """coalesce((SELECT max(seq) FROM facts), 0),
     (SELECT max(value) FROM journal_meta WHERE name IN ('seq_floor', 'pruned_through'))"""
-_RUN_END = f"""SELECT r.run, r.epoch, r.owner, f.seq, f.idx + 1, f.head, {_JOURNAL_END},
-    {", ".join(f"r.{column}" for column in index.STATE_COLUMNS)}
+_RUN_END = """SELECT r.run, CASE WHEN r.owner IS NOT NULL THEN r.epoch END,
+    f.seq, f.idx + 1, f.head, {journal_end}, {state}
     FROM runs r LEFT JOIN facts f ON f.seq = (SELECT max(seq) FROM facts WHERE run = r.run)
     WHERE r.run_id = ? """
+_WITH_STATE = _RUN_END.format(journal_end=_JOURNAL_END, state=", ".join(index.STATE_COLUMNS))
+# Each column costs every step about a microsecond, and plain facts depend on only this one.
+_FOR_PLAIN_FACTS = _RUN_END.format(journal_end=_JOURNAL_END, state="staged_effects")
 
 
 class RunEnd(Struct, gc=False):
@@ -46,14 +49,16 @@ class Appender:
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._run_end_locked = _RUN_END + db.words["for_update"]
+        self._locked_with_state = _WITH_STATE + db.words["for_update"]
+        self._locked_for_plain_facts = _FOR_PLAIN_FACTS + db.words["for_update"]
 
     def write(self, tx: Transaction, batch: Batch) -> Appended:
         """Add the batch, in an exclusive transaction. A repeat finds it there and adds nothing."""
         if batch.attempt is not None and (seq := _landed(tx, batch, batch.attempt)):
             return Appended(seq, batch.attempt.count)
         if batch.registered is None:
-            end, newest, floor = self._admit(tx, batch, self._run_end_locked)
+            sql = self._locked_for_plain_facts if batch.plain else self._locked_with_state
+            end, newest, floor = self._admit(tx, batch, sql)
         else:
             end = None
             [(newest, floor)] = tx.query(f"SELECT {_JOURNAL_END}")
@@ -74,7 +79,7 @@ class Appender:
 
         This takes no lock, so the caller must make sure that the run still ends there.
         """
-        return self._admit(self._db, batch, _RUN_END)[0]
+        return self._admit(self._db, batch, _WITH_STATE)[0]
 
     def _admit(self, tx: Reader, batch: Batch, sql: str) -> tuple[RunEnd, int, int]:
         """The run's end, and the two numbers of `_JOURNAL_END`, which come in the same query."""
@@ -82,8 +87,8 @@ class Appender:
         rows = tx.query(sql, (escape(run_id),))
         if not rows:
             raise no_such_run(self._db, run_id)
-        run, epoch, owner, seq, count, head, newest, floor, *state = rows[0]
-        if batch.lease is not None and (batch.lease.epoch != epoch or owner is None):
+        run, owners_epoch, seq, count, head, newest, floor, *columns = rows[0]
+        if batch.lease is not None and batch.lease.epoch != owners_epoch:
             raise LeaseLost(
                 f"This process no longer owns run {run_id}: its lease ended or was taken over."
             )
@@ -96,7 +101,11 @@ class Appender:
             )
         if batch.unless is not None and batch.unless.seq < seq:
             _check_unless(tx, run, run_id, batch.unless)
-        return RunEnd(run, seq, count, head, index.State(*state)), newest, floor
+        if len(columns) == 1:
+            state = index.State(staged_effects=columns[0])
+        else:
+            state = index.State(*columns)
+        return RunEnd(run, seq, count, head, state), newest, floor
 
     def change_index(
         self, tx: Changes, batch: Batch, end: RunEnd | None, seqs: Sequence[int]

@@ -167,7 +167,7 @@ def collector():
             body = self.rfile.read(int(self.headers["content-length"]))
             server.seen.append((self.path, self.headers, body))
             self.send_response(server.status)
-            self.send_header("content-type", "application/x-protobuf")
+            self.send_header("content-type", server.media_type)
             self.end_headers()
             self.wfile.write(server.reply)
 
@@ -176,6 +176,7 @@ def collector():
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.seen, server.status, server.reply = [], 200, b""
+        server.media_type = "application/x-protobuf"
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -243,3 +244,27 @@ def test_a_header_cannot_smuggle_another(document, collector):
     with pytest.raises(InvalidInput, match="not valid in HTTP"):
         send_otlp(document, collector.url, headers={"x-key": "k\r\nx-other: 1"})
     assert collector.seen == []
+
+
+@pytest.mark.parametrize(
+    ("media_type", "reply", "error"),
+    [
+        ("text/html", b"<p>Sign in</p>", Unreachable),
+        ("text/html", b"", Unreachable),
+        ("text/plain", b"Welcome to the proxy", Unreachable),
+        ("application/json", b'{"partialSuccess": {"rejectedSpans": "2"}}', InvalidInput),
+    ],
+)
+def test_a_200_that_took_nothing_is_not_counted_as_sent(
+    document, collector, media_type, reply, error
+):
+    collector.media_type = media_type
+    collector.reply = reply
+    with pytest.raises(error):
+        send_otlp(document, collector.url)
+
+
+def test_a_collector_may_answer_in_json(document, collector):
+    collector.media_type = "application/json"
+    collector.reply = b'{"partialSuccess": {}}'
+    assert send_otlp(document, collector.url) > 0

@@ -328,3 +328,16 @@ def test_every_header_of_a_reply_reaches_the_caller_also_in_a_replay(disk):
         return [reply.links["next"]["url"], reply.headers["x-note"]]
 
     assert recorded_and_replayed(disk, ask).result() == ["/next", "café"]
+
+
+@pytest.mark.parametrize(("reported_after", "expected"), [(False, (1, 1)), (True, (1, 0))])
+def test_model_step_with_no_usage_is_a_call_of_unknown_size(disk, reported_after, expected):
+    think = kortecx.step(lambda: "hm", name="think", kind="model")
+
+    def ask():
+        think()
+        if reported_after:
+            kortecx.current().usage(input_tokens=3)
+
+    usage = recorded_and_replayed(disk, ask).state.usage
+    assert (usage.calls, usage.calls_without_tokens) == expected

@@ -37,3 +37,17 @@ def test_model_is_found_whoever_served_it(provider):
 )
 def test_what_cannot_be_priced_has_no_cost(call):
     assert list_price(call) is None
+
+
+@pytest.mark.parametrize(
+    ("provider", "model"),
+    [
+        ("api.groq.com", "llama-3.3-70b-versatile"),
+        ("groq.chat", "llama-3.3-70b-versatile"),
+        ("proxy.test", "groq/llama-3.3-70b-versatile"),
+    ],
+)
+def test_provider_is_found_by_its_host_or_by_any_spelling(provider, model):
+    known = ModelUsed(model="llama-3.3-70b-versatile", provider="groq", input_tokens=1000)
+    call = ModelUsed(model=model, provider=provider, input_tokens=1000)
+    assert list_price(call) == list_price(known) > 0

@@ -2,6 +2,7 @@ import gzip
 import json
 
 import pytest
+from google.rpc.status_pb2 import Status
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
@@ -74,3 +75,10 @@ def test_bad_traces_are_refused_and_store_nothing(served):
             response = ask(url, "POST", "/v1/traces", content=body, headers=headers)
             assert response.status_code == status, response.text
     assert served.journal.head() == 0
+
+
+def test_protobuf_is_refused_in_protobuf(http):
+    headers = {"Content-Type": "application/x-protobuf"}
+    response = http.post("/v1/traces", content=b"\xff\xff", headers=headers)
+    assert (response.status_code, response.headers["content-type"]) == (400, *headers.values())
+    assert "not an OTLP trace request" in Status.FromString(response.content).message

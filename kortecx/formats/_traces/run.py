@@ -114,6 +114,9 @@ class SpanFormat(Format):
                 run.raw_refs.add(raw.ref)
                 new.append(replace(raw, step=None))
         run.end(endings)
+        stated = next((end.result for end in endings if end and end.result), None)
+        if run.ended and run.ended.status == "finished" and not run.ended.result:
+            run.ended = replace(run.ended, result=stated)
         if is_foreign and run.ended and run.ended.status == "finished" and not run.ended.result:
             run.ended = replace(run.ended, result=dialogue.answer(context, run))
         if run.ended and run.ended != before:

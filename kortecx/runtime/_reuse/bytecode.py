@@ -80,6 +80,8 @@ class Scan:
     names: frozenset[str]
     """The attributes, globals, captured variables and words by which it may read anything."""
     calls_anything: bool
+    changes_on_results: frozenset[str]
+    """The attributes that it changes on what calls give it, as in `settings().model = name`."""
 
 
 class _Found(NamedTuple):
@@ -109,10 +111,12 @@ def _scan(code: CodeType, _identity: int) -> Scan:
     ops = listing(code)
     found = _mark_caches(code, ops, _mark_tallies(ops, list(_find_uses(ops))))
     names = _names_read(code, ops, found)
+    changes = set(_changes_on_results(code, ops, found))
     inner_uses: list[Use] = []
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             names |= scan(inner).names
+            changes |= scan(inner).changes_on_results
             inner_uses += [
                 use
                 for use in scan(inner).uses
@@ -131,7 +135,16 @@ def _scan(code: CodeType, _identity: int) -> Scan:
         uses=tuple(dict.fromkeys(uses)),
         names=frozenset(names),
         calls_anything=any(op.name == "CALL" for op in ops),
+        changes_on_results=frozenset(changes),
     )
+
+
+def _changes_on_results(code: CodeType, ops: list[Op], found: list[_Found]) -> Iterator[str]:
+    direct = [_follow(ops, at, "variable", "") for at, op in enumerate(ops) if op.name == "CALL"]
+    for use, _, _ in (*found, *direct):
+        is_local = use.scope == "variable" and use.name not in parameters_of(code)
+        if is_local and use.writes and use.path and use.path[0].kind == "attribute":
+            yield use.path[0].name
 
 
 def _digest(code: CodeType) -> bytes:
@@ -144,12 +157,13 @@ def _digest(code: CodeType) -> bytes:
         code.co_argcount,
         code.co_kwonlyargcount,
         code.co_flags & ~inspect.CO_NESTED,
-        [_constant(constant) for constant in code.co_consts],
+        [constant_text(constant) for constant in code.co_consts],
     )
     return blake3(ascii(shape).encode()).digest(16)
 
 
-def _constant(constant: object) -> object:
+def constant_text(constant: object) -> object:
+    """A constant in a form that is the same in every process."""
     if isinstance(constant, CodeType):
         return scan(constant).digest
     if isinstance(constant, frozenset):  # Its order depends on the hash seed.

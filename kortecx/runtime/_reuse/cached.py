@@ -5,7 +5,7 @@ from typing import Any
 
 from kortecx.runtime._reuse.bytecode import scan
 from kortecx.runtime._reuse.caches import ledger_of, lru_entries
-from kortecx.runtime._reuse.objects import SCALARS, TooLarge, join, scalar
+from kortecx.runtime._reuse.objects import SCALARS, TooLarge, dict_of, join, scalar
 from kortecx.runtime._reuse.observer import is_being_filled
 from kortecx.runtime._reuse.parts import Parts
 from kortecx.runtime._reuse.paths import CONTAINERS
@@ -71,5 +71,16 @@ def _hash_aside(parts: Parts, value: object) -> bytes:
     except (TooLarge, RecursionError):  # A loaded model, say.
         return b"large"
     parts.snapshot.measure(aside.snapshot.holds)
+    # What the code keeps things in is state, however it came to be made.
+    kept_in = [str(write.member) for write in aside.reach.writes if write.member]
+    attributes = list(dict_of(value))
+
+    def is_state() -> bool:
+        if aside.reach.has_stateful_objects:
+            return True
+        changes = parts.reach.changes_on_results
+        return any(map(parts.may_read, kept_in)) or not changes.isdisjoint(attributes)
+
+    parts.if_needed(is_state, parts.add_whole, f"what {parts.label} holds", value)
     parts.reach.cache_entries |= aside.reach.cache_entries
     return digest

@@ -24,6 +24,7 @@ from kortecx.runtime._reuse.walk import OWN_CODE, Walk
 
 _NAMED_MAX = 3
 _OF_THE_MACHINE = ("the installed ", "the working directory", "__file__", "deps", "connections")
+_READ_ALL_ATTRIBUTES = ("vars", "__dict__", "asdict", "getattr")
 _FILE_READERS = frozenset(("read", "read_text", "read_bytes", "readline", "readlines"))
 _EMPTY_FILE = "af1349b9f5f9a1a6"
 """blake3 of nothing. Such a file is a mark that a step has run, and holds nothing to read."""
@@ -147,15 +148,24 @@ class Checker:
         return not _FILE_READERS.isdisjoint(self._walk_workflow(enters_steps=False).reach.names)
 
     def _is_shared(self, write: Write) -> bool:
+        """Whether any code of the workflow, in a step or not, may read what is written."""
         walk = self._whole_workflow
         reach = walk.reach
-        if reach.unseen or (write.name is not None and write.name in reach.names):
+        place = (write.holder, write.member)
+        if reach.unseen or place in reach.places_read:
             return True
-        if write.member is not None:
-            # A counter on an object that is read whole is left out of it, unless it is named.
-            is_read_whole = write.holder in walk.hashed and write.name != write.member
-            return is_read_whole or (write.holder, write.member) in reach.places_read
-        return write.holder in walk.hashed or write.holder in self._holders_read
+        if write.holder in walk.hashed and place not in reach.tallies:
+            return True
+        if write.member is None and write.holder in self._holders_read:
+            return True
+        if write.holder in self._holders_written:  # The walk has seen every way to it.
+            return False
+        # The run has made it, so only names can tell.
+        return write.name is None or not reach.names.isdisjoint((write.name, *_READ_ALL_ATTRIBUTES))
+
+    @functools.cached_property
+    def _holders_written(self) -> set[int]:
+        return {write.holder for write in self._whole_workflow.reach.writes}
 
     @functools.cached_property
     def _whole_workflow(self) -> Walk:

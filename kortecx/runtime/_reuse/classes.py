@@ -86,6 +86,8 @@ class Habits(NamedTuple):
     """Those that a method fills when they are empty: its code, and whether it is a table."""
     tallies: frozenset[str]
     """Those that a method adds to, as in `self.calls += 1` or `self.seen.append(x)`."""
+    keeps_state: bool
+    """One method changes an attribute, caches aside, that a method reads."""
 
 
 @functools.lru_cache(1024)
@@ -93,6 +95,8 @@ def habits_of(cls: type) -> Habits:
     """The habits of a class and its bases."""
     caches: dict[str, tuple[CodeType, bool]] = {}
     tallies = set()
+    changed = set()
+    read: set[str] = set()
     for base in cls.__mro__:
         for name, member in list(vars(base).items()):
             if filler := cached_property_function(member):
@@ -101,14 +105,17 @@ def habits_of(cls: type) -> Habits:
             if type(method) is not FunctionType or name in _CONSTRUCTORS:
                 continue
             code = method.__code__
+            read |= scan(code).names
             for use in scan(code).uses:
                 if use.scope != "variable" or (use.name,) != parameters_of(code)[:1]:
                     continue
                 if use.cache_depth == 1:
                     caches[use.path[0].name] = (code, use.is_keyed)
-                elif use.path and use.writes and (use.action != "assign" or len(use.path) > 1):
-                    tallies.add(use.path[0].name)
-    return Habits(caches, frozenset(tallies))
+                elif use.path and use.writes:
+                    changed.add(use.path[0].name)
+                    if use.action != "assign" or len(use.path) > 1:
+                        tallies.add(use.path[0].name)
+    return Habits(caches, frozenset(tallies), keeps_state=bool(changed & read))
 
 
 @functools.lru_cache(2048)

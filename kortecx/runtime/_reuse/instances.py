@@ -37,6 +37,7 @@ def hash_attributes(parts: Parts, value: object, names: list[str]) -> bytes:
         derived = classes.cached_properties_of(cls)
         return Hasher.attributes(parts, value, [name for name in names if name not in derived])
     habits = classes.habits_of(cls)
+    parts.reach.has_stateful_objects |= habits.keeps_state
     names = [name for name in names if name not in habits.caches]
     # A library's base class, such as pydantic's, reads attributes without naming them.
     is_plain = all(map(parts.is_project_class, cls.__mro__[:-1]))
@@ -55,8 +56,10 @@ def _add_tally(parts: Parts, value: object, name: str) -> None:
     """A counter or a log counts only if some code reads it."""
     label = f"{parts.label}.{name}"
     parts.reach.writes.append(Write(label, id(value), name, name))
+    parts.reach.tallies.add((id(value), name))
 
     def add() -> None:
+        parts.reach.places_read.add((id(value), name))
         parts.add_whole(label, parts.attribute(value, name))
 
     parts.if_needed(partial(parts.may_read, name), add)

@@ -32,6 +32,11 @@ _TELEMETRY = (
     *("prometheus_client", "sentry_sdk", "statsd", "ddtrace", "tqdm", "rich.console"),
 )
 
+SET_UP_IN_SIGHT = frozenset(
+    (*_TELEMETRY, "kortecx", "builtins", "os", "sys", "pathlib", "time", "asyncio", "warnings")
+)
+"""Libraries whose use at import either decides no result, or is observed where it lands."""
+
 BYSTANDERS = (
     *_TELEMETRY,
     *("importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "zipimport"),

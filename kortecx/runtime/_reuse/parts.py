@@ -47,7 +47,8 @@ class Parts(Hasher, ABC):
         """That part comes from an argument, a variable or the deps, and not from a module."""
         self._queue: deque[Callable[[], object]] = deque()
         self._if_needed: list[tuple[Callable[[], object], Callable[[], object]]] = []
-        self._packages: set[str] = set()
+        self.packages: set[str] = set()
+        """The libraries that have been met."""
         self._numbers: dict[int, tuple[bytes, object]] = {}
         self._namesakes: Counter[str] = Counter()
 
@@ -149,8 +150,8 @@ class Parts(Hasher, ABC):
         """If it is not, the library's version and its global settings become parts."""
         package = origins.package_of(namespace.get("__name__"))
         version = origins.library_version(package, origins.file_of(namespace), self.homes)
-        if version is not None and package not in self._packages:
-            self._packages.add(package)
+        if version is not None and package not in self.packages:
+            self.packages.add(package)
             self.reach.uses_threads |= package in _POOLS
             if version:
                 self.add(f"the installed {package}", version.encode())

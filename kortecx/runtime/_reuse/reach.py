@@ -16,7 +16,7 @@ class Write(NamedTuple):
     """The id of the container, instance or namespace."""
     member: object
     name: str | None
-    """The variable or attribute by which other code would find it, where ids cannot tell."""
+    """The variable or attribute by which other code would find it. None if it was handed in."""
 
 
 @define
@@ -29,6 +29,9 @@ class Reach:
     """The attributes, variables and words by which the code may read anything."""
     places_read: set[tuple[int, object]] = Factory(set)
     """The members that it reads, each by its holder's id and its own name."""
+    tallies: set[tuple[int, object]] = Factory(set)
+    """The counters and logs that were left out of instances which otherwise count whole."""
+    changes_on_results: set[str] = Factory(set)
     writes: list[Write] = Factory(list)
     context_used: set[str] = Factory(set)
     """Which of `deps` and `connections` it takes from anything."""
@@ -39,6 +42,7 @@ class Reach:
     cache_entries: set[EntryId] = Factory(set)
     lru_caches: list[Any] = Factory(list)
     has_other_caches: bool = False
+    has_stateful_objects: bool = False
     uses_threads: bool = False
     open_because: str | None = None
     """What it uses that cannot be seen through, but that only the project's code can change."""

@@ -13,7 +13,7 @@ from functools import partial
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from kortecx.runtime._reuse import cached, classes, instances, loaded, origins, paths
+from kortecx.runtime._reuse import cached, classes, instances, library_setup, loaded, origins, paths
 from kortecx.runtime._reuse.bytecode import WRITERS, Use, parameters_of, scan
 from kortecx.runtime._reuse.caches import LRU_CACHE, EntryId
 from kortecx.runtime._reuse.objects import dict_of, join, scalar
@@ -56,7 +56,7 @@ class Walk(Parts):
     ) -> None:
         super().__init__(homes, earlier_entries, enters_steps=enters_steps)
         self._context = context
-        self._scanned: dict[tuple[int, ...], object] = {}
+        self._scanned: dict[tuple[object, ...], object] = {}
         self._namespace: Mapping[str, Any] = {}
         """The globals of the function whose uses are being followed."""
 
@@ -103,6 +103,8 @@ class Walk(Parts):
         found = scan(code)
         self.add(label, found.digest)
         self.reach.names |= found.names
+        self.reach.changes_on_results |= found.changes_on_results
+        self._add_library_setup(function.__globals__)
         variables = {name: (held, name) for name, held in self._defaults(function).items()}
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for name, cell in cells.items():
@@ -119,8 +121,6 @@ class Walk(Parts):
                 self._follow(code, use, self._context.get(use.name), use.name)
             elif use.name in variables:
                 self._use_name(code, use, cells.get(use.name), *variables[use.name])
-            elif use.writes and len(use.path) > 1:  # to an object that only running would tell
-                self.reach.writes.append(Write(use.name, 0, None, str(use.path[-2].name)))
 
     def _defaults(self, function: FunctionType) -> dict[str, object]:
         code = function.__code__
@@ -177,7 +177,7 @@ class Walk(Parts):
             if isinstance(target, paths.Method):
                 self._add_method(target.function, target.receiver, target.label)
             elif isinstance(target, paths.Written):
-                name = None if is_global else _last_name(use, target.member)
+                name = _name_of(code, use, target)
                 write = Write(target.label, id(target.holder), target.member, name)
                 self.reach.writes.append(write)
             elif isinstance(target, paths.Cache):
@@ -238,7 +238,13 @@ class Walk(Parts):
         self.meets_library = True
         self.add(prefix.rstrip(".") or "globals()", self.each(sorted(names)))
         for name in names:
+            self.reach.places_read.add((id(namespace), name))
             self.add_whole(prefix + name, self.snapshot.get(namespace, name))
+
+    def _add_library_setup(self, namespace: Mapping[str, Any]) -> None:
+        if ("setup", id(namespace)) not in self._scanned:
+            self._scanned["setup", id(namespace)] = namespace
+            library_setup.add_statements(self, namespace)
 
     # Code that is met as a value
 
@@ -307,10 +313,14 @@ class Walk(Parts):
         return scalar((package, value.__qualname__))
 
 
-def _last_name(use: Use, member: object) -> str:
-    """The attribute, key or variable that holds what `use` writes to."""
+def _name_of(code: CodeType, use: Use, written: paths.Written) -> str | None:
+    """The attribute, key or variable by which other code would come to what `use` writes."""
+    if type(written.holder) not in paths.CONTAINERS:
+        return str(written.member)
     named = [each.name for each in use.path[:-1] if isinstance(each.name, str)]
-    return member if isinstance(member, str) else [use.name, *named][-1]
+    if named:
+        return named[-1]
+    return None if use.scope == "variable" and use.name in parameters_of(code) else use.name
 
 
 def _contents_of(cell: CellType) -> object:

@@ -436,4 +436,30 @@ CHANGED = {
         def work(x): return db.execute("SELECT word FROM t").fetchone()[0]
         """,
     ),
+    "a library that is set up at import": Row(
+        """
+        import mimetypes
+        KIND = "text/@@"
+        mimetypes.add_type(KIND, ".kx")
+        @step
+        def work(x): return mimetypes.guess_type("a.kx")[0]
+        """,
+        why="how mimetypes is set up changed",
+    ),
+    "an attribute set on a library's class": Row(
+        """
+        import string
+        string.Template.delimiter_note = "@@"
+        @step
+        def work(x): return string.Template(x).delimiter_note
+        """,
+    ),
+    "a list in an attribute": Row(
+        """
+        import types
+        config = types.SimpleNamespace(stop=["@@"])
+        @step
+        def work(x): return config.stop
+        """,
+    ),
 }

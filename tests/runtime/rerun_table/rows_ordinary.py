@@ -466,4 +466,33 @@ UNCHANGED = {
         def work(x): return subprocess.check_output(["echo", x], text=True) or "@@"
         """,
     ),
+    "objects that the step makes and changes": Row(
+        THREE_STEPS
+        + """
+        class Page:
+            def __init__(self): self.metadata, self.lines = {}, []
+            def add(self, line): self.lines.append(line)
+        @step
+        def work(x):
+            page = Page()
+            page.metadata["source"] = x
+            page.add(x)
+            return [page.metadata, page.lines]
+        """,
+    ),
+    "a counter on a client that the workflow makes": Row(
+        """
+        class Model:
+            def __init__(self): self.calls, self.name = 0, "m"
+            def complete(self, text):
+                self.calls += 1
+                return self.name + text
+        @step(ignore="model")
+        def work(model, x): return model.complete(x)
+        @workflow
+        def flow():
+            model = Model()
+            return [work(model, "a"), work(model, "b"), "@@"]
+        """,
+    ),
 }

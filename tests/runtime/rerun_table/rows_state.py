@@ -384,4 +384,57 @@ CHANGED = {
         args={"question": "@@"},
         files={"notes.txt": ""},
     ),
+    "a dict that the workflow hands to a step to fill": Row(
+        """
+        @step(ignore="found")
+        def collect(found): found["first"] = 1
+        @workflow
+        def flow(last):
+            found = {}
+            collect(found)
+            return [found, last]
+        """,
+        args={"last": "@@"},
+    ),
+    "a key that one step sets in deps that another reads whole": Row(
+        """
+        def deps(): return {}
+        @step
+        def load(): current().deps["notes"] = "notes"
+        @step
+        def ask(question): return json.dumps(current().deps) + question
+        @workflow
+        def flow(question): return [load(), ask(question)]
+        """,
+        args={"question": "@@"},
+    ),
+    "a cached index that an earlier step adds to": Row(
+        """
+        class Index:
+            def __init__(self): self.pages = []
+            def put(self, page): self.pages.append(page)
+            def search(self): return self.pages
+        index = functools.cache(lambda: Index())
+        @step
+        def load(): index().put("page")
+        @step
+        def ask(question): return [index().search(), question]
+        @workflow
+        def flow(question): return [load(), ask(question)]
+        """,
+        args={"question": "@@"},
+    ),
+    "cached settings that an earlier step overrides": Row(
+        """
+        import types
+        settings = functools.cache(lambda: types.SimpleNamespace(tone="plain"))
+        @step
+        def prepare(): settings().tone = "dry"
+        @step
+        def ask(question): return settings().tone + question
+        @workflow
+        def flow(question): return [prepare(), ask(question)]
+        """,
+        args={"question": "@@"},
+    ),
 }

@@ -91,13 +91,13 @@ class Habits(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def habits_of(cls: type) -> Habits:
-    """The habits of a class and its bases."""
+def habits_of(bases: tuple[type, ...]) -> Habits:
+    """The habits of a class, given as those of its bases that are the project's."""
     caches: dict[str, tuple[CodeType, bool]] = {}
     tallies = set()
     changed = set()
     read: set[str] = set()
-    for base in cls.__mro__:
+    for base in bases:
         for name, member in list(vars(base).items()):
             if filler := cached_property_function(member):
                 caches[name] = (filler.__code__, False)

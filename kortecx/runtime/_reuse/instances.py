@@ -33,14 +33,16 @@ def add_class(parts: Parts, cls: type, label: str) -> None:
 def hash_attributes(parts: Parts, value: object, names: list[str]) -> bytes:
     """Of an instance's attributes, but for its caches, counters and logs."""
     cls: type = type(value)
+    derived = classes.cached_properties_of(cls)
+    names = [name for name in names if name not in derived]
     if not parts.is_project_class(cls):
-        derived = classes.cached_properties_of(cls)
-        return Hasher.attributes(parts, value, [name for name in names if name not in derived])
-    habits = classes.habits_of(cls)
+        return Hasher.attributes(parts, value, names)
+    own_bases = tuple(filter(parts.is_project_class, cls.__mro__[:-1]))
+    habits = classes.habits_of(own_bases)
     parts.reach.has_stateful_objects |= habits.keeps_state
     names = [name for name in names if name not in habits.caches]
     # A library's base class, such as pydantic's, reads attributes without naming them.
-    is_plain = all(map(parts.is_project_class, cls.__mro__[:-1]))
+    is_plain = own_bases == cls.__mro__[:-1]
     tallies = [name for name in names if is_plain and name in habits.tallies]
     for name in tallies:
         _add_tally(parts, value, name)

@@ -4,6 +4,7 @@ Each job gets a process of its own, forked from this one so that libraries are i
 """
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -13,8 +14,13 @@ from pathlib import Path
 
 import kortecx
 
-SLOW_IMPORTS = ("openai", "anthropic", "pydantic_settings", "langchain_core.prompts")
-SLOW_IMPORTS += ("langchain_core.tools", "langgraph.graph", "pydantic_ai", "kortecx.store")
+SLOW_IMPORTS = (
+    *("kortecx.runtime", "kortecx.store", "kortecx.storage.sqlite", "kortecx.values"),
+    *("openai.resources.chat", "anthropic.resources.messages", "pydantic_ai.models.openai"),
+    *("langchain_core.prompts.chat", "langchain_core.language_models.fake_chat_models"),
+    *("langchain_core.tools.structured", "langgraph.graph", "pydantic_settings", "pydantic.main"),
+    *("httpx2", "requests", "redis", "psycopg_pool", "asyncio", "jinja2", "numpy"),
+)
 
 
 def outcome(job):
@@ -56,5 +62,6 @@ if __name__ == "__main__":
         if name.partition(".")[0] in programs:
             with contextlib.suppress(ImportError):  # The rows that need it will say so.
                 importlib.import_module(name)
+    gc.freeze()  # Or each child's collector would copy all of this process's memory.
     for job in jobs:
         in_a_new_process(job)

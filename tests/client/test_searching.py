@@ -12,6 +12,7 @@ from kortecx import facts
 from kortecx.errors import InvalidInput
 from kortecx.storage.sidecars import _finding, _search
 from kortecx.storage.sidecars._text import folded
+from kortecx.testing.contract._given import at_once
 from tests.support.own import ListLog, Saved
 
 NOON_MS = int(datetime(2026, 3, 1, 12, tzinfo=UTC).timestamp() * 1000)
@@ -83,6 +84,12 @@ def test_text_that_no_database_column_takes_is_indexed_all_the_same(store):
     run_id = answered(store, ["nul\0here", "lone \udc00 half", b"raw bytes", b"\xff\xfe", 2**9000])
     for text in ("nul\0here", "half", "raw bytes"):
         assert found(store, contains=text) == [run_id]
+
+
+def test_readers_that_race_over_small_pages_each_find_every_run(store, monkeypatch):
+    monkeypatch.setattr(_search, "_PAGE_BYTES_MAX", 2000)
+    runs = [answered(store, f"zebra {number} " * 100) for number in range(12)]
+    assert at_once(4, lambda _: found(store, contains="zebra")) == [runs[::-1]] * 4
 
 
 def test_text_is_found_anywhere_in_a_long_value(store):

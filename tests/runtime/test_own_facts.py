@@ -1,13 +1,14 @@
 """A workflow's own facts are those of an undisturbed run, whatever disturbs it."""
 
 import asyncio
+import itertools
 from dataclasses import dataclass
 
 import pytest
 
 import kortecx
 from kortecx.errors import Unencodable, WorkflowError
-from tests.support.own import Saved, own_facts
+from tests.support.own import ListLog, Saved, own_facts
 
 
 @pytest.fixture
@@ -223,3 +224,29 @@ def test_an_append_after_its_step_has_ended_is_refused_and_not_lost_in_silence(s
             contexts[0].append(Saved("late"))
 
     assert store.run(flow).status == "finished"
+
+
+def test_a_crash_at_any_write_leaves_the_facts_of_an_undisturbed_run():
+    @kortecx.step
+    def parent() -> None:
+        append("before")
+        look_up("waves")
+        append("after")
+
+    @kortecx.workflow
+    def flow() -> None:
+        append("began")
+        look_up("tides")
+        parent()
+        append("began")
+
+    for writes in itertools.count():
+        log = ListLog()
+        with kortecx.open(log) as undisturbed:
+            expected = keys(undisturbed, undisturbed.run(flow, key="k"))
+        if writes > len(log.records):
+            break
+        del log.records[writes:]
+        with kortecx.open(log) as resumed:
+            assert keys(resumed, resumed.run(flow, key="k")) == expected
+    assert len(expected) == 6

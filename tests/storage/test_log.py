@@ -1,7 +1,7 @@
 """A whole store on five methods, through kills, faults, tampering and second writers."""
 
 import json
-import os
+import random
 import signal
 import subprocess
 import sys
@@ -12,7 +12,7 @@ import pytest
 import kortecx
 from kortecx.errors import Conflict, Corrupt, InvalidInput, RunHeld, StorageError
 from kortecx.storage import open_backend, sidecars, upkeep
-from kortecx.storage.log import _database
+from kortecx.storage.log import _database, _rows
 from kortecx.testing.contract import LogContract
 from tests.support.own import ListLog, Saved, memory, own_facts, recorded
 
@@ -339,7 +339,9 @@ def test_a_growing_history_takes_space_in_proportion_to_it():
         log, history = ListLog(), []
         with kortecx.open(log) as store:
             for turn in range(turns):
-                history.append({"role": "user", "content": os.urandom(500).hex()})
+                history.append(
+                    {"role": "user", "content": random.Random(turn).randbytes(500).hex()}
+                )
                 recorded(store, args={"history": history, "turn": turn})
         return len(log.everything())
 
@@ -415,3 +417,12 @@ def test_an_object_that_lacks_a_method_is_refused_at_open_by_name():
 def test_a_store_that_the_app_does_not_have_is_refused(location, message):
     with pytest.raises(kortecx.KortecxError, match=message):
         kortecx.open(location)
+
+
+def test_every_table_is_logged_unless_it_is_known_not_to_need_it():
+    from_facts = {"facts", "run_tags", "run_keys", "pending", "totals"}
+    of_live_processes = {"reservations", "slots", "streams"}
+    with kortecx.open(ListLog()) as store:
+        rows = store.backend.db.query("SELECT name FROM sqlite_master WHERE type = 'table'")
+    tables = {name for (name,) in rows if not name.startswith("telemetry_")}
+    assert tables == _rows.TABLES.keys() | from_facts | of_live_processes

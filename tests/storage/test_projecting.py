@@ -5,13 +5,14 @@ import subprocess
 import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kortecx
-from kortecx.errors import InvalidInput, NotFound, ProjectionFailed
+from kortecx.errors import Corrupt, InvalidInput, NotFound, ProjectionFailed
 from kortecx.facts import Entry, ModelUsed
 from kortecx.fold import Projection
 from kortecx.storage import sidecars, upkeep
@@ -103,6 +104,30 @@ print(kortecx.open("store").project(total))
     with kortecx.open(tmp_path / "store") as store:
         recorded(store)
     assert [run(1), run(1), run(5)] == ["folded folded 2\n", "2\n", "folded folded 10\n"]
+
+
+@pytest.mark.parametrize(
+    "call", ["from helper import weight; found = weight", 'found = __import__("helper").weight']
+)
+def test_an_edit_to_code_that_the_reducer_imports_as_it_runs_rebuilds_it(tmp_path, call):
+    (tmp_path / "app.py").write_text(f"""
+import kortecx
+
+@kortecx.projection(initial=0)
+def total(state, entry):
+    {call}
+    return state + found()
+
+print(kortecx.open("store").project(total))
+""")
+
+    def run(weight):
+        (tmp_path / "helper.py").write_text(f"def weight(): return {weight}")
+        return int(subprocess.check_output([sys.executable, "-B", "app.py"], cwd=tmp_path))
+
+    with kortecx.open(tmp_path / "store") as store:
+        recorded(store)
+    assert [run(1), run(5)] == [2, 10]
 
 
 def test_a_change_to_what_the_reducer_reads_rebuilds_it(quick, monkeypatch):
@@ -351,3 +376,25 @@ def test_misuse_is_refused(quick):
         kortecx.projection(initial=0, kinds=Saved)
     with pytest.raises(NotFound, match=r"no projection 'memory'.*--app"):
         kortecx.KxClient(quick).projections.get("memory")
+
+
+def test_a_backend_that_is_not_built_in_projects_and_searches_from_its_journal(quick):
+    recorded(quick, Saved("tide", "noon"))
+    parts = {name: getattr(quick.backend, name) for name in ("journal", "leases", "content")}
+    store = kortecx.open(SimpleNamespace(location="theirs", close=lambda: None, **parts))
+    assert store.project(memory) == {"tide": "noon"}
+    assert len(kortecx.KxClient(store).runs.list(contains="noon", name="CH", brief=True).runs) == 1
+    with pytest.raises(InvalidInput, match="A subscription needs"):
+        store.subscribe("mailer")
+
+
+def test_many_facts_among_shared_large_and_damaged_values_are_each_read_as_stored(quick):
+    facts = [Saved(str(n % 150), "long " * 200 if n % 7 == 0 else "short") for n in range(400)]
+    recorded(quick, *facts[::-3])
+    run_id = recorded(quick, *facts)
+    assert [entry.fact for entry in quick.entries(run_id) if entry.own] == facts
+    damage = "UPDATE contents SET data = ? WHERE data = ?"
+    swap = (b'{"key":"99","text":"wrong"}', b'{"key":"99","text":"short"}')
+    quick.backend.db.write(lambda tx: tx.execute(damage, swap))
+    with pytest.raises(Corrupt, match="does not match its hash"):
+        quick.project(memory)

@@ -12,6 +12,9 @@ from kortecx.fold import Projection
 CodeParts: TypeAlias = Callable[..., Mapping[str, str]]
 """Given functions and classes, a hash of each named thing that they read: code, globals, cells."""
 
+_ALL_CODE = "the project's code"
+"""The part that `CodeParts` adds where it cannot see all that is read."""
+
 
 class Maker(Struct, frozen=True):
     """What made a stored state, as hashes."""
@@ -50,15 +53,17 @@ class Code:
     def as_maker(self, kinds_met: Iterable[str], earlier: Maker | None) -> Maker:
         """Call this after a fold, which went on from a state that `earlier` made."""
         after = self._read_parts()
-        names = after.keys() | self._parts.keys()
-        scratch = frozenset(name for name in names if after.get(name) != self._parts.get(name))
+        # Code that the reducer imports as it runs is new, or is in the part for all code. That
+        # must go on counting.
+        names = (after.keys() & self._parts.keys()) - {_ALL_CODE}
+        scratch = frozenset(name for name in names if after[name] != self._parts[name])
         kinds = set(kinds_met)
         if earlier is not None:
             scratch |= earlier.scratch
             kinds |= earlier.classes.keys()
         return Maker(
             settings=self._settings,
-            parts=self._parts,
+            parts=after,
             scratch=scratch,
             classes={kind: self._class_of(kind) for kind in kinds},
         )

@@ -5,10 +5,12 @@ if nobody has changed the tables meanwhile. So each entry is added once, however
 read, and a page that was read before an erasure or a prune is never added after it.
 """
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import ClassVar, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec import Struct
@@ -26,6 +28,9 @@ from kortecx.storage.sqlite import SqliteDatabase
 T = TypeVar("T")
 
 Change: TypeAlias = Callable[[Transaction], object]
+
+_PAGE_S_MAX = 5
+_page_locks: "WeakKeyDictionary[Database, dict[str, threading.Lock]]" = WeakKeyDictionary()
 
 
 class Place(Struct, frozen=True):
@@ -50,6 +55,21 @@ def anchor_at(journal: Journal, seq: int) -> int:
         if fact.seq == seq and isinstance(fact.head, bytes):
             return int.from_bytes(fact.head[:7], "big")
     return 0
+
+
+@contextmanager
+def _one_thread_at_a_time(db: Database, name: str) -> Iterator[None]:
+    """Readers that arrive together would each prepare the same page, and all but one in vain.
+
+    This only saves work. So nobody waits long, as a child must not for a lock that it inherited.
+    """
+    lock = _page_locks.setdefault(db, {}).setdefault(name, threading.Lock())
+    is_ours = lock.acquire(timeout=_PAGE_S_MAX)
+    try:
+        yield
+    finally:
+        if is_ours:
+            lock.release()
 
 
 def place_rows(name: str) -> str:
@@ -84,6 +104,10 @@ class Derived(ABC):
 
     @abstractmethod
     def _drop_runs(self, tx: Transaction, run_ids: Sequence[str]) -> None: ...
+
+    def _affordable(self, entries: list[Entry]) -> list[Entry]:
+        """As many of the first entries as can be added at once, and at least one."""
+        return entries
 
     def _empty(self, tx: Transaction) -> None:
         for table in self.tables:
@@ -154,14 +178,20 @@ class Derived(ABC):
             return work(db)
 
     def _catch_up(self, db: Database, head: int) -> None:
-        while True:
+        while not self._take_a_step(db, head):
+            pass
+
+    def _take_a_step(self, db: Database, head: int) -> bool:
+        """Returns whether the tables had caught up already."""
+        with _one_thread_at_a_time(db, self.name):
             start = self._place(db)
             if not self._follows_journal(start) or (start.origin and self.refills_itself):
                 self._change(db, self._clear, unless_moved_from=start)
             elif start.reached < head:
                 self._add_page(db, start, head)
             else:
-                return
+                return True
+        return False
 
     def _follows_journal(self, place: Place) -> bool:
         """False after a power cut took back added facts, or the journal's file was replaced."""
@@ -175,8 +205,9 @@ class Derived(ABC):
 
     def _add_page(self, db: Database, start: Place, head: int) -> None:
         size = self.entries_per_page
-        entries = self._journal.read(since=start.reached, until=head, kinds=self.kinds, limit=size)
-        cursor = entries[-1].seq if len(entries) == size else head
+        read = self._journal.read(since=start.reached, until=head, kinds=self.kinds, limit=size)
+        entries = self._affordable(read)
+        cursor = head if len(entries) == len(read) < size else entries[-1].seq
         moved = [(cursor, "cursor"), (anchor_at(self._journal, cursor), "anchor")]
         add_entries = self._adding(entries)
 

@@ -10,6 +10,8 @@ from typing import Protocol
 from kortecx.storage.engine.database import Transaction
 from kortecx.storage.sidecars._text import grams_in, grams_to_ask
 
+_ROWS_PER_STATEMENT = 200
+
 
 class FullText(Protocol):
     statements: Sequence[str]
@@ -84,8 +86,10 @@ class _Gin:
         return " & ".join(f"'{gram}'" for gram in quoted)
 
     def insert(self, tx: Transaction, rows: Sequence[tuple[int, bytes, str]]) -> None:
-        if not rows:
-            return
+        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+            self._insert_some(tx, rows[start : start + _ROWS_PER_STATEMENT])
+
+    def _insert_some(self, tx: Transaction, rows: Sequence[tuple[int, bytes, str]]) -> None:
         ids, digests, texts = map(list, zip(*rows, strict=True))
         # No needle has a line break, so trigrams with one are left out and it can part the rest.
         grams = ["\n".join(gram for gram in grams_in(text) if "\n" not in gram) for text in texts]

@@ -16,6 +16,7 @@ from kortecx import facts
 from kortecx.errors import Corrupt
 from kortecx.facts import Entry, Pointer
 from kortecx.storage.engine import Database, SqlBackend
+from kortecx.storage.engine.content import ref_bytes
 from kortecx.storage.engine.database import Reader, Transaction, bounded
 from kortecx.storage.engine.schema import Migrations
 from kortecx.storage.sidecars._derived import Change, Derived, place_rows
@@ -39,7 +40,8 @@ _TABLES = (
 _ERASURES = ("erased", "quotes_erased")
 _WITH_ARGUMENTS = (facts.RunRegistered, facts.Proposed)
 _DIGEST_BYTES = 16
-_VALUES_AT_ONCE = 50
+_PAGE_BYTES_MAX = 16 * 1024 * 1024
+_VALUES_AT_ONCE = 200
 _FEW_PASSAGES = 2000
 """With more candidates than this a needle is common, and the newest runs are likely to have it."""
 _NEWEST_RUNS = 600
@@ -137,6 +139,21 @@ class TextIndex(Derived):
         sql = f"""SELECT DISTINCT l.run FROM search_bundles b CROSS JOIN search_links l
             WHERE b.passage IN ({passages}) AND l.bundle = b.bundle AND l.run + 0 < ?"""
         return sorted((run for (run,) in tx.query(sql, (*params, before))), reverse=True)
+
+    def _affordable(self, entries: list[Entry]) -> list[Entry]:
+        """A page's text is held in memory until it is stored, so large values end it early."""
+        if not isinstance(self._backend, SqlBackend):
+            return entries
+        refs = [[ref_bytes(pointer.ref) for pointer in _said_in(entry.fact)] for entry in entries]
+        sql = "SELECT ref, size FROM contents WHERE root IS NOT NULL AND ref IN (*)"
+        rows = self._backend.db.query_in(sql, {ref for some in refs for ref in some})
+        sizes: dict[bytes, int] = dict(rows)
+        total_bytes = 0
+        for count, its_refs in enumerate(refs, 1):
+            total_bytes += sum(sizes.pop(ref, 0) for ref in its_refs)
+            if total_bytes > _PAGE_BYTES_MAX:
+                return entries[:count]
+        return entries
 
     def _adding(self, entries: list[Entry]) -> Change:
         page = _Page()

@@ -150,6 +150,20 @@ def test_issued_token_is_not_stored_and_a_resume_gets_a_new_one(disk, tmp_path, 
     assert not files_with(SECRET, tmp_path / "store")
 
 
+@pytest.mark.parametrize(
+    ("path", "made"),
+    [
+        ("/v1/sessions", {"id": "s1", "system": f"Log in with password={SECRET}"}),
+        ("/checkout/sessions", {"id": "s1", "client_secret": SECRET}),
+        ("/tokens", {"token": "BTC"}),
+    ],
+)
+def test_request_that_made_something_is_not_taken_for_a_login(disk, path, made):
+    client = Api(whole(made)).http()
+    run = recorded_and_replayed(disk, lambda note="": client.post(f"http://a.test{path}").json())
+    assert disk.rerun(run.id, {"note": "again"}).result() == made
+
+
 def test_signed_redirect_is_followed_and_not_stored(disk, tmp_path):
     moved = httpx2.Response(302, headers={"location": f"http://b.test/f?sig={SECRET}"})
     api = Api(moved, whole("report"))

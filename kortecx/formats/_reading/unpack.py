@@ -20,6 +20,7 @@ _SPAN_HEAD = rb'\{\r?\n    "name": "[^\n]*\n    "context": \{'
 _CONSOLE_OUTPUT = re.compile(rb"^(?:\xef\xbb\xbf)?" + _SPAN_HEAD, re.MULTILINE)
 _SPAN_START = re.compile(_SPAN_HEAD)
 _SPAN_END = b"\n}"
+_SPAN_BYTES_MAX = 512 * 2**20
 _HEAD_BYTES_MAX = 4096
 
 
@@ -88,6 +89,8 @@ def _spans_alone(chunks: Iterator[bytes], source: Source) -> Iterator[bytes]:
     searched = 0
     for chunk in chunks:
         unread += chunk
+        if len(unread) > _SPAN_BYTES_MAX:
+            raise TooLarge(f"{source.name} has a span of over {_SPAN_BYTES_MAX // 2**20} MiB.")
         while True:
             start = _SPAN_START.search(unread)
             # With no span in sight, the beginning of one may still be at the very end.

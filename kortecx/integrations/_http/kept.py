@@ -18,14 +18,17 @@ import httpx2
 
 from kortecx import credentials
 from kortecx.integrations import _steps
-from kortecx.integrations._http.events import object_in
+from kortecx.integrations._http.events import at, object_in
 from kortecx.integrations._http.request import Request
 
 Kept: TypeAlias = dict[str, Any]
 
 _ERRORS = {cls.__name__: cls for cls in _steps.with_subclasses(httpx2.RequestError)}
 # Asking one of these again only issues another short-lived credential.
-_ISSUING_PATH = re.compile(r"(tokens?|log-?in|sign-?in|auth\w*|sessions?|client_secrets)/?$", re.I)
+_ISSUING_PATH = re.compile(
+    r"(tokens?|log-?in|sign-?in|auth|authenticate|sessions?|client_secrets)/?$", re.IGNORECASE
+)
+_ISSUED_CHARS_MIN = 10
 
 
 def keep(request: Request, response: httpx2.Response | None, body: bytes, text: str) -> Kept:
@@ -98,12 +101,24 @@ def _withhold_issued(kept: Kept, request: Request, response: httpx2.Response, bo
     # Elsewhere a `client_secret` belongs to something that the request made, such as a payment.
     if "client_secret" in data and not request.goes_to_provider:
         return
-    issued = credentials.strip(data)
     if path.endswith("/client_secrets") and "value" in data:
-        issued = credentials.Stripped(issued.data | {"value": credentials.REDACTED}, ("value",))
-    if issued.removed:
-        kept["body"] = json.dumps(issued.data)
-        kept["withheld"] = True
+        data["value"] = credentials.REDACTED
+    elif not _hands_over_credential(data):
+        return
+    kept["body"] = json.dumps(credentials.strip(data).data)
+    kept["withheld"] = True
+
+
+def _hands_over_credential(data: dict[str, Any]) -> bool:
+    """Only by a name near the top. One that some text deeper down mentions was not issued."""
+    holders = [data, *(inner for inner in data.values() if isinstance(inner, dict))]
+    values = (
+        at(value, "value") or value
+        for holder in holders
+        for name, value in holder.items()
+        if credentials.is_credential_name(name)
+    )
+    return any(isinstance(value, str) and len(value) >= _ISSUED_CHARS_MIN for value in values)
 
 
 def _concealed(kept: Kept, secrets: dict[str, str]) -> Kept:

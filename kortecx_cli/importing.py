@@ -10,7 +10,7 @@ import msgspec
 
 from kortecx import formats
 from kortecx.client import KxClient
-from kortecx.facts import clean_name
+from kortecx.facts import ModelUsed, clean_name
 from kortecx.formats import import_folder, require_records
 from kortecx.storage.protocols import Backend
 from kortecx_cli import terminal
@@ -19,13 +19,18 @@ from kortecx_cli.progress import Progress
 _STDIN = "standard input"
 
 
-def import_into(backend: Backend | Callable[[], Backend], source: str) -> formats.ImportReport:
+def import_into(
+    backend: Backend | Callable[[], Backend],
+    source: str,
+    prices: Callable[[ModelUsed], float | None] | None = None,
+) -> formats.ImportReport:
     with Progress() as progress:
         report = formats.import_runs(
             backend,
             sys.stdin.buffer if source == "-" else source,
             name=_STDIN if source == "-" else None,
             progress=lambda at: progress.show(f"{at.phase.title()} {at.file}", at.done, at.total),
+            prices=prices,
         )
     return _told(report)
 

@@ -21,8 +21,9 @@ from kortecx_cli.target import Target
 from kortecx_cli.terminal import clip, hint, out, short, status
 
 if TYPE_CHECKING:
+    from kortecx.facts import ModelUsed
     from kortecx.formats import ImportedRun, ImportReport
-    from kortecx.storage.protocols import Backend
+    from kortecx.store import Store
 
 
 @click.command(
@@ -77,13 +78,17 @@ def _importer(target: Target) -> Callable[[str], ImportReport]:
         return functools.partial(upload, target.client())
 
     @functools.cache
-    def backend() -> Backend:
+    def store() -> Store:
         try:
-            return target.open_store(create=True).backend
+            return target.open_store(create=True)
         except InvalidInput as error:  # the store's fault, not one file's
             raise StorageError(str(error)) from error
 
-    return functools.partial(import_into, backend)
+    def price(call: ModelUsed) -> float | None:
+        pricer = store().pricer
+        return pricer(call) if pricer else None
+
+    return functools.partial(import_into, lambda: store().backend, prices=price)
 
 
 def _row(run: ImportedRun) -> list[terminal.Cell]:

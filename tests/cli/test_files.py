@@ -15,6 +15,7 @@ from kortecx.errors import StorageError
 from kortecx_cli import progress
 from kortecx_cli.files import write_file
 from tests.cli.driver import sample
+from tests.support.traces import chat, jsonl, request, span
 
 OBVERSA = "obversa/public-docs-writer.record.jsonl"
 
@@ -198,3 +199,10 @@ def test_a_folder_without_traces_is_refused(either):
     Path("logs").mkdir()
     Path("logs/package.json").write_text("{}")
     assert "has no .json" in either.refuses("import logs")
+
+
+def test_an_import_is_priced_by_the_project_file_and_marked_as_an_estimate(kx):
+    Path("pyproject.toml").write_text("[tool.kortecx]\nprices.m = {input = 1000, output = 0}")
+    Path("spans.json").write_bytes(jsonl(request(span(1, None, chat(2000, 1)))))
+    kx("import spans.json")
+    assert "~$2.00" in kx("receipt latest").out

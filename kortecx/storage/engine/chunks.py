@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 ID_BYTES = 16
 SHARED_BYTES_MIN = 512
 """Below this, a chunk's own row would cost much of what sharing it saves."""
-_UNCUT_BYTES_MAX = 2048
+_UNCUT_BYTES_MAX = 4096
+"""Most messages fit. Cut up, one would take five rows instead of one."""
 _CHUNK_BYTES = 1024
 _HUGE_BYTES = 8 * 1024 * 1024
 _HUGE_CHUNK_BYTES = 16 * 1024

@@ -73,7 +73,9 @@ class Database(Reader, Protocol):
         """What differs between dialects, for `str.format_map`.
 
         Column types `int`, `text` and `blob`; `clustered` after a table that is all key;
-        `for_update` and `skip_locked` after a SELECT from `runs r`.
+        `for_update` and `skip_locked` after a SELECT from `runs r`. `lock_name` is a query that
+        keeps out, until the commit, every other transaction that runs it with the same text.
+        `share_new_tables`, where there are roles, is a statement that ends every migration.
         """
 
     @property

@@ -58,6 +58,8 @@ class SqlThrottles:
         insert = _TAKE.format(taken_ms="now_ms()" if is_start else "0")
 
         def take(tx: Transaction) -> int | Full:
+            # Not an exclusive transaction, which would hold up every append for its round trips.
+            tx.query(db.words["lock_name"], (stored_name,))
             if tx.query("SELECT 1 FROM slots WHERE slot = ?", (slot,)):
                 return slot  # An earlier try got through.
             if full := self._full(tx, stored_name, concurrent, per_minute):
@@ -67,7 +69,7 @@ class SqlThrottles:
                 raise LeaseLost(f"This process no longer owns run {lease.run_id}.")
             return slot
 
-        return db.write(take, flush=False)
+        return db.write(take, flush=False, exclusive=False)
 
     def give_back(self, slot: int) -> None:
         """The step has ended. Its start counts towards the rate for the rest of its minute."""

@@ -22,7 +22,7 @@ from kortecx.storage.postgres import _faults
 from kortecx.storage.postgres._address import Address
 from kortecx.storage.postgres._announcer import Announcer
 from kortecx.storage.postgres._grants import SHARE_NEW_TABLES
-from kortecx.storage.postgres._locks import LISTENING, gate_of
+from kortecx.storage.postgres._locks import LISTENING, NAME, gate_of
 from kortecx.storage.postgres._pooler import shares_sessions
 from kortecx.storage.postgres._session import Connection, Session, configure
 from kortecx.storage.postgres._standing import Standing
@@ -42,6 +42,7 @@ _WORDS = {
     "clustered": "",
     "for_update": "FOR NO KEY UPDATE OF r",
     "skip_locked": "FOR NO KEY UPDATE OF r SKIP LOCKED",
+    "lock_name": f"SELECT pg_advisory_xact_lock({NAME})",
     "share_new_tables": SHARE_NEW_TABLES,
 }
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"

@@ -15,6 +15,9 @@ That is what puts seq in commit order.
 LISTENING = "1802658938, hashtext(current_schema())"
 """Shared by the connections that listen, so that a writer can tell when there are none."""
 
+NAME = "1802658939, hashtext(current_schema() || ' ' || ?)"
+"""For work that only has to keep out other work on the same name, which is its parameter."""
+
 
 def gate_of(schema: str) -> str:
     """`GATE`, for a session in which the schema may not exist yet."""

@@ -59,6 +59,8 @@ _FORMAT_2 = (
     # It is renamed rather than made anew, so that every role that wrote keeps its right to it.
     "ALTER SEQUENCE last_seq RENAME TO flushes",
     "ALTER TABLE streams ALTER data SET STATISTICS 0",
+    # Left to itself, the server would compress each chunk over 2 KB or move it to another table.
+    "ALTER TABLE chunks SET (toast_tuple_target = 8160)",
     _RECOVER,
     *ROUTINES,
 )

@@ -18,6 +18,7 @@ _WORDS = {
     "clustered": "WITHOUT ROWID",
     "for_update": "",
     "skip_locked": "",
+    "lock_name": "SELECT ?",  # Every transaction here is exclusive anyway.
 }
 _LIST_MAX = 500
 

@@ -140,6 +140,9 @@ class FormBuilder:
             return value
         if kind in WRITERS:
             return self._scalar(value)
+        if kind.__name__ == "TextAccessor" and kind.__module__.startswith("langchain_core."):
+            # The text of a LangChain message, which is a subclass only to warn of being called.
+            return self._node(str(value), hashed)
 
         spot = (id(value), len(self._open), hashed)
         if spot in self._known:

@@ -32,6 +32,9 @@ TRACE_PATH = "trace_path"
 TRACE_UNWRITTEN = "trace_unwritten"
 """Text: a file of a `trace_path` note that could not be opened."""
 
+CONTEXT = "context"
+"""What a step changed in the context of a framework's tool, to be done again when it is served."""
+
 RAW = "raw"
 """A record of an imported file, as it came."""
 

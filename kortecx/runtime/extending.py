@@ -11,9 +11,10 @@ from kortecx.runtime._define.namesakes import find_step
 from kortecx.runtime._drive.clock import now_ms
 from kortecx.runtime._drive.script import Play, Script, adrive, drive
 from kortecx.runtime._engine.attempts import execute, start_of
-from kortecx.runtime._engine.call import Call, active_execution
+from kortecx.runtime._engine.call import Call, Frame, active_execution
 from kortecx.runtime._engine.dependencies import is_edited
 from kortecx.runtime._engine.differences import call_diff, value_diff
+from kortecx.runtime._engine.placing import Placed
 from kortecx.runtime._engine.play import on_its_driver, play
 from kortecx.runtime._engine.serve import as_proposal, serve
 from kortecx.runtime._recorded.call_key import BUILTIN, DIVERGENCE, WORKFLOW_KINDS
@@ -39,6 +40,7 @@ __all__ = [
     "CountedCall",
     "DependsOn",
     "Listener",
+    "Placed",
     "Play",
     "Pricer",
     "RunRecord",
@@ -49,6 +51,7 @@ __all__ = [
     "already_counted",
     "as_proposal",
     "call_diff",
+    "call_site",
     "can_rebuild",
     "code_parts",
     "describe",
@@ -56,8 +59,10 @@ __all__ = [
     "executable",
     "execute",
     "find_step",
+    "has_called_steps",
     "has_outcome",
     "is_edited",
+    "is_offline",
     "is_replay",
     "new_run_id",
     "note_loaded",
@@ -72,6 +77,7 @@ __all__ = [
     "rules",
     "run_credentials",
     "serve",
+    "stands_for",
     "start_of",
     "value_diff",
 ]
@@ -106,3 +112,30 @@ def already_counted(call: CountedCall) -> None:
     if context.run_id:
         context._counted_calls = context._counted_calls or []
         context._counted_calls.append(call)
+
+
+def is_offline() -> bool:
+    """Whether the current run is being replayed or checked, so that nothing should be connected."""
+    execution = active_execution()
+    return execution is not None and not execution.is_live
+
+
+def call_site() -> tuple[object, str]:
+    """The frame and the scope in which a step that is called here is numbered."""
+    here = place.get()
+    return (here.frame, here.scope) if here else (None, "")
+
+
+def stands_for(error: BaseException, failure: BaseException) -> None:
+    """An integration raises `error` in place of a step's `failure`. A run blames the same step."""
+    execution = active_execution()
+    if execution:
+        step_id, reason_class = execution.failures.origin(failure)
+        if step_id:
+            execution.failures.blame(error, step_id, reason_class)
+
+
+def has_called_steps() -> bool:
+    """Whether the step that is executing here has called any."""
+    here = place.get()
+    return here is not None and isinstance(here.frame, Frame) and here.frame.is_parent

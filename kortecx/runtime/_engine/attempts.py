@@ -11,6 +11,7 @@ from kortecx.errors import NotApplied, Rejected, WorkflowError
 from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.stop import Stop, Unwind, pause
+from kortecx.runtime._engine import carrying
 from kortecx.runtime._engine.body import Body, TimedOut
 from kortecx.runtime._engine.call import Call, Deliver, Frame
 from kortecx.runtime._engine.dependencies import fingerprint_of, observed
@@ -160,6 +161,8 @@ def _attempt(
     try:
         if start:
             yield from _start(call, start)
+        if call.watch:
+            yield from carrying.begin(call)
         began = True
         frame.context._start_timing()
         try:
@@ -227,6 +230,7 @@ def _commit(call: Call, frame: Frame, value: object) -> Script[Any]:
     batch = frame.context._with_own_facts(_tool_use(call, frame, failed=False))
     if call.step.kind == "model" and not frame.is_parent:
         batch.add(*frame.context._own_model_use(call.frame.context))
+    carrying.note(call, batch)
     if call.result:
         batch.blobs.append(call.result)
     pointer = call.result.pointer if call.result else None
@@ -306,6 +310,8 @@ def fail(
     batch = _tool_use(call, frame, failed=True)
     if frame and not again:
         frame.context._with_own_facts(batch)
+    if not again:
+        carrying.note(call, batch)
     failed = facts.Failed(
         step=call.id,
         error_type=type_name,

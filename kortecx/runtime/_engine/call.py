@@ -25,8 +25,10 @@ from kortecx.runtime._engine.context import AttemptStatus, RunningContext
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._engine.frame_cursor import FrameCursor
 from kortecx.runtime._engine.numbering import Numbered, Whereabouts
+from kortecx.runtime._engine.placing import Watch, placed_among
 from kortecx.runtime._engine.rest import PATIENCE_S, POLL_S, Steps
 from kortecx.runtime._recorded.call_key import BUILTIN, CallKey
+from kortecx.runtime._recorded.record import RunRecord
 from kortecx.runtime._reuse.fingerprint import Attempt, Fingerprint
 from kortecx.runtime._write.redaction import Stored
 from kortecx.runtime._write.writer import Batch
@@ -215,7 +217,13 @@ class Call:
         self.arguments, self.ignored = step._split(args, kwargs)
         self.input = self._encode()
         self.pointer = self.input.pointer if self.input else None
-        self.identity = facts.call_id(step.name, self.pointer, scope)
+        self.placed = placed_among(self.ignored.values())
+        known_by = self.placed.known_by
+        identifying = self.pointer if known_by is None else values.encode(known_by).pointer
+        self.identity = facts.call_id(step.name, identifying, scope)
+        self.watch: Watch | None = self.placed.watch
+        self.served_changes: tuple[StepState, Any, RunRecord] | None = None
+        """What the step that is served for it changed, until that has been done again."""
         self.agent: str | None = step.agent or frame.agent
         self.after = frame.context.previous_step_id
         self.branch = frame.branches.current()
@@ -243,7 +251,9 @@ class Call:
         """For `Proposed.branch`."""
         self._whereabouts = self._locate()
         numbering = self.cursor.numbering
-        number = numbering.certain if execution.registered.rules >= 2 else numbering.by_order
+        # A call that has a place needs no branch to tell it from its like.
+        by_branch = execution.registered.rules >= 2 and not self.placed.place
+        number = numbering.certain if by_branch else numbering.by_order
         numbered = number(self._whereabouts)
         self.is_in_doubt = numbered is None
         """It is not yet known which recorded step it is, if any. Until then it has no `key`."""
@@ -256,14 +266,17 @@ class Call:
         workflow_name = self.execution.workflow.name
         if branch.path and (task := current_task()):
             watch_loop(task)  # The workflow may have started this loop itself.
-        in_branch, since_origin = branch.count_call((self.identity, definition.mark))
+        identity = self.identity
+        if self.placed.place:
+            identity = facts.derive_id("placed", identity, self.placed.place)
+        in_branch, since_origin = branch.count_call((identity, definition.mark))
         return Whereabouts(
-            identity=self.identity,
+            identity=identity,
             path=branch.path,
             origin=branch.origin,
             nth_in_branch=in_branch,
             nth_since_origin=since_origin,
-            id_for=functools.partial(facts.step_id, self.identity, self.frame.context.step_id),
+            id_for=functools.partial(facts.step_id, identity, self.frame.context.step_id),
             owns=lambda recorded: definition.owns(recorded.proposed.defined, workflow_name),
         )
 
@@ -442,6 +455,8 @@ class Call:
         """Give the caller the step's result, or raise its failure."""
         execution = self.execution
         frame = self.frame
+        if self.watch is None and frame.caller and frame.caller.watch and self.step.kind != BUILTIN:
+            self.watch = frame.caller.watch.child()
         try:
             execution.latch.check()
             if frame.status.is_over:
@@ -463,6 +478,9 @@ class Call:
                 frame.status.unwound = True
                 execution.stopping.unstick()
             raise
+        finally:
+            if self.watch:
+                self.watch.close()
         previous.set((frame.context, self.id))
         raise failure
 

@@ -18,7 +18,7 @@ from kortecx.runtime._engine.call import Call, Deliver, Frame
 from kortecx.runtime._engine.differences import call_diff, value_diff
 from kortecx.runtime._engine.play import Ending, on_its_driver, play
 from kortecx.runtime._engine.serve import serve
-from kortecx.runtime._recorded.call_key import BUILTIN, DIVERGENCE
+from kortecx.runtime._recorded.call_key import BUILTIN, DIVERGENCE, QUESTION
 from kortecx.runtime._recorded.record import RunRecord, executable, has_outcome
 from kortecx.runtime._recorded.source import SourceRun
 from kortecx.runtime._services import StoreServices
@@ -117,16 +117,45 @@ class _Replay:
             return (yield from self._missing(call, recorded))
         self._check_order_of_effects(call, recorded)
         timed_out = recorded.failure and recorded.failure.reason_class == "timeout"
-        if not (record.is_leaf(recorded) or timed_out):
+        if not (record.is_leaf(recorded) or timed_out or self._only_asks(call, recorded)):
             return (yield from self._enter(call, recorded))
         if self._source:
             offer = yield from dependencies.offer(call, self._source, recorded)
             if offer.objection:
                 raise ReplayDiverged(f"{step.name} would execute: {offer.objection}.")
+        yield from self._check_request(call, recorded)
         try:
             return (yield from serve(call, recorded, record))
         except NoLongerFits as misfit:
             raise ReplayDiverged(str(misfit)) from None
+
+    def _only_asks(self, call: Call, recorded: StepState) -> bool:
+        return (
+            call.placed.only_asks
+            and self._source is None
+            and all(
+                inner.proposed.kind in ("model", QUESTION) and inner.name not in self._live
+                for inner in self._record.below(recorded.id)
+            )
+        )
+
+    def _check_request(self, call: Call, recorded: StepState) -> Script[None]:
+        """A resume serves a model's turn after an edit of its prompt, but a replay is a test.
+
+        A turn from before the run's last resume may have been served in just that way.
+        """
+        if call.step.kind != "model" or recorded.proposed.input == call.pointer:
+            return
+        if recorded.proposed_seq > self._last_resumed_seq:
+            raise ReplayDiverged(
+                f"The code calls {recorded.name} differently from the record "
+                f"(step {recorded.id[:8]}).\n" + (yield from call_diff(call, recorded))
+            )
+
+    @cached_property
+    def _last_resumed_seq(self) -> int:
+        entries = self._record.entries
+        return max((e.seq for e in entries if isinstance(e.fact, facts.RunResumed)), default=0)
 
     def _check_approval(self, call: Call, recorded: StepState) -> None:
         request = recorded.request

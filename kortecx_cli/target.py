@@ -95,7 +95,7 @@ class Target(NamedTuple):
 
         show_warnings()
         if create and not os.path.exists(self.location):
-            with open_store(":memory:", app=apps, prices=_prices()) as scratch:
+            with open_store(":memory:", app=apps, prices=project_prices()) as scratch:
                 client = KxClient(scratch)
                 client.workflows.list()
                 if rehearse:
@@ -103,7 +103,7 @@ class Target(NamedTuple):
         return self.open_store(
             create=create,
             app=apps,
-            prices=_prices(),
+            prices=project_prices(),
             trace_dir=self.trace_dir,
             trace_prefix=self.trace_prefix,
         )
@@ -141,7 +141,8 @@ def named_apps(given: tuple[str, ...]) -> list[str]:
     return apps
 
 
-def _prices() -> dict[str, Any] | None:
+def project_prices() -> dict[str, Any] | None:
+    """The prices in ./pyproject.toml."""
     prices = project_settings().get("prices")
     if not isinstance(prices, dict | None):
         raise InvalidInput("In pyproject.toml, [tool.kortecx.prices] must be a table of models.")

@@ -17,7 +17,7 @@ from kortecx_cli.files import write_file
 from kortecx_cli.finding import full_id
 from kortecx_cli.options import examples
 from kortecx_cli.render import common
-from kortecx_cli.target import Target
+from kortecx_cli.target import Target, project_prices
 from kortecx_cli.terminal import clip, hint, out, short, status
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def _importer(target: Target) -> Callable[[str], ImportReport]:
     @functools.cache
     def store() -> Store:
         try:
-            return target.open_store(create=True)
+            return target.open_store(create=True, prices=project_prices())
         except InvalidInput as error:  # the store's fault, not one file's
             raise StorageError(str(error)) from error
 

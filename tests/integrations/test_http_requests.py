@@ -5,6 +5,7 @@ import http.server
 import json
 import ssl
 import threading
+from pathlib import Path
 
 import anthropic
 import httpx2
@@ -14,8 +15,10 @@ import trustme
 
 import kortecx
 from kortecx import facts
+from kortecx.formats import import_runs
 from kortecx.integrations._http.request import Request
 from kortecx.integrations.http import AsyncKortecxTransport, KortecxTransport
+from tests.integrations.apps import first_release
 from tests.integrations.apps.provider import completion
 from tests.integrations.test_http import ASK, HELLO, Api, recorded_and_replayed, states, whole
 from tests.support.written import files_with
@@ -266,3 +269,12 @@ def test_clients_verify_decides_whom_it_trusts(disk, environment):
         with httpx2.Client(transport=transport) as client, pytest.raises(httpx2.ConnectError):
             client.get(origin)
     assert (run.result(), states(run)) == ("origin /", ["committed"])
+
+
+def test_run_that_the_first_release_left_unended_goes_on_and_replays_with_nothing_sent():
+    export = Path(first_release.__file__).with_suffix(".kx.jsonl")
+    with kortecx.open(":memory:", app=[first_release.first_release]) as store:
+        (imported,) = import_runs(store.backend, export).runs
+        run = store.resume(imported.instance_id)
+        assert run.result() == store.replay(run.id).result() == ["r1", "r1", "issued", "said", 404]
+    assert first_release.sent == []

@@ -6,7 +6,7 @@ are intersected, and the journal is asked only about the runs that are in all of
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -90,15 +90,24 @@ def _period(search: RunSearch) -> tuple[int, int]:
 def _streams(
     backend: Backend, search: RunSearch, before_seq: int | None, admits: _Test
 ) -> list[Iterator[int]]:
-    streams = []
-    if search.failed_step is not None:
-        choose = partial(_names_matching, search.failed_step)
-        streams.append(iter(Failures(backend).runs_with(choose, before_seq)))
-    if search.contains is not None:
-        streams.append(TextIndex(backend).runs_with(needle_of(search.contains), before_seq))
+    """Each begins where the one before it does, so none is read through runs that are ruled out."""
+    sources: list[Callable[[int | None], Iterable[int]]] = []
     may_pass_over_many = search.name is not None or _period(search) != (0, INT_MAX)
     if may_pass_over_many and isinstance(backend, SqlBackend):
-        streams.append(_admitted(backend, search, before_seq, admits))
+        sources.append(partial(_admitted, backend, search, admits))
+    if search.failed_step is not None:
+        choose = partial(_names_matching, search.failed_step)
+        sources.append(partial(Failures(backend).runs_with, choose))
+    if search.contains is not None:
+        sources.append(partial(TextIndex(backend).runs_with, needle_of(search.contains)))
+    streams: list[Iterator[int]] = []
+    for source in sources:
+        stream = iter(source(before_seq))
+        newest = next(stream, None)
+        if newest is None:
+            return [iter(())]
+        streams.append(chain([newest], stream))
+        before_seq = newest + 1
     return streams
 
 
@@ -109,7 +118,7 @@ def _names_matching(wanted: str, names: Iterable[str]) -> list[str]:
 
 
 def _admitted(
-    store: SqlBackend, search: RunSearch, before_seq: int | None, admits: _Test
+    store: SqlBackend, search: RunSearch, admits: _Test, before_seq: int | None
 ) -> Iterator[int]:
     """It reads three columns of each run, which is ten times as quick as making its row."""
     conditions = "run < ? AND registered_ms BETWEEN ? AND ?"

@@ -291,6 +291,25 @@ class Abandoned(_Fact, frozen=True, tag="abandoned"):
     """As in `Proposed`."""
 
 
+class TimerFired(_Fact, frozen=True, tag="timer_fired"):
+    """A sleep or timeout of concurrent workflow code passed, at this place in the order."""
+
+    step: Hash | None
+    """The step whose code set it, or None for the workflow's."""
+    timer: Name
+    """A mark that the same code gives it in every process."""
+    before: Hash | None = None
+    """As in `Proposed`."""
+
+
+class Served(_Fact, frozen=True, tag="served"):
+    """A retried parent's concurrent code was given this step's earlier outcome, at this place."""
+
+    step: Hash
+    before: Hash | None = None
+    """As in `Proposed`."""
+
+
 class Skipped(_Fact, frozen=True, tag="skipped"):
     """A step ended without being carried out."""
 
@@ -501,7 +520,16 @@ RunFact: TypeAlias = (
 )
 """A fact about the life of a run as a whole."""
 Remark: TypeAlias = (
-    ModelUsed | ToolUsed | TurnTaken | Reranked | KickedBack | WriteProposed | Noted | Own
+    ModelUsed
+    | ToolUsed
+    | TurnTaken
+    | Reranked
+    | KickedBack
+    | WriteProposed
+    | Noted
+    | Own
+    | TimerFired
+    | Served
 )
 """A fact that adds detail to a run or a step without changing its state."""
 KnownFact: TypeAlias = StepFact | RunFact | Remark

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from kortecx.errors import InvalidInput
 from kortecx.runtime import Run
-from kortecx.runtime.extending import Script
+from kortecx.runtime.extending import DIVERGENCE, Script
 from kortecx.store import Store
 
 Approve: TypeAlias = bool | Callable[[str, dict[str, Any]], bool]
@@ -29,7 +29,12 @@ def decide(
     store: Store, run: Run[Any], approve: Approve | None, answers: Mapping[str, Any] | None
 ) -> bool:
     """Decide every approval and question that `run` waits for. False if there is none."""
-    pending = store.journal.pending("approval", run_id=run.id)
+    # A divergence is a fault to report, and nothing that a stand-in for a person may accept.
+    pending = [
+        waiting
+        for waiting in store.journal.pending("approval", run_id=run.id)
+        if run.state.steps[waiting.step].proposed.kind != DIVERGENCE
+    ]
     for waiting in pending:
         step, approval_id = run.state.steps[waiting.step], waiting.approval_id or ""
         arguments = store.load(step.proposed.input) or {}

@@ -77,6 +77,8 @@ def _line(content: Content, fact: Fact, said: str | None, answered: bool) -> tup
             return "in doubt" if fact.in_doubt else "failed", _join(
                 fact.error_type, content.line(fact.error)
             )
+        case facts.TimerFired() | facts.Served():
+            return None
         case facts.Abandoned():
             return "abandoned", "its caller stopped waiting for it"
         case facts.KickedBack():

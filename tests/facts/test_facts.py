@@ -63,6 +63,8 @@ EVERY_FIELD = [
     facts.Reused(STEP, VALUE, RUN),
     facts.Failed(STEP, "OSError", VALUE, "crash", True, True, VALUE),
     facts.Abandoned(STEP, STEP),
+    facts.TimerFired(STEP, "timer", STEP),
+    facts.Served(STEP, STEP),
     facts.Skipped(STEP, VALUE),
     facts.ModelUsed(STEP, "model", "provider", "role", 9, 8, 7, 6, 0.5, 4, "key", True),
     facts.ToolUsed(STEP, "tool", VALUE, 3, True),

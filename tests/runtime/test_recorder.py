@@ -79,7 +79,7 @@ def test_every_kind_of_fact_that_a_host_can_know_has_a_method(memory):
         again.cancel()
     assert set(facts.KINDS) - set(kinds(memory, run)) == {
         *("reused", "effect_settled", "erased", "quotes_erased", "run_interrupted"),
-        "abandoned",
+        *("abandoned", "timer_fired", "served"),
         "own",  # filed under the tag of its class
     }
     with pytest.raises(Conflict, match="cannot be recorded further"), memory.record("r", key="k"):

@@ -4,12 +4,17 @@ When in doubt the answer is that it can. That makes a resume wait longer, and at
 other mistake would let an outcome overtake one that came before it.
 """
 
+import contextlib
+import contextvars
 import math
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
+
+SETTLE_TURNS_MAX = 16
+"""A result needs about five turns of the loop to pass through `wait_for`, a task and `gather`."""
 
 _LIBRARIES = ("asyncio", "anyio", "trio")
 # With these, a task sleeps, or waits for a socket, a process or a thread.
@@ -64,9 +69,27 @@ def seconds_to_timeout(runner: Any) -> float:
 def loop_is_idle(task: Any) -> bool:
     """Whether `task`, which is running, is the only thing that its event loop has to do."""
     if hasattr(task, "get_loop"):
-        return getattr(task.get_loop(), "_ready", None) is not None and not task.get_loop()._ready
+        return _has_nothing_ready(task.get_loop())
     runnable: int = sys.modules["trio"].lowlevel.current_statistics().tasks_runnable
     return runnable == 0
+
+
+def _has_nothing_ready(loop: Any) -> bool:
+    ready = getattr(loop, "_ready", None)  # uvloop does not say
+    return ready is not None and not ready
+
+
+def once_settled(loop: Any, callback: Callable[[], None]) -> None:
+    """From any thread: call back once an asyncio loop has done what it has in hand."""
+
+    def look(turns_left: int) -> None:
+        if turns_left and not _has_nothing_ready(loop):
+            loop.call_soon(look, turns_left - 1)
+        else:
+            callback()
+
+    with contextlib.suppress(RuntimeError):  # The loop has closed.
+        loop.call_soon_threadsafe(look, SETTLE_TURNS_MAX, context=contextvars.Context())
 
 
 def is_thread(runner: Any) -> bool:

@@ -9,15 +9,14 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from kortecx.runtime._drive import activity
 from kortecx.runtime._drive.threads import current_task
+from kortecx.runtime._drive.timers import Timer, Timers
 
 _LABEL_CHARS_MAX = 200
-_TIMERS_MIN = 64
 
 running: contextvars.ContextVar[Branch | None] = contextvars.ContextVar(
     "kortecx_branch", default=None
@@ -42,6 +41,8 @@ class Branch:
         "owes_cancel",
         "path",
         "runner",
+        "sleeps_on",
+        "timers_set",
     )
 
     def __init__(self, group: Branches, path: str, origin: str) -> None:
@@ -63,6 +64,10 @@ class Branch:
         self.owes_cancel = False
         """A cancellation of its task has been held off."""
         self.is_slow = False
+        """It is a thread that has kept others waiting while it ran its own code."""
+        self.timers_set = 0
+        self.sleeps_on: Timer | None = None
+        """The timer of its latest sleep."""
 
     def count_call(self, kind: object) -> tuple[int, int]:
         """How many calls of this kind it has made before: in all, and since its origin."""
@@ -109,6 +114,8 @@ class Branch:
         """It is outside any step call, and not just waiting for other branches."""
         if self.call is not None or self.runner is None:
             return False
+        if (sleep := self.sleeps_on) and sleep.is_held and sleep.is_pending:
+            return False
         return not activity.waits_for_others(self.runner, has_forks=bool(self.forks))
 
 
@@ -116,14 +123,13 @@ class Branches:
     """The branches of one workflow, or of one attempt at a step."""
 
     __slots__ = (
-        "_timers",
-        "_timers_max",
         "has_forked",
         "last_served",
         "live",
         "lock",
         "loop_thread",
         "root",
+        "timers",
     )
 
     def __init__(self) -> None:
@@ -135,8 +141,7 @@ class Branches:
         """The thread that was last handed an outcome."""
         self.loop_thread: threading.Thread | None = None
         """For async code, the thread of its event loop."""
-        self._timers: list[tuple[float, Any]] = []
-        self._timers_max = _TIMERS_MIN
+        self.timers = Timers()
 
     def current(self) -> Branch:
         """The branch of the calling code."""
@@ -158,23 +163,9 @@ class Branches:
         running.set(adopted)
         return adopted
 
-    def note_timer(self, delay_s: float, handle: Any) -> None:
-        """The code has set a timer on an asyncio loop, as `sleep` and every timeout do."""
-        if len(self._timers) >= self._timers_max:
-            self._timers = self._pending_timers()
-            self._timers_max = 2 * len(self._timers) + _TIMERS_MIN
-        self._timers.append((time.monotonic() + delay_s, handle))
-
-    def _pending_timers(self) -> list[tuple[float, Any]]:
-        now = time.monotonic()
-        return [
-            (due, handle) for due, handle in self._timers if due > now and not handle.cancelled()
-        ]
-
-    def has_timer_within(self, seconds: float) -> bool:
-        """Whether a timeout of the code's own will pass in that time."""
-        end = time.monotonic() + seconds
-        return any(due <= end for due, _ in self._pending_timers()) or any(
+    def has_timer_within(self, seconds: float, *, held_too: bool) -> bool:
+        """Whether a sleep or timeout of the code's own will pass in that time."""
+        return self.timers.any_due_within(seconds, held_too=held_too) or any(
             activity.seconds_to_timeout(branch.runner) <= seconds for branch in self.snapshot()
         )
 

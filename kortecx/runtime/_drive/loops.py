@@ -5,11 +5,13 @@ wrapped on each loop that runs a workflow. For any other code on that loop they 
 """
 
 import contextlib
+import contextvars
 import functools
 import sys
 from typing import Any
 
 from kortecx.runtime._drive.branches import Branch, label_of, running
+from kortecx.runtime._drive.timers import Timer
 
 
 def watch_loop(task: Any) -> None:
@@ -24,9 +26,9 @@ def watch_loop(task: Any) -> None:
     loop.create_task = functools.partial(_create_task, loop.create_task)
     # The standard loop builds `call_later` on `call_at`, and uvloop the other way round.
     if isinstance(loop, sys.modules["asyncio"].BaseEventLoop):
-        loop.call_at = functools.partial(_set_timer, loop.call_at, loop.time)
+        loop.call_at = functools.partial(_set_timer, loop, loop.call_at, loop.time)
     else:
-        loop.call_later = functools.partial(_set_timer, loop.call_later, float)
+        loop.call_later = functools.partial(_set_timer, loop, loop.call_later, float)
 
 
 def _create_task(create: Any, coro: Any, **options: Any) -> Any:
@@ -49,11 +51,34 @@ def _create_task(create: Any, coro: Any, **options: Any) -> Any:
     return task
 
 
-def _set_timer(set_timer: Any, zero: Any, when: float, *args: Any, **options: Any) -> Any:
-    handle = set_timer(when, *args, **options)
-    if branch := running.get():
-        branch.group.note_timer(when - zero(), handle)
-    return handle
+def _set_timer(
+    loop: Any, set_timer: Any, zero: Any, when: float, callback: Any, *args: Any, **options: Any
+) -> Any:
+    branch = running.get()
+    if branch is None:
+        return set_timer(when, callback, *args, **options)
+    delay_s = when - zero()
+    is_sleep = getattr(callback, "__name__", "") == "_set_result_unless_cancelled"
+    branch.timers_set += 1
+    # A sleep may be of a random length. A timeout of another length is another timeout.
+    name = f"{branch.path} {branch.timers_set} {'sleep' if is_sleep else _roughly(delay_s)}"
+    context = options.get("context") or contextvars.copy_context()
+    run = functools.partial(context.run, callback, *args)
+    is_asyncios = str(getattr(callback, "__module__", "")).startswith("asyncio.")
+    timer = Timer(
+        loop, name, branch.timers_set, delay_s, run, is_sleep=is_sleep, may_hasten=is_asyncios
+    )
+    timers = branch.group.timers
+    timer.handle = set_timer(when, timers.on_due, timer, context=contextvars.Context())
+    if is_sleep:
+        branch.sleeps_on = timer
+    timers.add(timer)
+    return timer.handle
+
+
+def _roughly(delay_s: float) -> str:
+    """A delay is worked out from the clock, so it is a little short of what the code said."""
+    return f"{delay_s * 1.01 + 0.0002:.1g}"
 
 
 def _fork_for(parent: Branch, coro: Any) -> Branch:

@@ -5,13 +5,10 @@ from typing import Any
 
 from attrs import define
 
-from kortecx.runtime._drive.activity import loop_is_idle
+from kortecx.runtime._drive.activity import SETTLE_TURNS_MAX, loop_is_idle
 from kortecx.runtime._drive.branches import unobserved
 from kortecx.runtime._drive.script import Script, adrive, drive
 from kortecx.runtime._drive.threads import current_task, loop_caller
-
-_SETTLE_TURNS_MAX = 16
-"""A result needs about five turns of the loop to pass through `wait_for`, a task and `gather`."""
 
 
 class Signal:
@@ -70,7 +67,7 @@ class Settle:
         from anyio.lowlevel import checkpoint
 
         task = current_task()
-        for _ in range(_SETTLE_TURNS_MAX):
+        for _ in range(SETTLE_TURNS_MAX):
             await checkpoint()
             if loop_is_idle(task):
                 return

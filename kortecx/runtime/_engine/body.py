@@ -48,6 +48,9 @@ class Body:
         return await (self._in_shelter() if self.sheltered else self._await())
 
     async def _await(self) -> Any:
+        caller = self.frame.caller
+        if caller is None or caller.id in self.frame.execution.record.children:
+            _ = self.frame.cursor  # It keeps the timers, and the code may set some before any call.
         if self.timeout_s is None:
             with self.frame, observing(self.frame):
                 return await self._work()

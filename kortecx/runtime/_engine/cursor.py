@@ -1,5 +1,6 @@
 """How far the code has come through its run's record."""
 
+import math
 import threading
 from collections.abc import Iterable
 from functools import cached_property
@@ -46,15 +47,19 @@ class RecordCursor:
         """The code has made the call that is this step."""
         self.asked.add(step_id)
         if self._unclaimed:
-            self._unclaimed.pop(step_id, None)
+            with self._lock:
+                self._unclaimed.pop(step_id, None)
 
     def ask_inside(self, step_id: str) -> None:
         """The step's own code will not run, so what it called counts as called again."""
         for inner in self._record.below(step_id):
             self.ask(inner.id)
 
-    def has_unclaimed(self) -> bool:
-        return bool(self._unclaimed)
+    def has_unclaimed(self, before_seq: float = math.inf) -> bool:
+        """Whether any is left of the effects and decisions that began before that point."""
+        with self._lock:
+            oldest = next(iter(self._unclaimed.values()), None)
+        return oldest is not None and oldest.proposed_seq < before_seq
 
     def unclaimed(self) -> list[StepState]:
         """The effects that fired and the decisions that were made, and are not yet asked for."""

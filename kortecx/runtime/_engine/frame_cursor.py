@@ -8,6 +8,7 @@ from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._engine.numbering import Numbering, RecordedCalls
 from kortecx.runtime._engine.order import Order
 from kortecx.runtime._engine.rest import Lookout, mark
+from kortecx.runtime._engine.timekeeper import Timekeeper
 from kortecx.runtime._recorded.call_key import BUILTIN
 from kortecx.runtime._recorded.timeline import Event
 
@@ -46,6 +47,12 @@ class FrameCursor:
         self.numbering = Numbering(recorded, in_source)
         self.lookout = Lookout(branches, self._recorded_paths)
         self.order = Order(self._events, self._is_new, branches, self.lookout, execution.latch)
+        has_record = (
+            bool(recorded) or (parent is None and execution.resumed) or not execution.is_live
+        )
+        branches.timers.hand_to(
+            Timekeeper(execution, parent, branches, self.order, self.lookout, has_record)
+        )
 
     def _events(self) -> list[Event]:
         if self._retry_events is not None:
@@ -75,6 +82,9 @@ class FrameCursor:
         """The code is given a result that was committed at `seq`, or with None in this pass."""
         if self.latest_seen_seq >= 0:
             self.latest_seen_seq = -1 if seq is None else max(seq, self.latest_seen_seq)
+
+    def is_from_earlier_attempt(self, seq: int) -> bool:
+        return seq <= self._failed_seq
 
     def stands(self, step: StepState, seq: int) -> bool:
         """Whether a failure or timeout that `step` had at `seq` holds for this attempt too."""

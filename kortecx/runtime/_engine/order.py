@@ -23,7 +23,7 @@ from kortecx.runtime._drive.script import Script
 from kortecx.runtime._drive.signal import Signal
 from kortecx.runtime._drive.stop import Latch, Unwind
 from kortecx.runtime._engine.rest import PATIENCE_S, POLL_S, InProgress, Lookout
-from kortecx.runtime._recorded.timeline import Event
+from kortecx.runtime._recorded.timeline import EARLIER_ATTEMPT, Event
 
 _TIMER_SLACK_S = 1.0
 _THREAD_POLL_S = 0.05
@@ -60,6 +60,9 @@ class Order:
         self.called: set[str] = set()
         self.finished: set[str] = set()
         """The calls that have returned, raised or been cancelled."""
+        self.stirs = 0
+        """Counts the outcomes and timers. What one sets off must be over before the next."""
+        self.has_fired_timers = False
         self._recorded = recorded
         self._is_new = is_new
         self._branches = branches
@@ -73,6 +76,8 @@ class Order:
         self._in_hand: dict[str, None] = {}
         """The steps that have been called, and whose outcome is stored and not yet seen."""
         self._waiters: dict[str, _Waiter] = {}
+        self._hasteners: dict[str, Callable[[], None]] = {}
+        """What fires each recorded timer that the code has set again."""
         self._watcher: _Waiter | None = None
         """The one waiter that wakes now and then, to look whether the code has come to rest."""
         self._turn: _Waiter | None = None
@@ -90,19 +95,26 @@ class Order:
 
     def note_call(self, step: str) -> None:
         self.called.add(step)
-        if self._waiters:
+        if self._waiters or self._hasteners:
             with self.lock:
                 self._advance()
 
-    def expect(self, step: str) -> None:
-        """The step's outcome has just been given its place in the record."""
+    def expect(self, step: str, *, is_stored: bool = True) -> None:
+        """The step's outcome comes after all those that are expected so far."""
         self._load()
         if step not in self._pending:
             newest = 1 << 30
             called_in = newest if self._is_new(step) else 0
             self._pending[step] = event = Event("outcome", step, 0, newest, called_in)
             self._passes[-1].append(event)
-            self._in_hand[step] = None
+            if is_stored:
+                self._in_hand[step] = None
+
+    def has_its_place(self, step: str) -> bool:
+        """Whether the record says when this very attempt gets the step's outcome."""
+        self._load()
+        event = self._pending.get(step)
+        return event is not None and event.pass_number != EARLIER_ATTEMPT
 
     def first_unseen(self, *, besides: str) -> str | None:
         """The earliest step whose outcome this pass has stored, and the code has not seen."""
@@ -122,6 +134,31 @@ class Order:
             event = self._pending.get(step)
         return event is not None and event.kind == "outcome" and event.was_seen
 
+    def next_seen(self) -> Event | None:
+        """The next event, while there is one that the code is known to have gone on from."""
+        with self.lock:
+            self._load()
+            head = self._first()
+        return head if head and head.was_seen else None
+
+    def when_next(self, timer: str, fire: Callable[[], None]) -> None:
+        """If the record has this timer, `fire` is called when its turn has come."""
+        with self.lock:
+            self._load()
+            if timer in self._pending:
+                self._hasteners[timer] = fire
+                self._advance()
+
+    def timer_fired(self, timer: str) -> bool:
+        """Returns whether the record has it for this attempt."""
+        with self.lock:
+            self._load()
+            self._hasteners.pop(timer, None)
+            was_recorded = self.has_its_place(timer)
+            self._pending.pop(timer, None)
+            self._advance()
+        return was_recorded
+
     def finish(self, step: str) -> None:
         """The call is over, one way or another. The next outcome may be handed out."""
         self.finished.add(step)
@@ -138,6 +175,7 @@ class Order:
             waiter = self._waiters.pop(step, None)
             if waiter is self._turn:
                 self._turn = None
+                self.stirs += 1
             if waiter is self._watcher:
                 self._watcher = next(reversed(self._waiters.values()), None)
             self._advance()
@@ -218,8 +256,12 @@ class Order:
         return self._waiters.get(event.step) if event and event.kind != "call" else None
 
     def _advance(self) -> None:
-        waiter = self._waiter_for(self._first())
-        if waiter and not waiter.awaits_cancel and not self._turn:
+        head = self._first()
+        if head is None or self._turn:
+            return
+        if head.kind == "timer" and (fire := self._hasteners.pop(head.step, None)):
+            fire()
+        elif (waiter := self._waiter_for(head)) and not waiter.awaits_cancel:
             self._release(waiter)
 
     def _release(self, waiter: _Waiter) -> None:

@@ -105,6 +105,9 @@ def _set_result_aside(call: Call, recorded: StepState, misfit: str) -> Script[An
         yield from call.wait(stop)
     if is_effect:
         text = f"It has happened, but needs a result that fits. {misfit}"
+        # It is listed among the effects again from the moment that it is staged.
+        staged = recorded.staged or facts.EffectStaged(step=call.id, key=call.idempotency_key())
+        call.queue(Batch(staged))
         yield from _mark_in_doubt(call, "NoLongerFits", text)
         yield from call.wait(attempts.in_doubt(call, text))
     return (yield from _execute(call, recorded, Execute()))
@@ -157,7 +160,8 @@ def _permission(
     if call.step.is_effect:
         fired, prompt = yield from _family_objection(call)
     is_wanted = bool(prompt) or was_asked or approvals.is_wanted(call)
-    if call.step.is_effect:
+    # An effect that is in the record is no old one in disguise, and this call could not wait.
+    if call.step.is_effect and not (recorded and call.blocks_loop):
         yield from claims.before_effect(call, asks_anew=is_wanted and not was_asked)
     if not is_wanted:
         return None

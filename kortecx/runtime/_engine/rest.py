@@ -53,18 +53,19 @@ class Lookout:
     ) -> None:
         self._branches = branches
         self._recorded_paths = recorded_paths
-        self._last_rest: tuple[float, Steps, float] | None = None
+        self._last_rest: tuple[float, object] | None = None
 
-    def can_move(self, steps: Steps, within_s: float) -> bool:
+    def can_move(self, steps: Steps, within_s: float, *, held_too: bool = True) -> bool:
         """A timeout counts if it will pass within `within_s`. A later one is only a safeguard."""
         now = time.monotonic()
+        asked = (steps, within_s, held_too)
         # A thousand waiting branches would otherwise each look at a thousand others.
-        if (last := self._last_rest) and now - last[0] < POLL_S and last[1:] == (steps, within_s):
+        if (last := self._last_rest) and now - last[0] < POLL_S and last[1] == asked:
             return False
         moving = any(
             self._branch_can_move(branch, steps, within_s) for branch in self._branches.snapshot()
-        ) or (within_s > 0 and self._branches.has_timer_within(within_s))
-        self._last_rest = None if moving else (time.monotonic(), steps, within_s)
+        ) or (within_s > 0 and self._branches.has_timer_within(within_s, held_too=held_too))
+        self._last_rest = None if moving else (time.monotonic(), asked)
         return moving
 
     def looks_needed(self) -> int:

@@ -40,9 +40,11 @@ def serve(call: Call, step: StepState, record: RunRecord) -> Script[Any]:
 def _recorded_result(call: Call, step: StepState, record: RunRecord) -> Script[Any]:
     """Raises `NoLongerFits` if the classes in the step's annotation cannot be made of it."""
     returns = call.step._returns
-    what = f"the result of {step.name}"
+    what = f"result of {step.name}"
     if step.result and record.was_settled(step):
-        return results.as_annotated((yield from record.load(step.result, returns)), returns, what)
+        return results.as_annotated(
+            (yield from record.load(step.result, returns)), returns, f"the {what}"
+        )
     # Release 0.1 stored a plain dict under any annotation, and so does a step that passes on a
     # Proposal. Neither can be told from a class that has changed.
     rules = record.state.registered.rules if record.state.registered else 1

@@ -5,6 +5,7 @@ the call waits for its turn to hand over the outcome. A caller that stops waitin
 has had an outcome too: that is recorded, and a resume waits for the caller to give up again.
 """
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -17,10 +18,11 @@ from kortecx.runtime._drive.script import Script, Sleep
 from kortecx.runtime._drive.signal import Settle, Shielded
 from kortecx.runtime._drive.stop import Unwind
 from kortecx.runtime._drive.threads import asyncio_task, current_task, is_cancellation
-from kortecx.runtime._engine import divergence
+from kortecx.runtime._engine import attempts, divergence
 from kortecx.runtime._engine.call import Call, Deliver, Performer
-from kortecx.runtime._engine.order import Stuck
+from kortecx.runtime._engine.order import Order, Stuck
 from kortecx.runtime._recorded.call_key import BUILTIN
+from kortecx.runtime._recorded.record import has_outcome
 from kortecx.runtime._write.writer import Batch
 
 T = TypeVar("T")
@@ -63,6 +65,8 @@ def _to_its_outcome(call: Call, branch: Branch, performer: Performer) -> Script[
             _cancel_after_all(branch)
         if (abandoned := _recorded_abandonment(call)) and not call.blocks_loop:
             yield from _wait_to_be_abandoned(call, abandoned)
+        if call.execution.cursor.has_unclaimed():
+            yield from _start_after_earlier_claims(call)
         try:
             result = yield from performer(call)
         except Deliver:
@@ -83,9 +87,38 @@ def _to_its_outcome(call: Call, branch: Branch, performer: Performer) -> Script[
     return result
 
 
+def _start_after_earlier_claims(call: Call) -> Script[None]:
+    """The code that is about to run may call a `def` effect, which could not wait for them."""
+    execution = call.execution
+    recorded = call.recorded()
+    is_served = recorded is not None and has_outcome(recorded)
+    if is_served or call.step.is_effect or call.step.approval or not execution.is_live:
+        return
+    if call.step.is_async and call.frame.is_concurrent:
+        inside = execution.record.calls_of(call.id)
+        yield from _let_others_claim(call, inside[0].proposed_seq if inside else math.inf)
+
+
 def _take_turn(call: Call, branch: Branch) -> Script[None]:
-    if call.frame.is_concurrent and not call.blocks_loop:
-        yield from unless_seen(call, lambda: _wait_for_turn(call, branch))
+    frame = call.frame
+    if not frame.is_concurrent or call.blocks_loop:
+        return
+    order = call.cursor.order
+    # An earlier attempt's outcome has no fact yet that says when this attempt gets it.
+    is_retold = bool(frame.failed_seq) and frame.branches.has_forked and not call.has_facts
+    with order.lock:
+        is_retold = is_retold and not order.has_its_place(call.id) and call.recorded() is not None
+        if is_retold:
+            order.expect(call.id, is_stored=False)
+    yield from unless_seen(call, lambda: _wait_for_turn(call, branch))
+    if is_retold:
+        with order.lock:
+            served = facts.Served(
+                step=call.id,
+                before=order.first_unseen(besides=call.id),
+                at_ms=call.execution.log.now_ms(),
+            )
+            call.execution.log.queue(Batch(served))
 
 
 def _wait_for_turn(call: Call, branch: Branch) -> Script[None]:
@@ -95,23 +128,32 @@ def _wait_for_turn(call: Call, branch: Branch) -> Script[None]:
     if not in_thread and call.execution.cursor.has_unclaimed() and not order.was_seen(call.id):
         # New work may follow, and a `def` effect in it could not wait for other branches to claim
         # what they recorded. So they do that first.
-        yield from _let_others_claim(call)
+        yield from _let_others_claim(call, math.inf)
     if not frame.branches.has_forked:
         return
     yield from order.wait_for_turn(call.id, call, in_thread=in_thread)
     # Each outcome's consequences come before the next outcome, or two could seem simultaneous.
     if in_thread:
         yield from _let_threads_settle(call, branch)
-    elif len(frame.branches.live) > 1 + bool(branch.path):
+    elif len(frame.branches.live) > 1 + bool(branch.path) or order.has_fired_timers:
+        yield from _let_tasks_settle(order)
+
+
+def _let_tasks_settle(order: Order) -> Script[None]:
+    stirs = None
+    while stirs != order.stirs:
+        stirs = order.stirs
         yield Settle()
 
 
-def _let_others_claim(call: Call) -> Script[None]:
+def _let_others_claim(call: Call, before_seq: float) -> Script[None]:
     cursor = call.execution.cursor
-    if not cursor.is_given_up_on:
-        root = call.frame.root
-        if not (yield from call.wait_until(lambda: not cursor.has_unclaimed(), root, "none")):
-            cursor.is_given_up_on = True
+
+    def is_claimed() -> bool:
+        return cursor.is_given_up_on or not cursor.has_unclaimed(before_seq)
+
+    if not is_claimed() and not (yield from call.wait_until(is_claimed, call.frame.root, "none")):
+        cursor.is_given_up_on = True
 
 
 def _let_threads_settle(call: Call, own: Branch) -> Script[None]:
@@ -175,7 +217,7 @@ def _wait_to_be_abandoned(call: Call, recorded: StepState) -> Script[None]:
         yield from order.wait_for_turn(call.id, call, in_thread=in_thread, awaits_cancel=True)
     except BaseException as error:
         if is_cancellation(error) and not call.execution.stopping.is_under_way:
-            call.was_abandoned = True
+            call.was_abandoned = not call.cursor.is_from_earlier_attempt(recorded.abandoned_seq)
             call.claim_inside()
             yield Shielded(_turn_to_be_cancelled(call))
         raise
@@ -185,7 +227,7 @@ def _wait_to_be_abandoned(call: Call, recorded: StepState) -> Script[None]:
 
 def _turn_to_be_cancelled(call: Call) -> Script[None]:
     yield from call.cursor.order.wait_for_turn(call.id, call, in_thread=False)
-    yield Settle()
+    yield from _let_tasks_settle(call.cursor.order)
 
 
 def _note_abandoned(call: Call) -> None:
@@ -193,11 +235,20 @@ def _note_abandoned(call: Call) -> None:
     execution = call.execution
     if call.was_abandoned or execution.stopping.is_under_way or call.frame.status.is_over:
         return
-    if not (call.has_facts or call.recorded()):
-        return
     call.claim_inside()
+    at_ms = execution.log.now_ms()
     try:
-        call.queue(Batch(facts.Abandoned(step=call.id, at_ms=execution.log.now_ms())))
+        if not (call.has_facts or call.recorded()):
+            # It never began. Unless that is recorded, a resume might let it.
+            unbegun = facts.Failed(
+                step=call.id,
+                error_type="Cancelled",
+                reason_class="cancelled",
+                will_retry=True,
+                at_ms=at_ms,
+            )
+            call.queue(Batch(attempts.start_of(call, None), unbegun, blobs=call.blobs))
+        call.queue(Batch(facts.Abandoned(step=call.id, at_ms=at_ms)))
     except Unwind:
         return
     execution.log.writer.kick()

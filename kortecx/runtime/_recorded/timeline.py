@@ -8,7 +8,7 @@ caller sees it, and a call that was made in that moment says so (`Proposed.befor
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from attrs import Factory, define, evolve
 
@@ -16,14 +16,20 @@ from kortecx import facts
 from kortecx.facts import Entry
 from kortecx.runtime._recorded.call_key import DIVERGENCE
 
+EventKind: TypeAlias = Literal["call", "outcome", "abandoned", "timer"]
+
+EARLIER_ATTEMPT = 0
+"""The `pass_number` of an event that a retry takes over from the attempt before it."""
+
 
 @define(eq=False)
 class Event:
     """Something that the code did or was told."""
 
-    kind: Literal["call", "outcome", "abandoned"]
+    kind: EventKind
     """`abandoned`: the code stopped waiting for the step, as at a timeout."""
     step: str
+    """For a timer, its mark."""
     seq: int
     pass_number: int
     """How often the run had been resumed by then."""
@@ -83,6 +89,12 @@ class Timelines:
                 case facts.Abandoned():
                     abandoned = self._event("abandoned", fact.step, fact.at_ms, is_failure=True)
                     self._end(abandoned, fact.before)
+                case facts.Served():
+                    self._serve_again(fact)
+                case facts.TimerFired():
+                    self._place(
+                        self._event("timer", fact.timer, fact.at_ms), fact.step, fact.before
+                    )
                 case facts.ApprovalRequested() if fact.step in self._parent:
                     self._note_binding(fact.step)
                 case facts.RunRegistered() | facts.RunResumed():
@@ -95,7 +107,7 @@ class Timelines:
 
     def _event(
         self,
-        kind: Literal["call", "outcome", "abandoned"],
+        kind: EventKind,
         step: str,
         at_ms: int,
         *,
@@ -112,18 +124,25 @@ class Timelines:
         )
 
     def _add(self, event: Event, before: str | None) -> None:
-        if event.step not in self._parent:  # a divergence, which no code called
-            return
+        if event.step in self._parent:  # or it is a divergence, which no code called
+            self._place(event, self._parent[event.step], before)
+
+    def _place(self, event: Event, parent: str | None, before: str | None) -> None:
         unseen = self._ending.get(before) if before else None
         if unseen and unseen.pass_number == event.pass_number:
             unseen.preceded_by.append(event)
         else:
-            self._events.setdefault(self._parent.get(event.step), []).append(event)
+            self._events.setdefault(parent, []).append(event)
 
     def _end(self, event: Event, before: str | None = None) -> None:
         self._supersede(event.step)
         self._add(event, before)
         self._ending[event.step] = event
+
+    def _serve_again(self, fact: facts.Served) -> None:
+        earlier = self._ending.get(fact.step)
+        is_failure = earlier is not None and earlier.kind == "outcome" and earlier.is_failure
+        self._end(self._event("outcome", fact.step, fact.at_ms, is_failure=is_failure), fact.before)
 
     def _supersede(self, step: str) -> None:
         if earlier := self._ending.pop(step, None):
@@ -137,7 +156,8 @@ class Timelines:
 
     def calls_of(self, parent: str | None) -> Iterable[str]:
         """The steps that some code has called, in any attempt."""
-        return dict.fromkeys(event.step for event in _flattened(self._events.get(parent, ())))
+        events = _flattened(self._events.get(parent, ()))
+        return dict.fromkeys(event.step for event in events if event.kind == "call")
 
     def binding_inside(self, parent: str | None) -> Iterable[str]:
         """The effects and requests to a person that some code has made, at any depth."""
@@ -146,49 +166,71 @@ class Timelines:
     def history(self, parent: str | None, *, failed_seq: int, until_seq: int) -> History:
         """The events of `parent`'s code up to `until_seq`, for its attempt after `failed_seq`.
 
-        An earlier attempt counts as far as its last effect or request to a person. What led up to
-        that is history and must happen again, or the retry would take another way and fire other
-        effects. Only what came after it, and the failure that ended the attempt, is tried anew.
+        First comes what that attempt has been through itself, and then what is left of those
+        before it.
         """
         events = [
             event
             for event in _flattened(self._events.get(parent, ()))
             if event.seq <= until_seq and not event.superseded
         ]
-        earlier = [event for event in events if event.seq <= failed_seq]
-        latest = [event for event in events if event.seq > failed_seq]
-        if earlier:
-            # As a pass of their own, they can be overtaken by the step that is tried again.
-            earlier = [
-                evolve(event, pass_number=0)
-                for event in self._up_to_last_binding(parent, earlier, failed_seq)
-            ]
-        events = earlier + latest
-        was_seen = self._has_ended
-        for event in reversed(events):
-            was_seen |= event.kind != "outcome"
-            event.was_seen = was_seen
-        return History(events, frozenset(event.step for event in earlier if event.is_failure))
+        own = [event for event in events if event.seq > failed_seq]
+        _mark_seen(own, was_seen=self._has_ended)
+        binding = self._binding_events(parent, events, failed_seq) if failed_seq else []
+        kept = frozenset(event.step for event in binding if event.is_failure)
+        again = {event.step for event in own}
+        left = [
+            evolve(event, pass_number=EARLIER_ATTEMPT, was_seen=True)
+            for event in binding
+            if event.step not in again
+        ]
+        return History(own + left, kept)
 
-    def _up_to_last_binding(
+    def _binding_events(
         self, parent: str | None, events: list[Event], failed_seq: int
     ) -> list[Event]:
-        binding = {self._child_of(parent, step) for step in self.binding_inside(parent)}
-        called: set[str] = set()
-        end = 0
-        for at, event in enumerate(events):
-            if event.kind == "call" and event.step in binding and event.step not in called:
-                called.add(event.step)
-                end = at + 1
-        causes = [step for seq, step in self._causes.get(parent, ()) if seq <= failed_seq]
-        cause = self._child_of(parent, causes[-1]) if causes else None
-        return [event for event in events[:end] if event.kind == "call" or event.step != cause]
+        """What the attempts up to `failed_seq` bind the next one to.
+
+        Each counts as far as its last effect or request to a person. What led up to that is history
+        and must happen again, or the retry would take another way and fire other effects. Only what
+        came after it, and the failure that ended the attempt, is tried anew.
+        """
+        binds = {self._child_of(parent, step) for step in self.binding_inside(parent)}
+        causes = {seq: step for seq, step in self._causes.get(parent, ()) if seq <= failed_seq}
+        binding: list[Event] = []
+        began_seq = 0
+        for ended_seq in sorted({*causes, failed_seq}):
+            attempt = [event for event in events if began_seq < event.seq <= ended_seq]
+            reached = {event.step for event in attempt}
+            not_reached = [event for event in binding if event.step not in reached]
+            if not any(event.step in binds for event in not_reached):
+                attempt = _up_to_last(attempt, binds)
+            cause = self._child_of(parent, causes.get(ended_seq))
+            binding = [e for e in attempt + not_reached if e.kind == "call" or e.step != cause]
+            began_seq = ended_seq
+        return binding
 
     def _child_of(self, parent: str | None, step: str | None) -> str | None:
         """The step that `parent` called and that `step` is, or is inside."""
         while step is not None and self._parent.get(step) != parent:
             step = self._parent.get(step)
         return step
+
+
+def _mark_seen(events: list[Event], *, was_seen: bool) -> None:
+    """Any call, timeout or timer after an outcome shows that the code had got that outcome."""
+    for event in reversed(events):
+        was_seen |= event.kind != "outcome"
+        event.was_seen = was_seen
+
+
+def _up_to_last(events: list[Event], steps: set[str | None]) -> list[Event]:
+    """As far as the point at which the code first came to the last of `steps`."""
+    first_at: dict[str, int] = {}
+    for at, event in enumerate(events):
+        if event.step in steps:
+            first_at.setdefault(event.step, at)
+    return events[: max(first_at.values(), default=-1) + 1]
 
 
 def _flattened(events: Iterable[Event]) -> Iterable[Event]:

@@ -120,7 +120,8 @@ class Fingerprinter:
         reach = before.reach
         is_unchanged = before.snapshot.holds()
         has_seen = seen.reads or seen.written or seen.variables_set or seen.unseen
-        if is_unchanged and not (has_seen or reach.ledgers or reach.unseen or reach.open_because):
+        has_caches = reach.ledgers or reach.cached_files
+        if is_unchanged and not (has_seen or has_caches or reach.unseen or reach.open_because):
             return BARE
         with unobserved():
             after = before if is_unchanged else self._walk(before.subject, reach.cache_entries)
@@ -142,6 +143,8 @@ class Fingerprinter:
         if reach.has_other_caches or _hits(reach) != seen.cache_hits:
             for ledger in reach.ledgers.values():
                 inherited |= ledger.reads
+        for files in reach.cached_files:
+            inherited |= {f"file {path}": reads.state_of(f"file {path}") for path in files()}
         written = {
             path: reads.state_of(f"file {path}") if replaced else APPENDED
             for path, replaced in seen.written.items()

@@ -3,7 +3,7 @@
 from functools import partial
 from types import FunctionType
 
-from kortecx.runtime._reuse import classes, origins
+from kortecx.runtime._reuse import classes, libraries, origins
 from kortecx.runtime._reuse.cached import hash_hand_written
 from kortecx.runtime._reuse.objects import Hasher, join
 from kortecx.runtime._reuse.parts import Parts
@@ -33,6 +33,8 @@ def add_class(parts: Parts, cls: type, label: str) -> None:
 def hash_attributes(parts: Parts, value: object, names: list[str]) -> bytes:
     """Of an instance's attributes, but for its caches, counters and logs."""
     cls: type = type(value)
+    if files := libraries.rule_for(cls).files:
+        parts.reach.cached_files.append(partial(files, value))
     derived = classes.cached_properties_of(cls)
     names = [name for name in names if name not in derived]
     if not parts.is_project_class(cls):

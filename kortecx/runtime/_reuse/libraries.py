@@ -1,13 +1,13 @@
 """What kortecx knows about well-known libraries, each fact said once.
 
-A library's object that is not named here is walked whole. So a gap in these tables can make a
-step execute needlessly, and never makes one stale.
+A library's object that is not named here is walked whole. So a library that is missing
+here can make a step execute needlessly, while a rule must leave out nothing that decides a result.
 """
 
 import functools
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from attrs import frozen
@@ -59,9 +59,16 @@ class Rule:
     without: tuple[str, ...] = ()
     """The attributes that are connection state or a provider's key, where the rest is settings."""
 
+    files: Callable[[Any], Iterable[str]] | None = None
+    """The files that an instance has read into a cache, which it may use without reading again."""
+
     def keeps(self, attribute: str) -> bool:
         """Whether this attribute counts."""
         return attribute not in self.without and (self.only is None or attribute in self.only)
+
+
+def _loaded_templates(environment: Any) -> Iterable[str]:
+    return [each.filename for each in (environment.cache or {}).values() if each.filename]
 
 
 WALK = Rule()
@@ -108,8 +115,9 @@ _RULES: dict[str, Rule] = {
     "sqlalchemy:Session": Rule(only=("bind", "info")),
     "sqlalchemy:AsyncSession": Rule(only=("bind",)),
     "sqlalchemy:Mapper": _OPAQUE,
-    "sqlalchemy:registry": _OPAQUE,
-    "jinja2:Environment": Rule(without=("cache",)),
+    **dict.fromkeys(("sqlalchemy:registry", "sqlalchemy:MetaData", "sqlalchemy:Table"), _OPAQUE),
+    **dict.fromkeys(("sqlalchemy:QueryableAttribute", "sqlalchemy:ClassManager"), _OPAQUE),
+    "jinja2:Environment": Rule(without=("cache",), files=_loaded_templates),
     "jinja2:Template": Rule(without=("_module", "_uptodate")),
     "tenacity:BaseRetrying": Rule(without=("_local",)),
     "unittest:NonCallableMock": Rule(
@@ -167,12 +175,14 @@ def names_provider_key(label: str) -> bool:
     return label.rstrip("']").rpartition(".")[2].rpartition("'")[2].upper() in PROVIDER_KEYS
 
 
-def database_address(value: Any) -> object:
-    """Which database a connection leads to, for those whose attributes do not say. Else None."""
+def stand_in(value: Any) -> object:
+    """What counts of an object whose attributes do not say, such as a connection. Else None."""
     cls = type(value)
     match str(cls.__module__).partition(".")[0], cls.__name__:
         case "psycopg", "Connection" | "AsyncConnection":
             return value.info.dsn
+        case "numpy", "ufunc" if vars(sys.modules["numpy"]).get(value.__name__) is value:
+            return value.__name__
         case "psycopg2", "connection":
             return value.dsn
         case "redis", "ConnectionPool" | "BlockingConnectionPool":

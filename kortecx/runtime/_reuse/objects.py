@@ -205,10 +205,10 @@ class Hasher:
         if cls.__module__ in ("typing", "types", "typing_extensions", "annotationlib"):
             return _parts_of_annotation(value)
         try:
-            address = libraries.database_address(value)
+            stand_in = libraries.stand_in(value)
         except Exception:  # It is closed, or belongs to another thread.
             return None
-        return None if address is None else (address,)
+        return None if stand_in is None else (stand_in,)
 
     def _contents(self, value: Any, native: type) -> bytes:
         """The state that a class written in C keeps out of the instance's attributes."""

@@ -1,5 +1,6 @@
 """What a walk has found out, beside the hashes."""
 
+from collections.abc import Callable, Iterable
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -40,6 +41,8 @@ class Reach:
     ledgers: dict[CodeType, Ledger] = Factory(dict)
     """Of the caches that it uses."""
     cache_entries: set[EntryId] = Factory(set)
+    cached_files: list[Callable[[], Iterable[str]]] = Factory(list)
+    """Each gives the files that a library's object has in its cache."""
     lru_caches: list[Any] = Factory(list)
     has_other_caches: bool = False
     has_stateful_objects: bool = False

@@ -495,4 +495,14 @@ UNCHANGED = {
             return [work(model, "a"), work(model, "b"), "@@"]
         """,
     ),
+    "a template of Jinja's": Row(
+        THREE_STEPS
+        + """
+        import jinja2
+        templates = jinja2.Environment(loader=jinja2.FileSystemLoader("."))
+        @step
+        def work(x): return templates.get_template("prompt.j2").render(x=x)
+        """,
+        files={"prompt.j2": "Draft {{ x }}"},
+    ),
 }

@@ -437,4 +437,15 @@ CHANGED = {
         """,
         args={"question": "@@"},
     ),
+    "a template that Jinja loaded for an earlier step": Row(
+        """
+        import jinja2
+        templates = jinja2.Environment(loader=jinja2.FileSystemLoader("."))
+        @step
+        def work(x): return templates.get_template("prompt.j2").render(x=x)
+        @workflow
+        def flow(): return [work("a"), work("b")]
+        """,
+        files={"prompt.j2": "@@ {{ x }}"},
+    ),
 }

@@ -1,8 +1,8 @@
 """A run's input and answer in a few words each, for lists."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from typing import Any
 
 from msgspec import Struct
 
@@ -12,10 +12,11 @@ from kortecx.facts import Pointer
 from kortecx.storage.engine import SqlBackend
 from kortecx.storage.engine.content import ref_bytes
 from kortecx.storage.protocols import Backend, RunRow
-from kortecx.storage.reading import load
+from kortecx.storage.reading import get_undamaged
 from kortecx.views.content import Content, as_text
 
 BRIEF_CHARS_MAX = 160
+_RUNS_AT_ONCE = 50
 _READ_BYTES_MAX = 1024 * 1024
 """A larger value is shown by its size, so that a page of 1,000 runs stays quick."""
 
@@ -27,49 +28,65 @@ class Brief(Struct, frozen=True):
 
 def briefs(backend: Backend, rows: Sequence[RunRow]) -> list[Brief]:
     """One for each row. A failed run's answer is its error."""
-    ends = [_ends_of(backend, row) for row in rows]
-    pointers = [pointer for pair in ends for pointer in pair if pointer]
-    content = Content(partial(load, backend.content))
-    too_large = _sizes_past_limit(backend, pointers)
+    starts = range(0, len(rows), _RUNS_AT_ONCE)
+    return [each for at in starts for each in _briefs_of(backend, rows[at : at + _RUNS_AT_ONCE])]
 
-    def words(row: RunRow, pointer: Pointer | None, *, are_arguments: bool) -> str | None:
-        if pointer is None or row.erased:
+
+def _briefs_of(backend: Backend, rows: Sequence[RunRow]) -> list[Brief]:
+    from kortecx import values  # A list without briefs never needs it.
+
+    pointers = {seq: _shown_of(fact) for seq, fact in _first_and_last(backend, rows).items()}
+    refs = {pointer.ref for pointer in pointers.values() if pointer}
+    too_large = _sizes_past_limit(backend, refs)
+    contents = get_undamaged(backend.content, refs - too_large.keys())
+
+    def words(seq: int | None, as_words: Callable[[Any], str | None]) -> str | None:
+        pointer = pointers.get(seq or 0)
+        if pointer is None:
             return None
         if pointer.ref in too_large:
             return f"({too_large[pointer.ref] / 1e6:,.1f} MB)"
-        with suppress(Corrupt):  # A list is how one finds the run that is damaged.
-            preview = content.preview(pointer, 2 * BRIEF_CHARS_MAX)
-            value = preview.value if preview else None
-            return _one_line(_as_arguments(value) if are_arguments else as_text(value))
+        with suppress(KeyError, Corrupt):
+            value = values.decode(contents[pointer.ref], pointer.encoding)
+            preview = Content(lambda _: value).preview(pointer, 2 * BRIEF_CHARS_MAX)
+            return _one_line(as_words(preview.value if preview else None))
         return None
 
     return [
-        Brief(
-            input=words(row, arguments, are_arguments=True),
-            answer=words(row, answer, are_arguments=False),
-        )
-        for row, (arguments, answer) in zip(rows, ends, strict=True)
+        Brief(input=words(row.registered_seq, _as_arguments), answer=words(row.ended_seq, as_text))
+        for row in rows
     ]
 
 
-def _ends_of(backend: Backend, row: RunRow) -> tuple[Pointer | None, Pointer | None]:
-    """The run's arguments and its answer, from its first fact and from the one that ended it."""
-    arguments = answer = None
-    for seq in filter(None, (row.registered_seq, row.ended_seq)):
-        for entry in backend.journal.read(run_id=row.run_id, since=seq - 1, until=seq):
-            if isinstance(entry.fact, facts.RunRegistered):
-                arguments = entry.fact.args
-            elif isinstance(entry.fact, facts.RunEnded):
-                answer = entry.fact.result or entry.fact.error
-    return arguments, answer
+def _first_and_last(backend: Backend, rows: Sequence[RunRow]) -> dict[int, facts.Fact]:
+    """By seq, the fact that began each run and the one that ended it. An erased run has none."""
+    seqs = [
+        seq for row in rows for seq in (row.registered_seq, row.ended_seq) if seq and not row.erased
+    ]
+    if isinstance(backend, SqlBackend):  # One round trip, where the protocol takes one for each.
+        stored = backend.db.query_in("SELECT seq, data FROM facts WHERE seq IN (*)", seqs)
+    else:
+        found = [backend.journal.stored(since=seq - 1, limit=1) for seq in seqs]
+        stored = [(fact.seq, fact.data) for some in found for fact in some]
+    decoded = {}
+    for seq, data in stored:
+        with suppress(Corrupt):  # A list is how one finds the run that is damaged.
+            decoded[seq] = facts.decode(data)
+    return decoded
 
 
-def _sizes_past_limit(backend: Backend, pointers: list[Pointer]) -> dict[str, int]:
+def _shown_of(fact: facts.Fact) -> Pointer | None:
+    if isinstance(fact, facts.RunRegistered):
+        return fact.args
+    return (fact.result or fact.error) if isinstance(fact, facts.RunEnded) else None
+
+
+def _sizes_past_limit(backend: Backend, refs: set[str]) -> dict[str, int]:
     if not isinstance(backend, SqlBackend):
         return {}
     sql = "SELECT ref, size FROM contents WHERE size > ? AND ref IN (*)"
-    refs = {ref_bytes(pointer.ref) for pointer in pointers}
-    return {ref.hex(): size for ref, size in backend.db.query_in(sql, refs, (_READ_BYTES_MAX,))}
+    rows = backend.db.query_in(sql, list(map(ref_bytes, refs)), (_READ_BYTES_MAX,))
+    return {ref.hex(): size for ref, size in rows}
 
 
 def _as_arguments(value: object) -> str | None:

@@ -1,8 +1,10 @@
 """A run's entries and a pointer's value, with the errors that users should see."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
-from kortecx.errors import Gone, NotFound
+from kortecx.errors import Corrupt, Gone, NotFound
 from kortecx.facts import Entry, Pointer
 from kortecx.storage.protocols import Backend, ContentStore
 
@@ -20,6 +22,18 @@ def read_bytes(content: ContentStore, ref: str) -> bytes:
         return content.get(ref)
     except NotFound as error:
         raise Gone(f"The value {ref[:12]} has been erased or pruned.") from error
+
+
+def get_undamaged(content: ContentStore, refs: Collection[str]) -> dict[str, bytes]:
+    """Those of `refs` that are there and whole, for reads that one bad value must not stop."""
+    try:
+        return content.get_many(refs)
+    except Corrupt:
+        found: dict[str, bytes] = {}
+        for ref in refs:
+            with suppress(Corrupt):
+                found |= content.get_many([ref])
+        return found
 
 
 def load(

@@ -226,6 +226,18 @@ def test_a_bad_filter_is_refused_by_name(filters, named):
         found(store, **filters)
 
 
+def test_one_damaged_value_hides_no_other_run(store):
+    damaged, sound = answered(store, "zebra one"), answered(store, "zebra two")
+    damage = "UPDATE contents SET data = ? WHERE data = ?"
+    store.backend.db.write(lambda tx: tx.execute(damage, (b"zebra 111", b"zebra one")))
+    runs = kortecx.KxClient(store).runs.list(brief=True).runs
+    assert {run.instance_id: run.answer_brief for run in runs} == {
+        damaged: None,
+        sound: "zebra two",
+    }
+    assert found(store, contains="zebra") == [sound]
+
+
 def test_a_log_of_the_hosts_own_can_be_searched():
     with kortecx.open(ListLog()) as store:
         run_id = answered(store, "zebra")

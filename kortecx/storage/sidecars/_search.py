@@ -19,6 +19,7 @@ from kortecx.storage.engine import Database, SqlBackend
 from kortecx.storage.engine.content import ref_bytes
 from kortecx.storage.engine.database import Reader, Transaction, bounded
 from kortecx.storage.engine.schema import Migrations
+from kortecx.storage.reading import get_undamaged
 from kortecx.storage.sidecars._derived import Change, Derived, place_rows
 from kortecx.storage.sidecars._full_text import BY_DIALECT, FullText
 from kortecx.storage.sidecars._text import GRAM_CHARS, bundles_of
@@ -182,22 +183,15 @@ class TextIndex(Derived):
 
         remaining = iter(holders.items())
         while some := list(islice(remaining, _VALUES_AT_ONCE)):
-            contents = self._contents({pointer.ref for (pointer, _), _ in some})
+            contents = get_undamaged(
+                self._backend.content, {pointer.ref for (pointer, _), _ in some}
+            )
             for (pointer, is_arguments), runs in some:
                 with suppress(KeyError, Corrupt):
                     value = values.decode(contents[pointer.ref], pointer.encoding)
                     # The names of parameters are the same in every run, and were said by nobody.
                     unnamed = is_arguments and isinstance(value, dict)
                     page.add(list(value.values()) if unnamed else value, runs)
-
-    def _contents(self, refs: set[str]) -> dict[str, bytes]:
-        """One damaged value must not keep the rest of the store from being searched."""
-        try:
-            return self._backend.content.get_many(refs)
-        except Corrupt:
-            if len(refs) == 1:
-                return {}
-            return {ref: data for each in refs for ref, data in self._contents({each}).items()}
 
     def _store(self, tx: Transaction, page: _Page) -> None:
         self._drop_runs(tx, sorted(page.outdated))

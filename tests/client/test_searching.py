@@ -4,18 +4,24 @@ import time
 from datetime import UTC, date, datetime, timedelta, timezone
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import kortecx
 from kortecx import facts
 from kortecx.errors import InvalidInput
-from kortecx.storage.sidecars import _finding, _search
+from kortecx.storage.sidecars import _derived, _finding, _search
 from kortecx.storage.sidecars._text import folded
 from kortecx.testing.contract._given import at_once
 from tests.support.own import ListLog, Saved
 
 NOON_MS = int(datetime(2026, 3, 1, 12, tzinfo=UTC).timestamp() * 1000)
+
+
+@pytest.fixture(autouse=True)
+def no_index_in_memory(monkeypatch):
+    """It would give the right answers, slowly, and so hide a fault in the stored one."""
+    monkeypatch.delattr(_derived.Derived, "_in_memory")
 
 
 def answered(store, answer, name="chat", **labels):
@@ -99,7 +105,7 @@ def test_text_is_found_anywhere_in_a_long_value(store):
         assert found(store, contains=" ".join(words[start : start + 70])) == [run_id]
 
 
-@settings(max_examples=40)
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.text("abß東 '\"\\", max_size=8), max_size=6), st.text("abS東 '\"\\", max_size=4))
 def test_the_index_agrees_with_reading_every_run(answers, text):
     with kortecx.open(":memory:") as store:

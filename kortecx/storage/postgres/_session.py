@@ -11,7 +11,7 @@ from psycopg import generators
 from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus, Format
 from psycopg.pq.abc import PGresult
-from psycopg.types.numeric import Int8BinaryDumper
+from psycopg.types.numeric import Int8BinaryDumper, Int8Dumper
 
 from kortecx.storage.engine.database import Params, Row
 
@@ -34,6 +34,8 @@ _ROWS_MAX = 100
 def configure(connection: Connection, schema: str) -> None:
     """Make a new connection ready for the store in `schema`."""
     # One type for every int means one prepared statement for each query.
+    # A list goes as text, and would keep the narrow type of a transaction's first list of ints.
+    connection.adapters.register_dumper(int, Int8Dumper)
     connection.adapters.register_dumper(int, Int8BinaryDumper)
     session = Session(connection)
     session.script(_SETTINGS.format(schema=schema))

@@ -148,8 +148,11 @@ class Derived(ABC):
         """Ask the tables, once they have all that the journal had when this was called."""
         try:
             return self._stored(lambda db: self._ask(db, question))
-        except StorageError:
+        except StorageError as error:
             # A read-only store or a full disk still gets its answer, from the journal alone.
+            from logging import getLogger  # not at the top: it would slow every command's start
+
+            getLogger("kortecx").info("The %s index is made in memory: %s", self.name, error)
             return self._in_memory(lambda db: self._ask(db, question))
 
     def _ask(self, db: Database, question: Callable[[Reader], T]) -> tuple[T, Place]:

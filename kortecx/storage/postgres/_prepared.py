@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import astuple
 
-from kortecx.facts import CHAIN_START
+from kortecx.facts import CHAIN_START, Own
 from kortecx.storage.engine.batch import Batch
 from kortecx.storage.engine.database import Params, Row
 from kortecx.storage.engine.index import State
@@ -100,10 +100,13 @@ class PreparedAppend:
     def must_flush_unseen(self) -> bool:
         """Whether nobody may see these facts until they are on disk.
 
-        Others take a run's start, its end or a decision as settled, and tell their callers so.
-        Only the owner builds on a step, and it waits for the flush whoever else has seen it.
+        Others take a run's start, its end, a decision or a host's own fact as settled, and act on
+        it. Only the owner builds on a step, and it waits for the flush whoever else has seen it.
         """
-        return self.batch.flush and (self.batch.lease is None or self.batch.lets_go)
+        batch = self.batch
+        if not batch.flush:
+            return False
+        return batch.lease is None or batch.lets_go or Own in map(type, batch.facts)
 
     def end_after(self, seq_before: int) -> RunEnd:
         """Where the run ends once the server has numbered the batch from `seq_before + 1`."""

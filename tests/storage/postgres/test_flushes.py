@@ -10,7 +10,7 @@ from random import Random
 import psycopg
 import pytest
 
-from kortecx.facts import CancelRequested, Committed, Noted, RunEnded, blob, derive_id
+from kortecx.facts import CancelRequested, Committed, Noted, Own, RunEnded, blob, derive_id
 from kortecx.storage import open_backend
 from kortecx.storage.upkeep import verify
 from kortecx.testing.contract._given import (
@@ -76,10 +76,11 @@ def test_steps_of_several_processes_wait_for_their_flushes_together(cluster, dis
         assert sorted(commit.result().seq for commit in commits) == [4, 5, 6]
 
 
-def test_end_of_a_run_and_a_request_from_outside_are_seen_only_once_flushed(cluster, disk):
+def test_facts_that_others_act_on_are_seen_only_once_flushed(cluster, disk):
     with open_backend(cluster.url) as writer, open_backend(cluster.url) as reader:
         lease = owned_run(writer)
-        for fact, owner in ((CancelRequested(), None), (RunEnded("cancelled"), lease)):
+        owners = {CancelRequested(): None, Own("saved"): lease, RunEnded("cancelled"): lease}
+        for fact, owner in owners.items():
             with disk.stalled(cluster.url) as pool:
                 append = pool.submit(writer.journal.append, lease.run_id, [fact], lease=owner)
                 disk.until_appends_wait(1)

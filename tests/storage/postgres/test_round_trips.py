@@ -24,6 +24,7 @@ from kortecx.facts import (
 )
 from kortecx.storage import open_backend, upkeep
 from kortecx.storage.engine.batch import Batch
+from kortecx.storage.postgres import _database
 from kortecx.storage.protocols import Unless
 from kortecx.testing.contract._given import LONG_S, STEP, facts_of, new_run, owned_run
 from tests.support.relay import Relay
@@ -36,8 +37,9 @@ def relay(location):
 
 
 @pytest.fixture
-def far(relay):
+def far(relay, monkeypatch):
     """A store behind the relay, with its connections made and its statements prepared."""
+    monkeypatch.setattr(_database, "CONNECTIONS_MAX", 1)  # A pool that grows would be counted.
     with open_backend(relay.url) as backend:
         for _ in range(8):
             lease = owned_run(backend)
@@ -121,7 +123,7 @@ def test_owner_that_was_overtaken_looks_and_writes_again(relay, far, backend):
     def end():
         return far.journal.append(lease.run_id, [RunEnded("cancelled")], lease=lease)
 
-    assert round_trips(relay, end) <= 4
+    assert round_trips(relay, end) == 4
     assert facts_of(far, lease.run_id) == [CancelRequested(), RunEnded("cancelled")]
     assert upkeep.verify(far).ok
 

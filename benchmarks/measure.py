@@ -3,6 +3,7 @@
 import atexit
 import gc
 import itertools
+import os
 import shutil
 import statistics
 import tempfile
@@ -33,7 +34,11 @@ def seconds(work):
 
 
 def interleaved(contenders, rounds=7):
-    """The median of each function's results, after one round to warm up."""
+    """The median of each function's results, after one round to warm up.
+
+    `$KX_BENCH_ROUNDS` caps the rounds, for a quicker and rougher figure.
+    """
+    rounds = min(rounds, int(os.environ.get("KX_BENCH_ROUNDS", rounds)))
     results = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, contender in contenders.items():

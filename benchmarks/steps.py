@@ -133,7 +133,7 @@ if __name__ == "__main__":
     }
     title = f"{STEPS:,} sequential steps"
     report(title, interleaved(contenders), "us/step", against="kortecx", scale=1e6 / STEPS)
-    early, late = map(statistics.median, zip(*(late_and_early() for _ in range(5)), strict=True))
+    early, late = map(statistics.median, zip(*(late_and_early() for _ in range(3)), strict=True))
     ages = {"about the 100th": early, "about the 10,000th": late}
     report("A step in a long run", ages, "us", against="about the 100th", scale=1e6)
     if shutil.which("strace"):

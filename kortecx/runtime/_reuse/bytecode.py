@@ -9,13 +9,13 @@ import inspect
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
 from types import CodeType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from attrs import evolve, frozen
 from blake3 import blake3
 
+from kortecx.runtime._reuse import idioms
 from kortecx.runtime._reuse.instructions import (
     Op,
     after_operand,
@@ -289,43 +289,20 @@ def _mark_caches(code: CodeType, ops: list[Op], found: list[_Found]) -> list[_Fo
         earlier = [each for each in others if each.start < start]
         if not earlier or any(e.use.writes or start <= e.start < target.end for e in others):
             continue
-        fits = _is_memo if is_keyed else _is_lazy
-        if fits(code, ops, ops[start : target.start], earlier, others):
+        parameters = set(parameters_of(code)) - {"self", "cls"}
+        value = ops[start : target.start]
+        if is_keyed:
+            key = ops[target.start + 1 : target.end]
+            fits = idioms.is_memo(ops, parameters, key, value, [each.end for each in others])
+        else:
+            fits = idioms.is_lazy(ops, parameters, value, [each.end for each in earlier])
+        if fits:
             cached = {"cache_depth": len(place) - 2, "is_keyed": is_keyed}
             found = [
                 each._replace(use=evolve(each.use, **cached)) if each in same else each  # type: ignore[arg-type]
                 for each in found
             ]
     return found
-
-
-def _is_lazy(
-    code: CodeType, ops: list[Op], value: list[Op], earlier: list[_Found], _all: list[_Found]
-) -> bool:
-    """A slot that is tested for being empty, and filled by a call that no argument decides."""
-    parameters = set(parameters_of(code)) - {"self", "cls"}
-    variables = {op.value for op in value if op.name == "LOAD_VARIABLE"} - {"self", "cls"}
-    is_tested = any(
-        ops[each.end].jumps or ops[each.end].name == "TO_BOOL" or ops[each.end + 1].name == "IS_OP"
-        for each in earlier
-    )
-    return is_tested and any(op.name == "CALL" for op in value) and not (parameters and variables)
-
-
-def _is_memo(
-    _code: CodeType, ops: list[Op], value: list[Op], _earlier: list[_Found], uses: list[_Found]
-) -> bool:
-    """A table whose function returns the entry, which a call has computed."""
-    is_variable = len(value) == 1 and value[0].name == "LOAD_VARIABLE"
-    if is_variable:
-        is_computed = any(op[:2] == ("STORE_VARIABLE", value[0].value) for op in ops)
-        is_returned = any(
-            op[:2] == value[0][:2] and then.name == "RETURN_VALUE" for op, then in pairwise(ops)
-        )
-    else:
-        is_computed = any(op.name == "CALL" for op in value)
-        is_returned = False
-    return is_computed and (is_returned or any(ops[e.end].name == "RETURN_VALUE" for e in uses))
 
 
 def _names_read(code: CodeType, ops: list[Op], found: list[_Found]) -> set[str]:

@@ -102,6 +102,7 @@ def habits_of(bases: tuple[type, ...]) -> Habits:
             if filler := cached_property_function(member):
                 caches[name] = (filler.__code__, False)
             method = member.fget if isinstance(member, property) else member
+            method = method.__func__ if type(method) is classmethod else method
             if type(method) is not FunctionType or name in _CONSTRUCTORS:
                 continue
             code = method.__code__

@@ -14,6 +14,7 @@ def add_class(parts: Parts, cls: type, label: str) -> None:
     """Each member becomes a part. The bases, annotations and special methods make one more."""
     hints = classes.annotations_with_names(cls, origins.namespace_of(cls))
     special: list[object] = [type(cls), cls.__bases__, *hints]
+    caches = classes.habits_of((cls,)).caches
     for name, member in classes.members_of(cls, parts.snapshot):
         if name.startswith("__") and name.endswith("__"):  # Python calls these unasked.
             is_method = parts.is_project_function(member)
@@ -23,6 +24,9 @@ def add_class(parts: Parts, cls: type, label: str) -> None:
         elif type(member) in (FunctionType, staticmethod, classmethod):
             is_needed = partial(parts.may_call, name)
             parts.if_needed(is_needed, parts.add_whole, f"{label}.{name}", member)
+        elif name in caches and not hasattr(type(member), "__get__"):  # a singleton, say
+            filler, is_keyed = caches[name]
+            parts.add(f"{label}.{name}", hash_hand_written(parts, filler, member, is_keyed))
         else:
             parts.add_whole(f"{label}.{name}", member)
     parts.add_whole(label, special)

@@ -170,6 +170,15 @@ def rule_for(cls: type) -> Rule:
     return _RULES.get(module, WALK)
 
 
+LINE_READERS = frozenset(("getline", "getlines", "getsource", "getsourcelines"))
+"""The functions of `linecache` and `inspect` that open a file only the first time."""
+
+
+def files_in_linecache() -> Iterable[str]:
+    """The files that those have read."""
+    return list(getattr(sys.modules.get("linecache"), "cache", ()))
+
+
 def names_provider_key(label: str) -> bool:
     """Whether a label such as `settings.openai_api_key` ends in the name of a provider's key."""
     return label.rstrip("']").rpartition(".")[2].rpartition("'")[2].upper() in PROVIDER_KEYS

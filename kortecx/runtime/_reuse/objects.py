@@ -48,6 +48,7 @@ _DESCRIPTORS = (
     types.WrapperDescriptorType,
     types.ClassMethodDescriptorType,
 )
+_WEAK = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
 _HEAP_TYPE = 1 << 9
 _IMMUTABLE_TYPE = 1 << 8
 
@@ -156,6 +157,9 @@ class Hasher:
             return scalar(repr(value))
         if cls in (dict, list, tuple, set, frozenset):
             return self._contents(value, cls)
+        if cls in _WEAK and self._depth == 1:  # Inside another object, one is only bookkeeping.
+            self.snapshot.measure(len, value)
+            return self.hash(set(value) if cls is weakref.WeakSet else dict(value))
         rule = libraries.rule_for(cls)
         if rule.kind == "opaque":
             self.cannot_see(value)

@@ -87,6 +87,8 @@ class Parts(Hasher, ABC):
         except Exception as error:  # An odd object, or one that a thread is changing.
             self.reach.unseen = f"{self.label} could not be looked into ({type(error).__name__})"
         self.reach.uses_threads |= self._names_threads()
+        if not libraries.LINE_READERS.isdisjoint(self.reach.names):
+            self.reach.cached_files.append(libraries.files_in_linecache)
         return self.reach
 
     def _queue_the_needed(self) -> None:

@@ -5,6 +5,7 @@ while that takes no code to run. Where it stops, the whole object counts.
 """
 
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
+from enum import Enum
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, TypeAlias, TypeGuard
 
@@ -12,7 +13,7 @@ from attrs import frozen
 
 from kortecx.runtime._reuse import libraries
 from kortecx.runtime._reuse.bytecode import WRITERS, Member, Use
-from kortecx.runtime._reuse.objects import Hasher, dict_of
+from kortecx.runtime._reuse.objects import SCALARS, Hasher, dict_of
 from kortecx.runtime._reuse.snapshot import MISSING
 
 _TABLES = (dict, defaultdict, Counter, OrderedDict)
@@ -152,6 +153,8 @@ def _member(hasher: Hasher, value: Any, member: Member, label: str) -> Any:
 
 
 def _of_class(hasher: Hasher, cls: type, name: str, label: str) -> Any:
+    if issubclass(cls, Enum) and name in cls.__members__:
+        return cls.__members__[name]
     found = class_attribute(hasher, cls, name)
     if type(found) is classmethod and type(found.__func__) is FunctionType:
         return _End([Method(found.__func__, cls, label)])
@@ -162,9 +165,15 @@ def _of_class(hasher: Hasher, cls: type, name: str, label: str) -> Any:
 
 def _of_instance(hasher: Hasher, value: Any, name: str, label: str) -> Any:
     cls: type = type(value)
-    if libraries.rule_for(cls).kind != "walk" or type(cls.__getattribute__) is FunctionType:
+    if type(cls.__getattribute__) is FunctionType:
         return MISSING
+    if libraries.rule_for(cls).kind != "walk":
+        # A logger's name or an event's flag counts when the code asks for it.
+        own = hasher.attribute(value, "_flag" if name == "is_set" else name)
+        return _End([Value(own, f"{label}.{name}")]) if type(own) in SCALARS else MISSING
     defined = class_attribute(hasher, cls, name)
+    if name == "value" and defined is vars(Enum)["value"]:
+        return hasher.attribute(value, "_value_")
     if isinstance(defined, property):
         if not _is_function(defined.fget):
             return MISSING

@@ -137,6 +137,9 @@ class Walk(Parts):
             self._use_name(code, use, self._namespace, held, use.name)
         elif use.name == "globals" or use.name in _LOOKUPS_BY_TEXT:
             self._look_up_by_text(use.name)
+        elif not self.is_library_code(vars(builtins)[use.name]):  # The project has put it there.
+            held = self.snapshot.get(vars(builtins), use.name)
+            self._use_name(code, use, vars(builtins), held, use.name)
 
     def _use_name(self, code: CodeType, use: Use, holder: object, held: object, label: str) -> None:
         """A use of a global or a variable. `holder` is its namespace or cell, if it has one."""
@@ -308,6 +311,8 @@ class Walk(Parts):
         self.meets_library |= package != "builtins"
         if value.__name__ in _LOOKUPS_BY_TEXT:
             self._look_up_by_text(value.__name__)
+        if package in ("pickle", "_pickle") and value.__name__ in ("load", "loads", "Unpickler"):
+            self._look_up_by_text("pickle")
         if (package, value.__name__) in _PROCESS_POOLS:  # Its processes may be running already.
             self.reach.unseen = STARTS_A_PROCESS
         return scalar((package, value.__qualname__))

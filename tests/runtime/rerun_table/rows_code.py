@@ -462,4 +462,41 @@ CHANGED = {
         def work(x): return config.stop
         """,
     ),
+    "a name added to the built-in ones": Row(
+        """
+        import builtins
+        builtins.TONE = "@@"
+        @step
+        def work(x): return TONE
+        """,
+    ),
+    "a logger's name": Row(
+        """
+        import logging
+        log = logging.getLogger("@@")
+        @step
+        def work(x): return log.name
+        """,
+    ),
+    "an object in a weak table": Row(
+        """
+        import weakref
+        class Bot:
+            tone = "@@"
+        bot = Bot()
+        BOTS = weakref.WeakValueDictionary(x=bot)
+        @step
+        def work(x): return BOTS[x].tone
+        """,
+    ),
+    "the class of a pickled object": Row(
+        """
+        import pickle
+        class Bot:
+            def tone(self): return "@@"
+        SAVED = pickle.dumps(Bot())
+        @step
+        def work(x): return pickle.loads(SAVED).tone()
+        """,
+    ),
 }

@@ -505,4 +505,30 @@ UNCHANGED = {
         """,
         files={"prompt.j2": "Draft {{ x }}"},
     ),
+    "a singleton": Row(
+        THREE_STEPS
+        + """
+        class Config:
+            _instance = None
+            def __init__(self): self.tone = os.getenv("TONE", "dry")
+            @classmethod
+            def get(cls):
+                if cls._instance is None:
+                    cls._instance = cls()
+                return cls._instance
+        @step
+        def work(x): return Config.get().tone
+        """,
+    ),
+    "another prompt in an enum": Row(
+        THREE_STEPS
+        + """
+        import enum
+        class Prompt(enum.Enum):
+            DRAFT = "Draft"
+            REVIEW = "@@"
+        @step
+        def work(x): return Prompt.DRAFT.value
+        """,
+    ),
 }

@@ -448,4 +448,45 @@ CHANGED = {
         """,
         files={"prompt.j2": "@@ {{ x }}"},
     ),
+    "a table in which the first caller wins": Row(
+        """
+        TITLES = {}
+        def title(chat, text):
+            if chat not in TITLES:
+                TITLES[chat] = text.upper()
+            return TITLES[chat]
+        @step
+        def work(text): return title("chat", text) + text
+        @workflow
+        def flow(last): return [work("first"), work(last)]
+        """,
+        args={"last": "@@"},
+    ),
+    "a file that Python's own cache of lines read earlier": Row(
+        """
+        import linecache
+        @step
+        def work(x): return linecache.getline("prompt.txt", 1) + x
+        @workflow
+        def flow(): return [work("a"), work("b")]
+        """,
+        files={"prompt.txt": "@@"},
+    ),
+    "a variable that a singleton read earlier": Row(
+        """
+        class Config:
+            _instance = None
+            def __init__(self): self.tone = os.getenv("TONE")
+            @classmethod
+            def get(cls):
+                if cls._instance is None:
+                    cls._instance = cls()
+                return cls._instance
+        @step
+        def work(x): return Config.get().tone
+        @workflow
+        def flow(): return [work("a"), work("b")]
+        """,
+        env={"TONE": "@@"},
+    ),
 }

@@ -136,7 +136,7 @@ _RULES: dict[str, Rule] = {
     "kortecx:Context": _MACHINERY,
     "kortecx:RunRecorder": _MACHINERY,
     "kortecx:KxClient": _MACHINERY,
-    "os:_Environ": _MACHINERY,  # Each variable is observed as it is read.
+    "os:_Environ": _MACHINERY,  # no path leads into it: each variable is observed as it is read
     "random:SystemRandom": _MACHINERY,
     "_thread:_local": WALK,
     "asyncio:Queue": Rule(only=("_queue",)),

@@ -342,7 +342,9 @@ class _Probe:
 
 
 def unwrapped(value: object) -> object:
-    """`os.stat` as it was before it was observed, and any other object as it is."""
+    """What stands for `os.stat` or `os.environ`, the same before and after they are observed."""
+    if type(value) in (os._Environ, _Environ):
+        return os._Environ  # Each variable counts as it is read.
     return value._real if type(value) is _Probe else value
 
 

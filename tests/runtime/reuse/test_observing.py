@@ -142,3 +142,14 @@ def test_a_reason_from_an_odd_file_name_is_one_line(memory, tmp_path):
     [work] = memory.rerun(first.id).state.steps.values()
     assert work.proposed.why == facts.clean_name(f"{file.name} changed")
     assert work.proposed.why.isprintable()
+
+
+def test_the_first_step_of_a_process_sees_the_same_environ_and_stat_as_the_later_ones(deployment):
+    deployment.deploy("""
+        from os import environ
+        @step
+        def work(): return [os.environ.get("A"), environ.get("B"), os.stat(".").st_ino]
+        @workflow
+        def flow(): return work()
+    """)
+    assert deployment.do("run = store.run(flow); print(store.rerun(run.id).executed)") == "0"

@@ -190,8 +190,9 @@ def stand_in(value: Any) -> object:
     match str(cls.__module__).partition(".")[0], cls.__name__:
         case "psycopg", "Connection" | "AsyncConnection":
             return value.info.dsn
-        case "numpy", "ufunc" if vars(sys.modules["numpy"]).get(value.__name__) is value:
-            return value.__name__
+        case "numpy", "ufunc":  # One that is not numpy's own has a project's function hidden in it.
+            name = value.__name__
+            return name if vars(sys.modules["numpy"]).get(name) is value else None
         case "psycopg2", "connection":
             return value.dsn
         case "redis", "ConnectionPool" | "BlockingConnectionPool":

@@ -1,9 +1,10 @@
 """When a step is reused, in the cases that the table of edits cannot express."""
 
-import asyncio
 import functools
 import os
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -83,28 +84,27 @@ def test_steps_that_start_while_another_fills_their_cache_are_reused(memory, tmp
     (tmp_path / "prompt.txt").write_text("one")
     prompt = functools.cache(lambda: (tmp_path / "prompt.txt").read_text())
 
-    @step(ignore=("filled", "finish"))
-    async def work(n, filled, finish):
+    has_read = [threading.Event(), threading.Event()]
+
+    @step
+    def work(n):
         text = prompt()
-        filled.set()
-        await finish.wait()
+        has_read[n].set()
+        has_read[1].wait(60)
         return text
 
     @workflow
-    async def flow(pad):
-        filled, finish = asyncio.Event(), asyncio.Event()
-        first = asyncio.ensure_future(work(1, filled, finish))
-        await asyncio.wait(
-            [first, asyncio.ensure_future(filled.wait())], return_when="FIRST_COMPLETED"
-        )
-        filled.set()
-        return [await work(2, finish, filled), finish.set(), await first]
+    def flow(pad):
+        with ThreadPoolExecutor(1) as pool:
+            first = pool.submit(kortecx.bind(work), 0)
+            has_read[0].wait(60)
+            return [work(1), first.result()]
 
     first = memory.run(flow, {"pad": 1})
     prompt.cache_clear()
     assert memory.rerun(first.id, {"pad": 2}).reused == 2
     (tmp_path / "prompt.txt").write_text("two")
-    assert memory.rerun(first.id).result() == ["two", None, "two"]
+    assert memory.rerun(first.id, {"pad": 3}).result() == ["two", "two"]
 
 
 def test_a_step_whose_data_is_too_large_to_compare_executes_and_says_so(memory, monkeypatch):

@@ -84,7 +84,7 @@ def _version_of_file(file: str) -> str | None:
 def _installed_version(folder: str, package: str) -> str | None:
     """A hash of the package's files, and of the versions of all that it requires."""
     owners = _owners(folder, package)
-    # What was copied there, or installed from a folder or a repository, is somebody's own code.
+    # What was copied there, or installed from a folder, is somebody's own code.
     if not owners or any(map(_is_from_source, owners)):
         return None
     # One version of a private package is often built twice. Its list of files has their hashes.
@@ -130,7 +130,7 @@ def _record(owner: "Distribution") -> list[str]:
 def _is_from_source(owner: "Distribution") -> bool:
     # conda builds every package from a folder, and leaves that folder's address in it.
     is_conda = "conda" in (owner.read_text("INSTALLER") or "")
-    return owner.read_text("direct_url.json") is not None and not is_conda
+    return '"dir_info"' in (owner.read_text("direct_url.json") or "") and not is_conda
 
 
 @functools.cache

@@ -147,6 +147,7 @@ def test_another_build_of_an_installed_library_is_a_change(deployment):
     about = site / "wordy-1.0.dist-info"
     about.mkdir(parents=True)
     (about / "METADATA").write_text("Name: wordy\nVersion: 1.0\n")
+    (about / "direct_url.json").write_text('{"url": "file:///wordy.whl", "archive_info": {}}')
     deployment.deploy(
         "import wordy\n@step\ndef work(): return wordy.word()\n@workflow\ndef flow(): return work()"
     )

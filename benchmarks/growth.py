@@ -127,10 +127,9 @@ def in_a_new_store(work, count):
 
 
 def compare_sizes(title, work, few):
-    work_by_size = {
-        f"{count:,}": lambda count=count: in_a_new_store(work, count) for count in (few, 10 * few)
-    }
-    report(title, interleaved(work_by_size, 1), "ms", against=f"{few:,}", scale=1e3)
+    small = interleaved({f"{few:,}": lambda: in_a_new_store(work, few)}, 3)
+    large = {f"{10 * few:,}": in_a_new_store(work, 10 * few)}
+    report(title, small | large, "ms", against=f"{few:,}", scale=1e3)
 
 
 def message(role, n):

@@ -1,6 +1,7 @@
 """A value to its stored JSON form. The walk goes by exact type, so nothing changes silently."""
 
 from collections import Counter, OrderedDict, defaultdict
+from itertools import chain
 from math import isfinite
 from typing import Any
 
@@ -27,6 +28,10 @@ _NOT_JSON = VALUE_BYTES_MAX + 1
 # Heavier parts are remembered, so a value that holds one list a billion times is refused at once.
 _REMEMBER_BYTES = 4096
 _PATH_STEPS_MAX = 12
+_RECORDS_MIN = 8
+_RECORD_KEYS_MAX = 100_000
+_ONLY_DICT = frozenset({dict})
+_ONLY_STR = frozenset({str})
 
 dump = msgspec.json.Encoder().encode
 
@@ -45,18 +50,27 @@ def _weigh(value: Any, depth: int, known: dict[tuple[int, int], int]) -> int:
         return size
     size = 2 * len(value)
     items = value
+    inner_depth = depth + 1
     if type(value) is dict:
         for key in value:
             if type(key) is not str or key == RESERVED_KEY:
                 return _NOT_JSON
             size += len(key)
         items = value.values()
+    elif len(value) >= _RECORDS_MIN and depth < _QUICK_DEPTH_MAX and _are_few_records(value):
+        # A chat's history, most likely. Its dicts are opened all at once, which saves a call each.
+        keys = list(chain.from_iterable(value))
+        if not _ONLY_STR.issuperset(map(type, keys)) or RESERVED_KEY in keys:
+            return _NOT_JSON
+        size += 2 * len(keys) + sum(map(len, keys))
+        items = chain.from_iterable(map(dict.values, value))
+        inner_depth += 1
     for item in items:
         kind = type(item)
         if kind is str:
             size += len(item)
         elif kind is dict or kind is list:
-            size += _weigh(item, depth + 1, known)
+            size += _weigh(item, inner_depth, known)
             if size > VALUE_BYTES_MAX:
                 return _NOT_JSON
         elif kind is int:
@@ -67,6 +81,11 @@ def _weigh(value: Any, depth: int, known: dict[tuple[int, int], int]) -> int:
     if size > _REMEMBER_BYTES:
         known[id(value), depth] = size
     return size
+
+
+def _are_few_records(items: list[Any]) -> bool:
+    """Whether all are dicts, with few enough keys between them to be listed."""
+    return _ONLY_DICT.issuperset(map(type, items)) and sum(map(len, items)) <= _RECORD_KEYS_MAX
 
 
 def too_large(what: str) -> TooLarge:

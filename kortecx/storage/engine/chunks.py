@@ -6,7 +6,7 @@ A node is never stored without all that is beneath it.
 """
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -24,6 +24,8 @@ SHARED_BYTES_MIN = 512
 _UNCUT_BYTES_MAX = 4096
 """Most messages fit. Cut up, one would take five rows instead of one."""
 _CHUNK_BYTES = 1024
+_SETTLED_BYTES = 16 * _CHUNK_BYTES
+"""What comes this far after a cut by FastCDC has no say in where that falls."""
 _HUGE_BYTES = 8 * 1024 * 1024
 _HUGE_CHUNK_BYTES = 16 * 1024
 _FANOUT = 8
@@ -62,7 +64,8 @@ class Tree:
     def __init__(self, data: bytes, like: "Tree | None" = None) -> None:
         self.data = data
         self._levels: list[_Level] = []
-        # Where each large element of a list ends. Cutting can start afresh from any of these.
+        # Where each object in a list ends, and where each large one does.
+        self._element_ends: list[int] = []
         self._edges: list[int] = []
         shared = self._add_leaves(like)
         while len(self._levels[-1].ids) > 1:
@@ -71,36 +74,61 @@ class Tree:
 
     def _add_leaves(self, like: "Tree | None") -> int:
         """Returns how many were taken from `like`."""
-        leaves = _Level([], [])
+        leaves = _Level([], []) if like is None else self._take_leaves(like)
         self._levels.append(leaves)
-        if like is not None:
-            self._edges = like._edges_shared_with(self.data)
-        start = self._edges[-1] if self._edges else 0
-        shared = 0
-        if like is not None and start:
-            theirs = like._levels[0]
-            shared = bisect_left(theirs.ends, start) + 1
-            leaves.ids.extend(theirs.ids[:shared])
-            leaves.ends.extend(theirs.ends[:shared])
+        taken = len(leaves.ids)
+        start = leaves.ends[-1] if taken else 0
         view = memoryview(self.data)
-        for end in _chunk_ends(self.data, start, self._edges):
+        for end in _chunk_ends(self.data, start, self._find_cuts()):
             leaves.ids.append(node_id(0, view[start:end]))
             leaves.ends.append(end)
             start = end
-        return shared
+        return taken
 
-    def _edges_shared_with(self, data: bytes) -> list[int]:
-        """Those of this tree's edges at which `data` has an edge too, after the same bytes."""
+    def _take_leaves(self, like: "Tree") -> _Level:
+        """The first leaves of `like`, as far as this value is sure to be cut in the same way."""
+        self._element_ends = like._element_ends_shared_with(self.data)
+        shared_bytes = self._element_ends[-1] if self._element_ends else 0
+        self._edges = like._edges[: bisect_right(like._edges, shared_bytes)]
+        last_edge = self._edges[-1] if self._edges else 0
+        theirs = like._levels[0]
+        taken = bisect_right(theirs.ends, max(last_edge, shared_bytes - _SETTLED_BYTES))
+        return _Level(theirs.ids[:taken], theirs.ends[:taken])
+
+    def _element_ends_shared_with(self, data: bytes) -> list[int]:
+        """Those of this tree's at which an element of `data` ends too, after the same bytes."""
         ours = memoryview(self.data)
 
-        def differs(edge: int) -> bool:
-            return not (data.startswith(ours[:edge]) and _ELEMENT_END.match(data, edge - 1))
+        def differs(end: int) -> bool:
+            return not (data.startswith(ours[:end]) and _ELEMENT_END.match(data, end - 1))
 
-        if not self._edges or len(data) > _HUGE_BYTES:
+        ends = self._element_ends
+        if not ends or len(data) > _HUGE_BYTES:
             return []
-        if not differs(self._edges[-1]):
-            return self._edges.copy()
-        return self._edges[: bisect_left(self._edges, True, key=differs)]
+        if not differs(ends[-1]):
+            return ends.copy()
+        return ends[: bisect_left(ends, True, key=differs)]
+
+    def _find_cuts(self) -> list[int]:
+        """Where the large objects of a JSON list seem to start and end, past those that are known.
+
+        A message is stored as one step's result and again in every later history. Cut at its
+        edges, it is the same chunks in both. A wrong guess costs only sharing.
+        """
+        data = self.data
+        if len(data) > _HUGE_BYTES:
+            return []
+        cuts: list[int] = []
+        start = self._element_ends[-1] if self._element_ends else 0
+        for match in _ELEMENT_END.finditer(data, start):
+            end = match.end()
+            if end - start >= SHARED_BYTES_MIN:
+                past_comma_or_bracket = max(start, data.rfind(b'[{"', start, end)) + 1
+                cuts += (past_comma_or_bracket, end)
+                self._edges.append(end)
+            self._element_ends.append(end)
+            start = end
+        return cuts
 
     def _add_level(self, like: "Tree | None", shared_below: int) -> int:
         """Group the highest level's ids. Returns how many groups were taken from `like`."""
@@ -217,13 +245,9 @@ def mark(db: Reader, roots: Collection[bytes], seen: set[bytes]) -> None:
         ids = {child for level, data in rows if level > 1 for child in children(data)} - seen
 
 
-def _chunk_ends(data: bytes, start: int, edges: list[int]) -> Iterator[int]:
-    """Where the chunks from `start` on end. The ends of large elements are added to `edges`."""
+def _chunk_ends(data: bytes, start: int, cuts: list[int]) -> Iterator[int]:
+    """Where the chunks from `start` on end: at each of `cuts`, and by FastCDC between them."""
     huge = len(data) > _HUGE_BYTES
-    cuts: list[int] = []
-    for element_start, element_end in () if huge else _large_elements(data, start):
-        cuts += (element_start, element_end)
-        edges.append(element_end)
     for end in (*cuts, len(data)):
         if end - start > _UNCUT_BYTES_MAX:
             chunker = _chunker(_HUGE_CHUNK_BYTES if huge else _CHUNK_BYTES)
@@ -231,19 +255,6 @@ def _chunk_ends(data: bytes, start: int, edges: list[int]) -> Iterator[int]:
                 yield start + chunk.offset + chunk.length
         elif end > start:
             yield end
-        start = end
-
-
-def _large_elements(data: bytes, start: int) -> Iterator[tuple[int, int]]:
-    """Where the large objects of a JSON list seem to start and end.
-
-    A message is stored as one step's result and again in every later history. Cut at its edges,
-    it is the same chunks in both. A wrong guess costs only sharing.
-    """
-    for match in _ELEMENT_END.finditer(data, start):
-        end = match.end()
-        if end - start >= SHARED_BYTES_MIN:
-            yield max(start, data.rfind(b'[{"', start, end)) + 1, end  # past a comma or a bracket
         start = end
 
 

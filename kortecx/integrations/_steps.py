@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 from attrs import frozen
 
 import kortecx
+from kortecx.errors import StepFailed
 from kortecx.facts import clean_name
 from kortecx.runtime import Context, RunRecorder, Step, StepRecorder, current
-from kortecx.runtime.extending import DependsOn, can_rebuild
+from kortecx.runtime.extending import DependsOn, Placed, active_execution, can_rebuild
 
 Location: TypeAlias = "kortecx.Store | str | os.PathLike[str]"
 Reporter: TypeAlias = Context | StepRecorder
@@ -32,6 +33,14 @@ class Unsuccessful(Exception):
         self.reply = reply
 
 
+class FailedAs(Unsuccessful, StepFailed):
+    """`Unsuccessful`, recorded under the name of the error that it stands for."""
+
+    def __init__(self, type_name: str, message: str, reply: dict[str, Any]) -> None:
+        StepFailed.__init__(self, type_name, message)
+        self.reply = reply
+
+
 @frozen
 class Operation:
     name: str
@@ -39,71 +48,89 @@ class Operation:
     input: dict[str, Any]
     """What identifies the call, as plain data."""
     agent: str | None = None
-    code: object = None
-    """What else decides the result. It goes into the fingerprint, and is not stored."""
     secrets: object = None
     """The credentials that these objects hold are kept out of the text of a failure."""
     raises: tuple[type[Exception], ...] = ()
     depends_on: Mapping[str, object] | None = None
-    """What else decides the result, each under the name that a re-run gives when it has changed."""
+    """What decides the result, each under the name that a re-run gives when it has changed."""
+    placed: Placed | None = None
+    """How the call is found again, where its whole input does not say that."""
+    writes: bool = False
+    """It changes the world, and `work` makes sure that a second attempt does no harm."""
 
     def run(self, work: Callable[[Reporter], Any]) -> Any:
         """The result of `work`, or the one in the record."""
+
+        def marked(reporter: Reporter) -> Any:
+            with setting(_in_model_step, self.kind == "model"):
+                return work(reporter)
+
         if (recorder := _open_recorder()) is None:
-            return self._step(_perform)(work, self.secrets, self._declared(), **self.input)
+            return self._call(_perform, marked)
         with self._recorded(recorder) as step:
-            step.commit(result := work(step))
+            result = marked(step)
+            step.commit(result)
         return result
 
     def arun(self, work: Callable[[Reporter], Awaitable[Any]]) -> Awaitable[Any]:
-        """Not a coroutine, because the step's id is fixed at the call."""
+        """`run`, for async code. Not a coroutine, because the step's id is fixed at the call."""
 
         async def marked(reporter: Reporter) -> Any:
-            with _setting(_in_model_step, self.kind == "model"):
+            with setting(_in_model_step, self.kind == "model"):
                 return await work(reporter)
 
         if (recorder := _open_recorder()) is None:
-            return self._step(_aperform)(marked, self.secrets, self._declared(), **self.input)  # type: ignore[no-any-return]
+            return self._call(_aperform, marked)  # type: ignore[no-any-return]
 
         async def record() -> Any:
             async with self._recorded(recorder) as step:
-                step.commit(result := await marked(step))
+                result = await marked(step)
+                step.commit(result)
             return result
 
         return record()
 
-    def _step(self, perform: Callable[..., Any]) -> Callable[..., Any]:
+    def _call(self, perform: Callable[..., Any], work: Callable[[Reporter], Any]) -> Any:
+        # An effect calls no steps. It is durable as a whole, and takes the usage.
+        if current().nd_class == "effect":
+            return work(current())
         step = Step(
             perform,
             name=clean_name(self.name),
             kind=self.kind,
             agent=self.agent and clean_name(self.agent),
-            ignore=("work", "holders", "depends_on"),
-            raises=(Unsuccessful, *filter(can_rebuild, self.raises)),
-            version=self.code,
+            ignore=("work", "holders", "depends_on", "placed"),
+            raises=(Unsuccessful, FailedAs, *filter(can_rebuild, self.raises)),
+            effect=self.writes,
+            idempotent=self.writes,
+            propose=self.writes and _is_a_trial(),
         )
-        # An effect calls no steps. It is durable as a whole, and takes the usage.
-        return perform if current().nd_class == "effect" else step
-
-    def _declared(self) -> DependsOn | None:
-        return None if self.depends_on is None else DependsOn(self.depends_on)
+        depends_on = None if self.depends_on is None else DependsOn(self.depends_on)
+        return step(work, self.secrets, depends_on, self.placed, **self.input)
 
     def _recorded(self, recorder: RunRecorder) -> StepRecorder:
         return recorder.step(self.name, input=self.input, agent=self.agent, kind=self.kind)
 
 
-def _perform(work: Callable[[Reporter], Any], holders: object, depends_on: object, **_: Any) -> Any:
+def _perform(
+    work: Callable[[Reporter], Any], holders: object, depends_on: object, placed: object, **_: Any
+) -> Any:
     return work(current())
 
 
 async def _aperform(
-    work: Callable[[Reporter], Awaitable[Any]], holders: object, depends_on: object, **_: Any
+    work: Callable[[Reporter], Awaitable[Any]],
+    holders: object,
+    depends_on: object,
+    placed: object,
+    **_: Any,
 ) -> Any:
     return await work(current())
 
 
 @contextlib.contextmanager
-def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+def setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    """Give `variable` this value inside the block."""
     token = variable.set(value)
     try:
         yield
@@ -112,12 +139,24 @@ def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
             variable.reset(token)
 
 
+def _is_a_trial() -> bool:
+    """A re-run's turns would join its source's in one conversation, so it only proposes them."""
+    execution = active_execution()
+    registered = execution.registered if execution else None
+    return bool(registered and registered.source_run and registered.effects != "fire")
+
+
 def _open_recorder() -> RunRecorder | None:
     return None if current().run_id else _recorder.get()
 
 
 def in_run() -> bool:
     return bool(current().run_id or _recorder.get())
+
+
+def is_durable() -> bool:
+    """Whether a step that is called here can be served from the record, and not only watched."""
+    return bool(current().run_id) and current().nd_class != "effect"
 
 
 def in_model_step() -> bool:
@@ -131,7 +170,7 @@ def opened(store: Location) -> "kortecx.Store":
 
 def recording_to(recorder: RunRecorder) -> contextlib.AbstractContextManager[None]:
     """Make the operations inside, and in tasks started inside, steps of this run."""
-    return _setting(_recorder, recorder)
+    return setting(_recorder, recorder)
 
 
 def new_run(store: "kortecx.Store", name: str, origin: str, args: object = None) -> RunRecorder:
@@ -140,7 +179,7 @@ def new_run(store: "kortecx.Store", name: str, origin: str, args: object = None)
 
 
 def without_credentials(settings: Any) -> Any:
-    """One level only: deeper down, a key such as `headers` is the user's own data."""
+    """What rules 1 leave out of a step's identity."""
     if not isinstance(settings, Mapping):
         return settings
     return {name: value for name, value in settings.items() if name not in _CREDENTIALS}

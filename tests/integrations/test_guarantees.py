@@ -99,8 +99,10 @@ def test_rejected_tool_does_not_fire(app, disk, world):
     run = disk.run(app.support, {"message": "Refund 500"})
     disk.reject(pending(disk, "approval").approval_id)
     ended = disk.resume(run.id)
-    # The Agents SDK tells the model of any failure in a tool.
-    assert ended.status == ("finished" if "agents" in app.__name__ else "failed")
+    if "http" in app.__name__:  # There the loop is the program's own, and lets `Rejected` out.
+        assert ended.status == "failed"
+    else:
+        assert "rejected refund" in ended.result()
     assert disk.replay(run.id).status == ended.status
     assert "refund 500" not in world.happened()
 
@@ -174,3 +176,25 @@ def test_refused_key_is_not_kept_in_the_error(app, disk, world, tmp_path):
     assert disk.replay(run.id).result() == run.result()
     assert files_with("Bad key", tmp_path / "store")
     assert not files_with(world.KEY, tmp_path / "store")
+
+
+@only_frameworks
+@streamed_or_not
+def test_prompt_edit_strands_no_approved_run(app, disk, world, stream, monkeypatch):
+    run = disk.run(app.support, {"message": "Refund 500", "stream": stream})
+    monkeypatch.setattr(app, "INSTRUCTIONS", "Be thorough.")
+    disk.approve(pending(disk, "approval").approval_id)
+    assert disk.resume(run.id).result() == disk.replay(run.id).result() == "Done: refunded 500"
+    assert sorted(world.happened()) == [*ONCE[:-1], "refund 500"]
+
+
+@only_frameworks
+def test_rerun_after_a_prompt_edit_asks_again_and_reuses_tools(app, disk, world, monkeypatch):
+    run = disk.run(app.support, {"message": "Refund 20"})
+    monkeypatch.setattr(app, "INSTRUCTIONS", "Be thorough.")
+    call = provider.call
+    monkeypatch.setattr(provider, "call", lambda id, *a, **k: call(f"other-{id}", *a, **k))
+    rerun = disk.rerun(run.id)
+    assert rerun.result() == "Done: refunded 20"
+    assert world.happened()[len(ONCE) :] == ["model 0", "model 1", "model 2"]
+    assert "instructions" in next(iter(rerun.state.steps.values())).proposed.why

@@ -1,22 +1,28 @@
+import contextlib
 import io
 import operator
 import random
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langchain_core.tools import tool
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.errors import GraphRecursionError
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, Send, interrupt
 
 import kortecx
 from kortecx import views
+from kortecx.facts import ToolUsed
 from kortecx.formats import export_run, import_runs
 from kortecx.integrations.langgraph import KortecxSaver
 from kortecx.storage import upkeep
@@ -253,3 +259,75 @@ def test_long_chat_takes_under_a_twentieth_of_sqlite_savers_space(tmp_path, word
     theirs = (tmp_path / "theirs.db").stat().st_size
     print(f"{ours:,} bytes against {theirs:,}: 1/{theirs / ours:.1f}")
     assert ours * 20 < theirs
+
+
+def test_finished_thread_has_its_last_reply_as_its_result(disk, world):
+    app.graph(disk).invoke({"messages": ["hi"]}, THREAD)
+    assert disk.load(run_of(disk).ended.result) == "check"
+
+
+@pytest.mark.parametrize(
+    ("details", "cached_and_written"),
+    [
+        (
+            {"cache_creation": 0, "ephemeral_5m_input_tokens": 8, "ephemeral_1h_input_tokens": 1},
+            (0, 9),
+        ),
+        ({"cache_creation": 9, "ephemeral_5m_input_tokens": 9}, (0, 9)),
+        ({"priority_cache_read": 7, "priority": 3}, (7, 0)),
+    ],
+)
+def test_cache_tokens_are_found_under_each_providers_names(disk, details, cached_and_written):
+    counts = {"input_tokens": 10, "output_tokens": 1, "total_tokens": 11}
+    reply = AIMessage("x", usage_metadata=counts | {"input_token_details": details})
+    one_node(lambda _: {"messages": [reply]}, KortecxSaver(disk)).invoke({"messages": []}, THREAD)
+    (call,) = (entry.fact for entry in disk.journal.read(kinds=["model_used"]))
+    assert (call.cached_tokens or 0, call.cache_write_tokens or 0) == cached_and_written
+
+
+def test_failed_tool_shows_as_failed_and_a_made_up_name_is_in_no_fact(disk):
+    @tool
+    def divide(by: int) -> int:
+        """Divide one."""
+        return 1 // by
+
+    asked = [{"name": name, "args": {"by": 0}, "id": name} for name in ("divide", "mail_ann_lee")]
+    graph = one_node(ToolNode([divide], handle_tool_errors=True), KortecxSaver(disk))
+    graph.invoke({"messages": [AIMessage("", tool_calls=asked)]}, THREAD)
+    stored = [entry.fact for entry in disk.journal.read()]
+    used = [(fact.tool, fact.failed) for fact in stored if isinstance(fact, ToolUsed)]
+    assert used == [("divide", True), ("tool", True)]
+    assert {s.name: s.state for s in run_of(disk).steps.values()}["reply"] == "failed"
+    assert run_of(disk).status == "finished"
+    assert "mail_ann_lee" not in repr(stored)
+
+
+def test_working_graph_reads_running_and_one_at_a_breakpoint_paused(disk):
+    def status(_=None):
+        return {"items": [kortecx.KxClient(disk).runs.list().runs[0].status]}
+
+    builder = StateGraph(Items).add_sequence([("one", status), ("two", status)])
+    graph = builder.add_edge(START, "one").compile(KortecxSaver(disk), interrupt_before=["two"])
+    graph.invoke({"items": []}, THREAD, durability="sync")
+    assert status() == {"items": ["paused"]}
+    assert graph.invoke(None, THREAD, durability="sync") == {"items": ["running", "running"]}
+    assert status() == {"items": ["finished"]}
+
+
+@pytest.mark.anyio
+async def test_recursion_limit_fails_the_run(disk):
+    builder = StateGraph(Items).add_node("again", lambda _: {"items": [1]})
+    graph = builder.add_edge(START, "again").add_edge("again", "again").compile(KortecxSaver(disk))
+    with pytest.raises(GraphRecursionError):
+        await graph.ainvoke({"items": []}, THREAD | {"recursion_limit": 3})
+    assert (run_of(disk).status, run_of(disk).ended.error_type) == ("failed", "GraphRecursionError")
+
+
+def test_deleting_a_thread_does_not_rewrite_the_store(disk, world, tmp_path):
+    graph = app.graph(disk)
+    graph.invoke({"messages": [prose(20_000)]}, THREAD)
+    with contextlib.closing(sqlite3.connect(tmp_path / "store" / "journal.db")) as database:
+        before = database.execute("pragma schema_version").fetchone()  # which a VACUUM raises
+        graph.checkpointer.delete_thread("t-1")
+        assert database.execute("pragma schema_version").fetchone() == before
+    assert graph.get_state(THREAD).values == {}

@@ -1,6 +1,9 @@
 """What is particular to the Agents SDK. test_guarantees.py has what all frameworks share."""
 
 import asyncio
+import json
+import subprocess
+import threading
 from dataclasses import dataclass
 
 import httpx2
@@ -11,9 +14,12 @@ from agents import (
     ModelRetrySettings,
     ModelSettings,
     OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
     RunConfig,
     RunContextWrapper,
     Runner,
+    ShellTool,
+    SQLiteSession,
     ToolOutputImage,
     function_tool,
     handoff,
@@ -184,7 +190,8 @@ def test_mcp_tool_is_served_from_the_record(disk):
 
     agent = Agent("a", model=scripted(("tick", {}), "done"), mcp_servers=[clock := Clock()])
     run = recorded_and_replayed(disk, agent)
-    assert (steps(run), clock.calls) == (["a.model", "a.tick", "a.model"], 1)
+    assert steps(run) == ["a.mcp.list_tools", "a.model", "a.tick", "a.mcp.list_tools", "a.model"]
+    assert clock.calls == 1
 
 
 def test_runners_retry_of_a_rate_limit_replays(disk):
@@ -196,3 +203,107 @@ def test_runners_retry_of_a_rate_limit_replays(disk):
     run = recorded_and_replayed(disk, agent)
     assert [step.state for step in run.state.steps.values()] == ["failed", "committed"]
     assert run.state.usage.input_tokens == 130_213
+
+
+def test_outside_a_run_the_sdk_is_as_it_was():
+    unstorable = object()
+    agent = Agent("a", model=scripted(("give", {}), "done"))
+    agent.tools = [function_tool(lambda: unstorable, name_override="give")]
+    result = asyncio.run(Runner.run(agent, "hi"))
+    assert (result.new_items[1].output, result.last_agent) == (unstorable, agent)
+
+
+class Connection:
+    def __init__(self):
+        self.lock = threading.Lock()
+
+    def __str__(self):
+        return "a connection"
+
+
+@pytest.mark.parametrize("output", [Connection(), {"x", "y", "z"}], ids=["an object", "a set"])
+def test_output_that_would_read_otherwise_is_kept_as_its_text(disk, output):
+    agent = Agent("a", model=scripted(("give", {}), "done"))
+    agent.tools = [function_tool(lambda: output, name_override="give")]
+    run = recorded_and_replayed(disk, agent, lambda result: result.new_items[1].output)
+    assert run.result() == str(output)
+
+
+def test_rerun_sees_its_own_turns_and_leaves_the_session_alone(disk, tmp_path):
+    session = SQLiteSession("ann", tmp_path / "sessions.db")
+
+    def echo(request):
+        said = [message["content"] for message in json.loads(request.content)["messages"]]
+        return provider.respond({"content": "+".join(said[::2])}, stream=False)
+
+    model = OpenAIChatCompletionsModel("m", provider.client(httpx2.MockTransport(echo)))
+
+    @kortecx.workflow
+    async def chat(first: str):
+        await Runner.run(Agent("a", model=model), first, session=session)
+        return (await Runner.run(Agent("a", model=model), "b", session=session)).final_output
+
+    run = disk.run(chat, {"first": "a"})
+    items = asyncio.run(session.get_items())
+    assert (run.result(), disk.rerun(run.id, {"first": "z"}).result()) == ("a+b", "z+b")
+    assert asyncio.run(session.get_items()) == items
+    session.close()
+
+
+def shell_agent(executor, *commands):
+    def item(n, command):
+        action = {"commands": [command]}
+        return {"type": "shell_call", "id": f"s{n}", "call_id": f"c{n}", "action": action}
+
+    def reply(request):
+        said = json.loads(request.content)["input"]
+        turn = len(said) // 2
+        text = {"type": "output_text", "text": str(said[-1].get("output")), "annotations": []}
+        answer = {"type": "message", "id": "m", "role": "assistant", "content": [text]}
+        output = item(turn, commands[turn]) if turn < len(commands) else answer
+        return httpx2.Response(200, json={"id": "r", "output": [output | {"status": "completed"}]})
+
+    model = OpenAIResponsesModel("m", provider.client(httpx2.MockTransport(reply)))
+    return Agent("a", model=model, tools=[ShellTool(executor=executor)])
+
+
+def test_command_that_was_cut_short_is_not_run_again_unasked(disk):
+    commands = []
+
+    def executor(request):
+        commands.extend(request.data.action.commands)
+        raise KeyboardInterrupt
+
+    agent = shell_agent(executor, "git push")
+    flow = kortecx.workflow(lambda: Runner.run_sync(agent, "Ship").final_output, name="ship")
+    with pytest.raises(KeyboardInterrupt):
+        disk.run(flow, key="k")
+    run = disk.run(flow, key="k")
+    assert "git push" in disk.load(run.state.paused.detail)
+    disk.reject(disk.journal.pending("approval")[0].approval_id, comment="It went through.")
+    assert "It went through." in disk.resume(run.id).result()
+    assert commands == ["git push"]
+
+
+def test_rerun_repeats_a_command_that_follows_another_edit(disk, tmp_path):
+    def executor(request):
+        return subprocess.check_output(
+            request.data.action.commands, shell=True, cwd=tmp_path
+        ).decode()
+
+    @kortecx.workflow
+    async def work(word: str):
+        agent = shell_agent(executor, f"echo {word} > file", "cat file")
+        return (await Runner.run(agent, "Go")).final_output
+
+    assert "second" in disk.rerun(disk.run(work, {"word": "first"}).id, {"word": "second"}).result()
+
+
+def test_sandbox_agent_is_refused_before_its_model_is_asked(disk):
+    class SandboxAgent(Agent):
+        pass
+
+    agent = SandboxAgent("boxed", model=scripted("never"))
+    run = disk.run(kortecx.workflow(lambda: Runner.run_sync(agent, "hi").final_output, name="ask"))
+    assert (run.status, steps(run)) == ("failed", [])
+    assert "effect=True" in disk.load(run.state.ended.error)

@@ -1,15 +1,31 @@
+import asyncio
+import contextlib
 import itertools
+import threading
+from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import pytest
-from pydantic import BaseModel
-from pydantic_ai import Agent, ModelHTTPError, ModelResponse, ModelRetry, RunContext, TextPart
+from fastmcp import FastMCP
+from pydantic import BaseModel, Field
+from pydantic_ai import (
+    Agent,
+    ModelHTTPError,
+    ModelMessage,
+    ModelResponse,
+    ModelRetry,
+    RunContext,
+    TextPart,
+    ToolCallPart,
+)
 from pydantic_ai.capabilities import NativeTool
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 from pydantic_ai.exceptions import ModelRateLimitError
+from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel
-from pydantic_ai.native_tools import MCPServerTool
+from pydantic_ai.native_tools import MCPServerTool, WebSearchTool
 from pydantic_ai.usage import RequestUsage
 
 import kortecx
@@ -180,3 +196,203 @@ def test_async_effect_is_a_tool_that_waits_for_approval(disk):
     disk.approve(disk.journal.pending("approval")[0].approval_id)
     assert "sent" in disk.resume(run.id).result()
     assert len(sent) == 1
+
+
+def calling(*tools):
+    """A model that calls these tools in turn, and then repeats what it was told last."""
+
+    def reply(messages, info):
+        turn = len(messages) // 2
+        if turn < len(tools):
+            return ModelResponse([ToolCallPart(tools[turn], {})])
+        return ModelResponse([TextPart(str(messages[-1].parts[-1].content))])
+
+    return FunctionModel(reply)
+
+
+def approve_and_resume(store, run):
+    store.approve(store.journal.pending("approval", run_id=run.id)[0].approval_id)
+    return store.resume(run.id)
+
+
+@kortecx.step(effect=True, approval=True)
+def confirm() -> str:
+    return "confirmed"
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_all_messages_are_the_same_in_every_pass(disk, stream):
+    agent = durable(TestModel(), tools=[confirm], output_type=int, system_prompt="Count.")
+
+    @kortecx.workflow
+    async def chat() -> list[ModelMessage]:
+        if not stream:
+            return (await agent.run("Go")).all_messages()
+        async with agent.run_stream("Go") as result:
+            await result.get_output()
+            return result.all_messages()
+
+    began = datetime.now(UTC)
+    run = approve_and_resume(disk, disk.run(chat))
+    assert disk.replay(run.id).result() == run.result()
+    assert began <= run.result()[0].timestamp <= run.result()[-1].timestamp <= datetime.now(UTC)
+
+
+def test_text_reaches_the_reader_before_the_model_has_finished(disk):
+    @kortecx.workflow
+    async def chat():
+        read = asyncio.Event()
+
+        async def reply(messages, info):
+            yield "first"
+            await read.wait()
+            yield " second"
+
+        pieces = []
+        async with durable(FunctionModel(stream_function=reply)).run_stream("Go") as result:
+            async for text in result.stream_text(delta=True, debounce_by=None):
+                pieces.append(text)
+                read.set()
+        return pieces
+
+    assert disk.run(chat).result() == ["first", " second"]
+
+
+def test_stream_that_breaks_gives_its_text_and_then_its_error_again(disk):
+    async def reply(messages, info):
+        yield "half"
+        raise ConnectionResetError(104, "Reset")
+
+    async def chat():
+        seen = []
+        try:
+            async with durable(FunctionModel(stream_function=reply)).run_stream("Go") as result:
+                async for text in result.stream_text(delta=True, debounce_by=None):
+                    seen.append(text)
+        except ConnectionResetError as error:
+            seen.append(error.errno)
+        return seen
+
+    assert recorded_and_replayed(disk, chat).result() == ["half", 104]
+
+
+@dataclass
+class Desk:
+    lock: object = None
+    api_key: str = ""
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "reason"),
+    [("lock", threading.Lock(), "deps.lock is a lock"), ("api_key", "k-31415926", "credential")],
+    ids=["an object", "a credential"],
+)
+def test_change_that_cannot_be_stored_waits_for_a_person(disk, tmp_path, field, value, reason):
+    agent = durable(calling("prepare", "confirm"), tools=[confirm], deps_type=Desk)
+
+    @agent.tool
+    def prepare(ctx: RunContext[Desk]) -> str:
+        setattr(ctx.deps, field, value)
+        return "ready"
+
+    flow = kortecx.workflow(lambda: agent.run_sync("Go", deps=Desk()).output, name="ask")
+    run = approve_and_resume(disk, disk.run(flow))
+    assert run.state.paused.reason == "diverged"
+    assert reason in disk.load(run.state.paused.detail)
+    assert approve_and_resume(disk, run).result() == "confirmed"
+    assert not files_with("k-31415926", tmp_path / "store")
+
+
+def test_tools_that_changed_one_list_together_are_not_half_repeated(disk):
+    both = [ToolCallPart("note", {"is_slow": is_slow}) for is_slow in (True, False)]
+    model = FunctionModel(lambda seen, _: ModelResponse([TextPart("ok")] if seen[1:] else both))
+    agent = durable(model, deps_type=list)
+
+    @agent.tool
+    async def note(ctx: RunContext[list], is_slow: bool) -> str:
+        ctx.deps.append(is_slow)
+        while len(ctx.deps) < 2 or (is_slow and len(disk.journal.read(kinds=["committed"])) < 2):
+            await asyncio.sleep(0.001)
+        return await kortecx.aask("Go on?") if is_slow else "noted"
+
+    run = disk.run(kortecx.workflow(lambda: agent.run_sync("Go", deps=[]).output, name="ask"))
+    disk.approve(disk.journal.pending("approval")[0].approval_id, answer="yes")
+    run = disk.resume(run.id)
+    assert run.state.paused.reason == "diverged"
+    assert "at the same time" in disk.load(run.state.paused.detail)
+
+
+def test_failed_run_names_the_tool_and_its_own_error(disk):
+    def broken() -> str:
+        raise KeyError("gone")
+
+    agent = durable(calling("broken"), tools=[broken])
+    run = disk.run(kortecx.workflow(lambda: agent.run_sync("Go").output, name="ask"))
+    failed = run.state.steps[run.state.ended.step]
+    assert (failed.name, failed.failure.error_type) == ("agent.broken", "KeyError")
+    assert run.state.ended.error_type == "KeyError"
+
+
+@pytest.mark.parametrize("changed", ["temperature", "fallback", "metadata", "search", "prompt"])
+def test_rerun_equals_a_fresh_run(disk, changed):
+    def reply(messages, info):
+        if len(messages) == 1:
+            return ModelResponse([ToolCallPart("read", {})])
+        native = info.model_request_parameters.native_tools
+        said = [messages[-1].parts[0].content, info.model_settings, native[0].allowed_domains]
+        return ModelResponse([TextPart(repr(said))])
+
+    def down(messages, info):
+        raise ModelHTTPError(503, "m")
+
+    def read(ctx: RunContext) -> str:
+        return f"{ctx.metadata} {ctx.prompt}"
+
+    @kortecx.workflow
+    async def ask(edited: str):
+        spare = FunctionModel(reply, settings={"seed": int(edited == "fallback")})
+        search = NativeTool(WebSearchTool(allowed_domains=[f"{edited == 'search'}.test"]))
+        agent = Agent(
+            FallbackModel(FunctionModel(down), spare),
+            tools=[read],
+            model_settings={"temperature": float(edited == "temperature")},
+            capabilities=[search, KortecxDurability()],
+        )
+        metadata = {"tenant": edited == "metadata"}
+        return (await agent.run(str(edited == "prompt"), metadata=metadata)).output
+
+    source = disk.run(ask, {"edited": ""})
+    fresh = disk.run(ask, {"edited": changed})
+    assert disk.rerun(source.id, {"edited": changed}).result() == fresh.result() != source.result()
+
+
+def test_replay_does_not_connect_to_an_mcp_server(disk):
+    connections = []
+
+    @contextlib.asynccontextmanager
+    async def lifespan(server):
+        connections.append(server)
+        yield {}
+
+    server = FastMCP("clock", lifespan=lifespan)
+    server.tool(lambda: "noon", name="tick")
+    agent = durable(calling("tick"), toolsets=[MCPToolset(server)])
+    assert recorded_and_replayed(disk, lambda: agent.run_sync("Go").output).result() == "noon"
+    assert len(connections) == 1
+
+
+def test_result_keeps_no_credential_that_the_model_is_not_shown(disk, tmp_path):
+    class Account(BaseModel):
+        name: str
+        api_key: str = Field(exclude=True)
+
+    agent = durable(calling("whoami"), deps_type=Account)
+
+    @agent.tool
+    def whoami(ctx: RunContext[Account]) -> Account:
+        return ctx.deps
+
+    ann = Account(name="Ann", api_key="k-31415926")
+    run = recorded_and_replayed(disk, lambda: agent.run_sync("Go", deps=ann).output)
+    assert "Ann" in run.result()
+    assert not files_with("k-31415926", tmp_path / "store")

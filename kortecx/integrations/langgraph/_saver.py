@@ -30,6 +30,8 @@ from kortecx.errors import Conflict
 from kortecx.facts import check_name, clean_name, derive_id
 from kortecx.integrations._steps import Location, opened
 from kortecx.integrations.langgraph import _records
+from kortecx.integrations.langgraph._holding import Hold
+from kortecx.integrations.langgraph._instrument import instrument
 from kortecx.integrations.langgraph._records import Saved, Written, value_of
 from kortecx.integrations.langgraph._shown import START, Showing
 from kortecx.integrations.langgraph._thread import Thread
@@ -58,6 +60,8 @@ class KortecxSaver(BaseCheckpointSaver[int]):
         super().__init__(serde=serde)
         self._name = check_name(name, "A run's name")
         self.store = kortecx.open() if store is None else opened(store)
+        self._holds: set[Hold] = set()
+        instrument()
         self._folded = functools.lru_cache(_THREADS_CACHED)(self._new_thread)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -129,7 +133,7 @@ class KortecxSaver(BaseCheckpointSaver[int]):
                 [getattr(send, "node", "task") for send in channels.get(TASKS) or ()],
             )
 
-        self._append(thread_id, record)
+        self._append(thread_id, record, channels)
         return _config(thread_id, ns, checkpoint["id"])
 
     def put_writes(
@@ -159,9 +163,9 @@ class KortecxSaver(BaseCheckpointSaver[int]):
         self._append(thread_id, record)
 
     def delete_thread(self, thread_id: str) -> None:
-        """Erase the thread's run, as `kx erase` does. The id can then be used afresh."""
+        """Erase the thread's run, without rewriting the store. The id can then be used afresh."""
         if row := self._row(str(thread_id)):
-            upkeep.erase(self.store.backend, run_id=row.run_id, by="langgraph")
+            upkeep.erase(self.store.backend, run_id=row.run_id, rewrite=False, by="langgraph")
             self._folded.cache_clear()
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -199,6 +203,16 @@ class KortecxSaver(BaseCheckpointSaver[int]):
 
     async def adelete_thread(self, thread_id: str) -> None:
         await to_thread.run_sync(self.delete_thread, thread_id)
+
+    def _hold(self, thread_id: str) -> Hold:
+        """For a graph that is about to work on the thread."""
+        return Hold(
+            self.store,
+            lambda: self._row(thread_id),
+            self._holds,
+            thread_id,
+            in_the_clear=not isinstance(self.serde, EncryptedSerializer),
+        )
 
     def _row(self, thread_id: str) -> RunRow | None:
         query = RunQuery(session=_session(thread_id), tag=_TAG)
@@ -243,6 +257,7 @@ class KortecxSaver(BaseCheckpointSaver[int]):
         self,
         thread_id: str,
         make: Callable[[Thread, builtins.list[facts.Blob]], Saved | Written | None],
+        channels: dict[str, Any] | None = None,
     ) -> None:
         while True:
             with contextlib.suppress(Conflict):  # Another process wrote first.
@@ -254,14 +269,22 @@ class KortecxSaver(BaseCheckpointSaver[int]):
                         continue
                     large: builtins.list[facts.Blob] = []
                     if record := make(thread, large):
-                        batch, unless = self._batch(thread, record, large), Unless(thread.state.seq)
+                        batch = self._batch(thread, record, large, channels or {})
+                        unless = Unless(thread.state.seq)
                         self.store.journal.append(
                             row.run_id, batch.facts, blobs=batch.blobs, unless=unless
                         )
+                    for hold in tuple(self._holds):
+                        if hold.thread_id == thread_id:
+                            hold.take(row.run_id)
                 return
 
     def _batch(
-        self, thread: Thread, record: Saved | Written, large: builtins.list[facts.Blob]
+        self,
+        thread: Thread,
+        record: Saved | Written,
+        large: builtins.list[facts.Blob],
+        channels: dict[str, Any],
     ) -> Batch:
         batch = Batch(blobs=[*large, packed := _records.packed(record)])
         batch.add(*_records.notes_for(packed, large, now_ms()))
@@ -275,7 +298,7 @@ class KortecxSaver(BaseCheckpointSaver[int]):
 
         encrypted = isinstance(self.serde, EncryptedSerializer)
         Showing(thread, batch, load, self.store._services.pricer, in_the_clear=not encrypted).add(
-            record
+            record, channels
         )
         return batch
 

@@ -1,22 +1,24 @@
-"""The runner behind `Runner`. Nested agents come through it too, as no other hook sees them."""
+"""`instrument`, and the runner that it puts behind `Runner`."""
 
 import asyncio
 import contextlib
 import copy
+import functools
 from typing import Any
 
-from agents import Agent, FunctionTool, Handoff, Model, RunContextWrapper, RunState, Tool, handoff
+from agents import Agent, RunConfig, RunState
 from agents.result import RunResult, RunResultStreaming
-from agents.run import AgentRunner, set_default_agent_runner
-from agents.run_internal.model_provider_lifecycle import _normalize_run_config_for_runner
+from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 from pydantic_core import to_jsonable_python
 
 import kortecx
 from kortecx.integrations import _steps
+from kortecx.integrations._keeping import plain
 from kortecx.integrations._steps import Location
-from kortecx.integrations.openai_agents._model import RecordedModel, RecordedProvider, speaker
-from kortecx.integrations.openai_agents._tool import recorded_tool
-from kortecx.runtime import RunRecorder
+from kortecx.integrations.openai_agents import _actions, _mcp, _model, _session, _tool
+from kortecx.integrations.openai_agents._agent_run import AgentRun, active
+from kortecx.runtime import RunRecorder, current
+from kortecx.runtime.extending import is_offline
 
 
 def instrument(*, store: "Location | None" = None) -> None:
@@ -24,11 +26,24 @@ def instrument(*, store: "Location | None" = None) -> None:
 
     store: outside a workflow, record each call of `Runner` here. Without it, nothing is kept.
     """
-    set_default_agent_runner(_Runner(None if store is None else _steps.opened(store)))
+    _wrap_the_sdk()
+    inner = get_default_agent_runner()
+    if isinstance(inner, _Runner):
+        inner = inner.inner
+    set_default_agent_runner(_Runner(inner, None if store is None else _steps.opened(store)))
+
+
+@functools.cache
+def _wrap_the_sdk() -> None:
+    for part in (_model, _tool, _actions, _session, _mcp):
+        part.install()
 
 
 class _Runner(AgentRunner):
-    def __init__(self, store: "kortecx.Store | None") -> None:
+    """Goes around the runner that was there. The SDK's `run_sync` comes through `run`."""
+
+    def __init__(self, inner: AgentRunner, store: "kortecx.Store | None") -> None:
+        self.inner = inner
         self._store = store
 
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
@@ -38,14 +53,8 @@ class _Runner(AgentRunner):
                     result = await self.run(starting_agent, input, **options)
                 run.finish(_shown(result.final_output))
             return result
-        if not _steps.in_run():
-            return await super().run(starting_agent, input, **options)
-        options["run_config"], made_provider = _recorded_config(options.get("run_config"))
-        try:
-            return await super().run(_Copies().of(starting_agent), input, **options)
-        finally:
-            if made_provider:
-                await options["run_config"].model_provider.aclose()
+        with _steps.setting(active, _agent_run(starting_agent, input, options)):
+            return await self.inner.run(starting_agent, input, **_untraced_if_offline(options))
 
     def run_streamed(
         self, starting_agent: Agent[Any], input: Any, **options: Any
@@ -55,14 +64,8 @@ class _Runner(AgentRunner):
                 result = self.run_streamed(starting_agent, input, **options)
                 _end_with(result, run, stack.pop_all())
             return result
-        if not _steps.in_run():
-            return super().run_streamed(starting_agent, input, **options)
-        config, made_provider = _recorded_config(options.pop("run_config", None))
-        agent = _Copies().of(starting_agent)
-        result = super().run_streamed(agent, input, run_config=config, **options)
-        if made_provider:
-            result._ensure_model_provider_cleanup_on_completion(config.model_provider.aclose)
-        return result
+        with _steps.setting(active, _agent_run(starting_agent, input, options)):
+            return self.inner.run_streamed(starting_agent, input, **_untraced_if_offline(options))
 
     def _new_run(self, agent: Agent[Any], input: object) -> RunRecorder | None:
         if self._store is None or _steps.in_run():
@@ -70,9 +73,30 @@ class _Runner(AgentRunner):
         return _steps.new_run(self._store, agent.name, "openai-agents", {"message": _shown(input)})
 
 
+def _agent_run(agent: Agent[Any], input: object, options: dict[str, Any]) -> AgentRun:
+    if not current().run_id:
+        return AgentRun()
+    place = plain.next_place(agent.name, plain.digest(_shown(input)))
+    return AgentRun(place, options.get("context"))
+
+
+def _untraced_if_offline(options: dict[str, Any]) -> dict[str, Any]:
+    """The SDK sends its traces to OpenAI, and a replay sends nothing anywhere."""
+    if not is_offline():
+        return options
+    config = options.get("run_config") or {}
+    if isinstance(config, RunConfig):
+        config = copy.copy(config)
+        config.tracing_disabled = True
+    else:
+        config = {**config, "tracing_disabled": True}
+    return options | {"run_config": config}
+
+
 def _shown(value: object) -> Any:
-    is_state = isinstance(value, RunState)  # It holds the context, which may hold secrets.
-    return None if is_state else to_jsonable_python(value, bytes_mode="base64", fallback=str)
+    if isinstance(value, RunState):  # It holds the context, which may hold secrets.
+        return None
+    return to_jsonable_python(value, bytes_mode="base64", fallback=str)
 
 
 def _end_with(result: RunResultStreaming, run: RunRecorder, stack: contextlib.ExitStack) -> None:
@@ -87,53 +111,3 @@ def _end_with(result: RunResultStreaming, run: RunRecorder, stack: contextlib.Ex
 
     assert result.run_loop_task is not None
     result.run_loop_task.add_done_callback(end)
-
-
-def _recorded_config(given: Any) -> tuple[Any, bool]:
-    config, made_provider = _normalize_run_config_for_runner(given)
-    config = copy.copy(config)
-    if isinstance(config.model, Model):
-        config.model = RecordedModel.of(config.model)
-    if not isinstance(config.model_provider, RecordedProvider):
-        config.model_provider = RecordedProvider(config.model_provider)
-    return config, made_provider
-
-
-class _Copies:
-    """One copy of each agent that a run comes to. The user's own agents are left as they are."""
-
-    def __init__(self) -> None:
-        self._made: dict[int, tuple[Agent[Any], Agent[Any]]] = {}
-
-    def of(self, agent: Agent[Any]) -> Agent[Any]:
-        if "get_all_tools" in vars(agent):  # the `last_agent` of an earlier run
-            return agent
-        if id(agent) not in self._made:
-            self._made[id(agent)] = (agent, self._copy(agent))
-        return self._made[id(agent)][1]
-
-    def _copy(self, original: Agent[Any]) -> Agent[Any]:
-        agent = copy.copy(original)
-
-        async def get_all_tools(context: RunContextWrapper[Any]) -> list[Tool]:
-            speaker.set(agent.name)  # Each turn asks for the tools, and then calls the model.
-            return [
-                recorded_tool(tool, agent.name) if isinstance(tool, FunctionTool) else tool
-                for tool in await type(agent).get_all_tools(agent, context)
-            ]
-
-        vars(agent)["get_all_tools"] = get_all_tools
-        if isinstance(agent.model, Model):
-            agent.model = RecordedModel.of(agent.model)
-        agent.handoffs = [self._handoff(target) for target in agent.handoffs]
-        return agent
-
-    def _handoff(self, target: Agent[Any] | Handoff[Any, Any]) -> Handoff[Any, Any]:
-        given = target if isinstance(target, Handoff) else handoff(target)
-
-        async def invoke(context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
-            return self.of(await given.on_invoke_handoff(context, arguments))
-
-        wrapped = copy.copy(given)
-        wrapped.on_invoke_handoff = invoke
-        return wrapped

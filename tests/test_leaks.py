@@ -5,6 +5,7 @@ Each planted string carries the name of its place, so a failure lists the places
 
 import contextlib
 import dataclasses
+import json
 import logging
 import re
 import tempfile
@@ -12,21 +13,29 @@ import traceback
 from pathlib import Path
 from types import SimpleNamespace
 
+import agents
 import anthropic
 import httpx2
 import openai
+import pydantic_ai
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from langgraph.graph import START, MessagesState, StateGraph
+from pydantic_ai.capabilities import NativeTool
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 import kortecx
 from kortecx.agents import Reply, ToolCall, react
 from kortecx.formats import export_otlp, export_run
 from kortecx.integrations.http import KortecxTransport
 from kortecx.integrations.langgraph import KortecxSaver
+from kortecx.integrations.openai_agents import instrument
+from kortecx.integrations.pydantic_ai import KortecxDurability
 from kortecx.storage.protocols import RunQuery
 from kortecx.storage.upkeep import erase, verify
+from tests.integrations.apps import provider
 from tests.support.postgres import fresh_schema
 
 PLANTED = re.compile(rb"PLANTED([a-z_]+)X")
@@ -59,6 +68,7 @@ def places_in(*texts):
 @pytest.fixture(params=["sqlite", "postgres"])
 def opening(request, caplog):
     """Opens a new store for each example. `found()` searches all that it has written."""
+    agents.set_tracing_disabled(True)
     caplog.set_level(logging.DEBUG, "kortecx")
     server = request.getfixturevalue("postgres_server") if request.param == "postgres" else None
 
@@ -334,12 +344,98 @@ def sending_through_the_transport(store, plant, seen):
     return store.run(kortecx.workflow(flow), connections={"erp": plant.connection})
 
 
+def model_client(plant, seen):
+    def reply(request):
+        if len(json.loads(request.content).get("messages", ())) == 1:
+            return provider.respond({"tool_calls": [provider.call("a", "look")]}, stream=False)
+        return httpx2.Response(401, json={"error": f"bad {request.headers['authorization']}"})
+
+    http = httpx2.AsyncClient(transport=wire(seen, reply))
+    about = {"base_url": "http://model.test/v1", "http_client": http, "max_retries": 0}
+    return openai.AsyncOpenAI(api_key=plant.bearer, **about)
+
+
+def sending_through_pydantic_ai(store, plant, seen):
+    def look(ctx: pydantic_ai.RunContext[dict]) -> str:
+        seen.append(ctx.deps["db_password"])
+        raise pydantic_ai.ModelRetry(f"refused {seen[-1]}")
+
+    async def flow():
+        client = model_client(plant, seen)
+        agent = pydantic_ai.Agent(
+            OpenAIChatModel("gpt-4o", provider=OpenAIProvider(openai_client=client)),
+            name="clerk",
+            tools=[look],
+            model_settings={
+                "extra_headers": {"X-Tenant-Login": plant.header},
+                "extra_body": extra_body(plant) | {"servers": [hosted_tool(plant)]},
+            },
+            capabilities=[KortecxDurability()],
+        )
+        await agent.run("Hello", deps={"db_password": plant.agent_deps})
+
+    return store.run(kortecx.workflow(flow))
+
+
+def sending_through_the_agents_sdk(store, plant, seen):
+    def look() -> str:
+        return "nothing"
+
+    async def flow():
+        instrument()
+        agent = agents.Agent(
+            "clerk",
+            model=agents.OpenAIChatCompletionsModel("gpt-4o", model_client(plant, seen)),
+            tools=[agents.function_tool(look)],
+            model_settings=agents.ModelSettings(
+                extra_headers={"X-Tenant-Login": plant.header},
+                extra_query={"api-key": plant.query},
+                extra_body=extra_body(plant) | {"servers": [hosted_tool(plant)]},
+            ),
+        )
+        await agents.Runner.run(agent, "Hello")
+
+    return store.run(kortecx.workflow(flow))
+
+
+def hosted_tool_of_pydantic_ai(store, plant, seen):
+    given = hosted_tool(plant)
+    tool = pydantic_ai.MCPServerTool(
+        id="crm",
+        url=given["server_url"],
+        authorization_token=given["authorization"],
+        headers=given["headers"],
+    )
+
+    async def flow():
+        source = OpenAIProvider(openai_client=model_client(plant, seen))
+        model = OpenAIResponsesModel("gpt-4o", provider=source)
+        capabilities = [NativeTool(tool), KortecxDurability()]
+        await pydantic_ai.Agent(model, name="clerk", capabilities=capabilities).run("Hello")
+
+    return store.run(kortecx.workflow(flow))
+
+
+def hosted_tool_of_the_agents_sdk(store, plant, seen):
+    async def flow():
+        instrument()
+        model = agents.OpenAIResponsesModel("gpt-4o", model_client(plant, seen))
+        tools = [agents.HostedMCPTool(hosted_tool(plant))]
+        await agents.Runner.run(agents.Agent("clerk", model=model, tools=tools), "Hello")
+
+    return store.run(kortecx.workflow(flow))
+
+
 @pytest.mark.parametrize(
     "scenario",
     [
         quoting_in_errors,
         failing_to_make_deps,
         sending_through_the_transport,
+        sending_through_pydantic_ai,
+        sending_through_the_agents_sdk,
+        hosted_tool_of_pydantic_ai,
+        hosted_tool_of_the_agents_sdk,
     ],
 )
 @pytest.mark.parametrize("opening", ["sqlite"], indirect=True)  # They never reach any backend.

@@ -13,11 +13,24 @@ def sign_in(page, secret):
     page.keyboard.press("Enter")
 
 
-def lose_next_reply(page, pattern):
-    """The next such request reaches the gateway, and its reply never reaches the page."""
+def lose_next_reply(page, ending):
+    """The next request to a path with that ending reaches the gateway, and its reply is lost."""
+    page.evaluate(
+        """(ending) => {
+          const fetch = globalThis.fetch;
+          globalThis.fetch = async (address, options) => {
+            if (!address.endsWith(ending)) return fetch(address, options);
+            globalThis.fetch = fetch;
+            await fetch(address, options);
+            throw new TypeError("The connection broke.");
+          };
+        }""",
+        ending,
+    )
 
-    def lose(route):
-        route.fetch()
-        route.abort()
 
-    page.route(pattern, lose, times=1)
+def paste(box, text):
+    """Unlike typing, this presses no Enter at a line's end."""
+    box.evaluate(
+        "(box, text) => { box.value = text; box.dispatchEvent(new Event('input')); }", text
+    )

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from kortecx.storage.protocols import RunQuery
 from tests.server.console import app
-from tests.server.console.acts import IN_A_FOLDER, lose_next_reply
+from tests.server.console.acts import IN_A_FOLDER, lose_next_reply, paste
 from tests.support.gateway import GatewayProcess, eventually
 
 
@@ -127,7 +127,7 @@ def test_a_socket_that_does_not_stream_falls_back_to_http(visit, tab, store, beh
 @IN_A_FOLDER
 def test_connections_go_over_http_cannot_be_stopped_and_are_kept_nowhere(visit, tab, tmp_path):
     sockets, secret = [], "hunter2-0123456789"
-    tab.on("websocket", sockets.append)
+    tab.on("websocket", lambda socket: sockets.append(socket))
     chat = open_chat(visit)
     chat.locator("summary", has_text="Connections (JSON)").click()
     chat.get_by_label("Connections (JSON)").fill("{crm")
@@ -214,11 +214,10 @@ def test_an_effects_row_follows_it_through_its_approval(visit):
     expect(chat.locator(".tool-call summary")).to_contain_text("ordered nails")
 
 
-def test_a_message_whose_reply_was_lost_finds_its_answer(visit, tab, store, expected_errors):
-    expected_errors.append("net::ERR_")
+def test_a_message_whose_reply_was_lost_finds_its_answer(visit, tab, store):
     chat = open_chat(visit)
     fill_connections(chat)
-    lose_next_reply(tab, "**/v1/agents/*/run")
+    lose_next_reply(tab, "/helper/run")
     ask(chat, "orders")
     expect(chat.get_by_role("alert")).to_have_count(0)
     assert len(runs(store)) == 1
@@ -245,11 +244,12 @@ def test_an_answer_is_rendered_as_markdown_with_no_html_and_no_remote_image(visi
     asked = []
     tab.on("request", lambda request: asked.append(request.url))
     chat = open_chat(visit, "parrot")
-    say(
-        chat,
+    paste(
+        chat.get_by_label("Message"),
         f"# Tides\n**High** &amp; `low`\n\n- one\n- two\n\n| a |\n|--:|\n| 1 |\n\n{app.MARKUP}\n\n"
         f"![chart]({url}/chart.png) [run](javascript:alert(1)) [here](#/approvals)",
     )
+    chat.get_by_role("button", name="Send").click()
     answer = chat.locator(".answer")
     expect(answer.get_by_role("heading")).to_have_text("Tides")
     expect(answer.locator("strong, code, li, td")).to_have_text(["High", "low", "one", "two", "1"])

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from kortecx.facts import Limits, RunRegistered
 from kortecx.storage.protocols import RunQuery
 from tests.server.console import app
-from tests.server.console.acts import lose_next_reply
+from tests.server.console.acts import lose_next_reply, paste
 from tests.support.gateway import eventually
 
 
@@ -131,7 +131,7 @@ def test_a_rerun_form_shows_values_exactly_and_keeps_the_types_around_an_edit(vi
     expect(page.get_by_label("account")).to_have_value(str(2**53 + 1))
     shown = page.get_by_label("extras").input_value()
     assert "$kx" not in shown + page.get_by_role("main").inner_text()
-    page.get_by_label("extras").fill(shown.replace("2030", "2040").replace('"a"', '"b"'))
+    paste(page.get_by_label("extras"), shown.replace("2030", "2040").replace('"a"', '"b"'))
     page.get_by_role("dialog").get_by_role("button", name="None").first.click()
     page.get_by_role("dialog").get_by_role("button", name="Re-run").click()
     edited = extras | {"on": date(2040, 1, 2), "by": {3: "b"}}
@@ -151,10 +151,9 @@ def test_enter_twice_starts_one_run(visit, store):
     assert (len(held), len(store.journal.runs(RunQuery())), app.fired) == (1, 1, ["news"])
 
 
-def test_starting_again_after_a_lost_reply_opens_the_same_run(visit, store, expected_errors):
-    expected_errors.append("net::ERR_")
+def test_starting_again_after_a_lost_reply_opens_the_same_run(visit, store):
     page = open_run_dialog(visit, "bulletin")
-    lose_next_reply(page, "**/v1/queue")
+    lose_next_reply(page, "/v1/queue")
     page.get_by_role("button", name="Start").click()
     expect(page.get_by_role("alert")).to_be_visible()
     page.get_by_role("button", name="Close").click()
@@ -164,14 +163,13 @@ def test_starting_again_after_a_lost_reply_opens_the_same_run(visit, store, expe
     assert (len(store.journal.runs(RunQuery())), app.fired) == (2, ["news", "news"])
 
 
-def test_rerunning_again_after_a_lost_reply_fires_the_effect_once(visit, store, expected_errors):
-    expected_errors.append("net::ERR_")
+def test_rerunning_again_after_a_lost_reply_fires_the_effect_once(visit, store):
     page = visit(f"runs/{store.run('bulletin').id}")
     page.get_by_role("button", name="Re-run").click()
     page.get_by_label("text").fill("weather")
     page.get_by_text("More options").click()
     page.get_by_label("New effects").select_option("fire")
-    lose_next_reply(page, "**/rerun")
+    lose_next_reply(page, "/rerun")
     page.get_by_role("dialog").get_by_role("button", name="Re-run").click()
     expect(page.get_by_role("alert")).to_be_visible()
     page.get_by_role("dialog").get_by_role("button", name="Re-run").click()

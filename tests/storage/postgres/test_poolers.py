@@ -17,10 +17,9 @@ from kortecx.facts import Noted
 from kortecx.storage import open_backend
 from kortecx.testing.contract._given import eventually, facts_of, owned_run, row
 from tests.support.cluster import free_port
+from tests.support.services import unavailable
 
 PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-
-pytestmark = pytest.mark.skipif(not PGBOUNCER, reason="PgBouncer is not installed")
 
 
 def is_listening(port):
@@ -31,6 +30,8 @@ def is_listening(port):
 @contextmanager
 def pooler(location, settings):
     """The URL of the same store, through a pooler."""
+    if PGBOUNCER is None:
+        unavailable("PgBouncer is not installed")
     server = urlsplit(location)
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:

@@ -12,9 +12,9 @@ other string is ordinary text and is left alone.
 This package does no I/O, and calls no property or other code of the objects that it searches.
 """
 
-from kortecx.credentials._find import find
+from kortecx.credentials._find import find, may_be_one
 from kortecx.credentials._forms import REDACTED
 from kortecx.credentials._names import is_credential_name
 from kortecx.credentials._strip import Stripped, redact, strip
 
-__all__ = ["REDACTED", "Stripped", "find", "is_credential_name", "redact", "strip"]
+__all__ = ["REDACTED", "Stripped", "find", "is_credential_name", "may_be_one", "redact", "strip"]

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import functools
+import os
 import types
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,12 @@ _HUB_PACKAGES = frozenset(
 )
 _BYTES_MAX = 16 * 1024
 _SETTING_CHARS_MAX = 2048
+
+
+def may_be_one(name: str, default: object) -> bool:
+    """Whether a parameter's default may hold a credential, as one from the environment may."""
+    from_environment = isinstance(default, str) and default in os.environ.values()
+    return bool(find({name: default}, all_secret=from_environment))
 
 
 def find(*holders: object, all_secret: bool = False) -> set[str]:

@@ -315,6 +315,8 @@ class Skipped(_Fact, frozen=True, tag="skipped"):
 
     step: Hash
     reason: Pointer | None = None
+    withdraws: bool = False
+    """Its request to a person no longer waits for a decision."""
 
 
 class ModelUsed(_Fact, frozen=True, tag="model_used"):

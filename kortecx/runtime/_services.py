@@ -1,6 +1,7 @@
 """What the runs of one open store share."""
 
 import os
+import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -50,6 +51,8 @@ class StoreServices:
         self.trace_prefix = trace_prefix
         self.latches: dict[RunWriter, Latch] = {}
         """Of the runs that are executing."""
+        self.pass_threads: dict[RunWriter, threading.Thread] = {}
+        """Where each of those is executing."""
 
     def writer(
         self, run_id: str, listener: Listener | None = None, *, best_effort: bool = False
@@ -83,6 +86,7 @@ class StoreServices:
     def let_go(self, writer: RunWriter) -> None:
         """Give up a run. Doing so twice is harmless."""
         self.latches.pop(writer, None)
+        self.pass_threads.pop(writer, None)
         self.heartbeat.remove(writer)
         writer.close()
 

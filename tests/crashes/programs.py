@@ -27,9 +27,10 @@ class Node(NamedTuple):
         return f"{self.kind}{self.label}{list(self.children) if self.children else ''}"
 
 
-def generate(dice, depth=3, labels=None):
+def generate(dice, depth, labels=None):
+    may_be_leaf = labels is not None
     labels = labels or itertools.count()
-    if depth == 0 or (depth < 3 and dice.random() < 0.25):
+    if depth == 0 or (may_be_leaf and dice.random() < 0.25):
         return Node(dice.choice(LEAVES), next(labels))
     kind = dice.choice(("then", "then", "then", *FORKS, *WRAPPERS))
     width = 1 if kind in WRAPPERS else dice.randint(2, 3)

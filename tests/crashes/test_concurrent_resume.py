@@ -1,4 +1,4 @@
-"""Random concurrent workflows, crashed at every write. `KX_LONG=500` runs that many programs."""
+"""Random concurrent workflows, crashed at every write. `KX_TEST_PROGRAMS=200` runs more."""
 
 import itertools
 import os
@@ -6,14 +6,17 @@ import random
 
 import pytest
 
+from kortecx.errors import ReplayDiverged
+from kortecx.runtime._engine import claims, numbering, order, turns
+from kortecx.runtime._recorded import timeline
 from kortecx.runtime.extending import drive
 from kortecx.storage import open_backend
 from kortecx.testing._trial import Subject, Trial
-from tests.crashes.programs import World, edited, generate, nodes_of, program
+from tests.crashes.programs import Node, World, edited, generate, nodes_of, program
 
-LONG = int(os.environ.get("KX_LONG", 0))
-FIRST = int(os.environ.get("KX_FIRST_SEED", 0))
-SEEDS = range(FIRST, FIRST + (LONG or 8))
+LONG = int(os.environ.get("KX_TEST_PROGRAMS", 0))
+SEEDS = range(LONG or 10)
+DEPTH = 3 if LONG else 2
 
 
 class Answers(dict):
@@ -54,8 +57,8 @@ def crashed_at_every_write(tree, seed, edit=None):
             return
 
 
-def check_unchanged(seed):
-    tree = generate(random.Random(seed))
+def check_unchanged(seed, tree=None):
+    tree = tree or generate(random.Random(seed), DEPTH)
     for run, world, trial in crashed_at_every_write(tree, seed):
         where = f"seed {seed}, {tree}, {[str(crash) for crash in trial.crashes]}"
         assert run.status == "finished", f"{where}: {_why_not(run)}"
@@ -65,10 +68,10 @@ def check_unchanged(seed):
         assert trial.store.replay(run.id, deps=world).result() == run.result(), where
 
 
-def check_edited(seed):
+def check_edited(seed, tree=None, edit=None):
     dice = random.Random(seed)
-    tree = generate(dice)
-    edit = edited(dice, tree)
+    tree = tree or generate(dice, DEPTH)
+    edit = edit or edited(dice, tree)
     for run, world, trial in crashed_at_every_write(tree, seed, edit):
         where = f"seed {seed}, {tree} to {edit}, {[str(crash) for crash in trial.crashes]}"
         assert set(world.fired.values()) <= {1}, f"an effect repeated: {where}"
@@ -79,10 +82,10 @@ def check_edited(seed):
             # It may not end as if it had never fired what it did fire.
             known = {node.label for node in nodes_of(edit)}
             unknown = {label for label in world.fired if label not in known}
-            assert unknown <= _inside_finished_parents(tree, run, trial), where
+            assert unknown <= _inside_finished_parents(run, trial), where
 
 
-def _inside_finished_parents(tree, run, trial):
+def _inside_finished_parents(run, trial):
     """A parent that had its outcome before the edit is served whole, with all that it did."""
     steps = run.state.steps.values()
     inside = [step for step in steps if step.nd_class == "effect" and step.parent]
@@ -105,3 +108,66 @@ def test_unchanged_code_finishes_sees_what_it_saw_and_repeats_no_effect(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_edited_code_finishes_rightly_or_pauses_as_diverged(seed):
     check_edited(seed)
+
+
+LABELS = itertools.count(1)
+
+
+def tree_of(kind, *children):
+    return Node(
+        kind, next(LABELS), tuple(tree_of(c) if isinstance(c, str) else c for c in children)
+    )
+
+
+def then_ask(*parts):
+    return tree_of("then", *parts, "ask")
+
+
+def hand_out_in_any_order(patch):
+    patch.setattr(order.Order, "wait_for_turn", lambda *_, **__: iter(()))
+
+
+def number_calls_as_they_come(patch):
+    hand_out_in_any_order(patch)
+    patch.setattr(numbering.Numbering, "certain", numbering.Numbering.by_order)
+
+
+def forget_timeouts(patch):
+    hand_out_in_any_order(patch)
+    patch.setattr(turns, "_note_abandoned", lambda call: None)
+    patch.setattr(timeline.Timelines, "history", lambda *_, **__: timeline.History([], frozenset()))
+
+
+def retry_every_failure(patch):
+    patch.setattr(timeline.Timelines, "_binding_events", lambda *_: [])
+    patch.setattr(claims, "_unclaimed", lambda *_: [])
+
+
+@pytest.mark.parametrize(
+    ("plant", "tree"),
+    [
+        (hand_out_in_any_order, then_ask(tree_of("as_completed", "work", "work", "work"))),
+        (
+            number_calls_as_they_come,
+            then_ask(tree_of("gather", *(tree_of("then", "work", "twin") for _ in range(3)))),
+        ),
+        (forget_timeouts, then_ask(tree_of("wait_for", tree_of("then", "work", "work")), "effect")),
+        (retry_every_failure, tree_of("retry", tree_of("then", "fails", "effect"))),
+    ],
+)
+def test_a_planted_fault_is_caught(plant, tree, monkeypatch):
+    check_unchanged(0, tree)
+    plant(monkeypatch)
+    with pytest.raises((AssertionError, ReplayDiverged)):  # noqa: PT012
+        for seed in range(20):
+            check_unchanged(seed, tree)
+
+
+def test_an_unclaimed_record_is_caught_when_that_check_is_taken_out(monkeypatch):
+    effect = tree_of("effect")
+    tree = then_ask("work", effect)
+    edit = then_ask("work", effect)
+    check_edited(0, tree, edit)
+    monkeypatch.setattr(claims, "_unclaimed", lambda *_: [])
+    with pytest.raises(AssertionError, match="an effect repeated"):
+        check_edited(0, tree, edit)

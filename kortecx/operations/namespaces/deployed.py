@@ -1,6 +1,5 @@
 """The workflows and agents whose code the store has been given."""
 
-import os
 import secrets
 from typing import Any
 
@@ -72,9 +71,8 @@ class AgentAnswer(Struct, frozen=True):
 
 
 def _default(name: str, value: object) -> Any:
-    """A default is never stored, so it may be a key. Read-only callers see this list too."""
-    from_environment = isinstance(value, str) and value in os.environ.values()
-    if credentials.find({name: value}, all_secret=from_environment):
+    """A default may be a key, and read-only callers see this list too."""
+    if credentials.may_be_one(name, value):
         return None
     try:
         return to_json(value)

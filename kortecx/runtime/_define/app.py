@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 from kortecx.errors import InvalidInput, KortecxError, NotFound, WorkflowError
 from kortecx.facts import clean_name, label_of
 from kortecx.fold import Projection
+from kortecx.runtime._define.namesakes import module_of
 from kortecx.runtime._define.workflow import Workflow
 from kortecx.runtime._write.failures import describe
 from kortecx.runtime._write.redaction import secrets_in_reach_of
@@ -35,6 +36,9 @@ class App:
         self._workflows: dict[str, Workflow[Any, Any]] = {}
         self._projections: dict[str, Projection[Any]] = {}
         self._homes: dict[str, ModuleType] = {}
+        self._declared: set[str] = set()
+        """The names of the workflows that the store was opened with."""
+        self._on_several_instances: set[str] = set()
         self._lock = threading.RLock()
 
     @property
@@ -51,7 +55,8 @@ class App:
         """Import what has not been imported yet, which also declares its facts."""
         with self._lock:
             while self._unloaded:
-                self._add(self._unloaded[0])
+                for flow in self._workflows_in(self._unloaded[0]):
+                    self._declare(flow)
                 del self._unloaded[0]
 
     def _add_projection(self, projection: Projection[Any]) -> None:
@@ -60,7 +65,15 @@ class App:
                 f"The app has two projections named {projection.name}. Give one a name= of its own."
             )
 
-    def _add(self, code: Any) -> None:
+    def _declare(self, flow: Workflow[Any, Any]) -> None:
+        """A run is recorded under its workflow's name alone, so that name must say which it is."""
+        known = self._workflows.get(flow.name)
+        if known and not _is_same(known, flow):
+            raise _two_of_one_name(known, flow)
+        self._declared.add(flow.name)
+        self._workflows = self._workflows | {flow.name: flow}
+
+    def _workflows_in(self, code: Any) -> list[Workflow[Any, Any]]:
         if isinstance(code, str | os.PathLike):
             code = import_code(os.fspath(code))
         if isinstance(code, ModuleType):
@@ -82,7 +95,7 @@ class App:
             raise InvalidInput(
                 f"{code!r:.80} is not a workflow or a module. Decorate it with @kortecx.workflow."
             )
-        self._workflows = self._workflows | {flow.name: flow for flow in found}
+        return found
 
     def use(self, workflow: Workflow[Any, Any] | str) -> Workflow[Any, Any]:
         """The workflow of that name; or this one, which is then known by its name."""
@@ -90,12 +103,35 @@ class App:
             return self.find(workflow)
         if not isinstance(workflow, Workflow) or self.workflows.get(workflow.name) is not workflow:
             with self._lock:
-                self._add(workflow)
+                for flow in self._workflows_in(workflow):
+                    self._redefine(flow)
         return workflow
+
+    def _redefine(self, flow: Workflow[Any, Any]) -> None:
+        """A module may define a workflow again, as a notebook does. Another module may not."""
+        name = flow.name
+        known = self._workflows.get(name)
+        on_another_instance = known is not None and not _on_same_instance(known, flow)
+        if known and module_of(known.fn) != module_of(flow.fn):
+            raise _two_of_one_name(known, flow)
+        if known and on_another_instance and name in self._declared:
+            raise _two_of_one_name(known, flow)
+        if on_another_instance or name in self._on_several_instances:
+            # Each caller brings its own instance, but a name can no longer stand for one.
+            self._on_several_instances.add(name)
+            self._workflows = {key: each for key, each in self._workflows.items() if key != name}
+        else:
+            self._workflows = self._workflows | {name: flow}
 
     def find(self, name: str, recorded_app: str | None = None) -> Workflow[Any, Any]:
         if found := self.workflows.get(name):
             return found
+        if name in self._on_several_instances:
+            raise InvalidInput(
+                f"{name} has been run on several instances, which are never stored, so its name "
+                "does not say which is meant. Carry a run on with store.run(instance.method, "
+                "key=...), or give kortecx.open(app=...) the one instance that all runs use."
+            )
         if recorded_app:
             remedy = f"It was run from {recorded_app}, so pass --app {recorded_app}"
         else:
@@ -125,6 +161,27 @@ class App:
             raise DepsUnavailable(
                 f"The deps of {workflow.name} could not be made: {type_name}: {message}"
             ) from secrets.printable(error)
+
+
+def _on_same_instance(one: Workflow[Any, Any], other: Workflow[Any, Any]) -> bool:
+    return one._instance is other._instance or (one._instance == other._instance) is True
+
+
+def _is_same(one: Workflow[Any, Any], other: Workflow[Any, Any]) -> bool:
+    """A script that is also imported by its name has each of its workflows twice."""
+    made_by_a_factory = "<" in one.__qualname__
+    same_place = one._child._definition.mark == other._child._definition.mark
+    return (one.fn == other.fn if made_by_a_factory else same_place) and _on_same_instance(
+        one, other
+    )
+
+
+def _two_of_one_name(one: Workflow[Any, Any], other: Workflow[Any, Any]) -> InvalidInput:
+    homes = " and ".join(dict.fromkeys(module_of(flow.fn) for flow in (one, other)))
+    remedy = "Give one a name of its own, with @kortecx.workflow(name=...)."
+    if not _on_same_instance(one, other):
+        remedy = "A resume could not know which instance to use, so use the same one throughout."
+    return InvalidInput(f"Two workflows are named {one.name} (in {homes}). {remedy}")
 
 
 def _is_fact_class(thing: object) -> bool:

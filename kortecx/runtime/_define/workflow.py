@@ -6,13 +6,14 @@ import contextlib
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ParamSpec, TypeAlias, TypeVar, overload
+from collections.abc import Callable, Container, Iterable, Mapping
+from types import MethodType
+from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar, overload
 
 import msgspec
 from attrs import frozen
 
-from kortecx import values
+from kortecx import credentials, values
 from kortecx.errors import InvalidInput, Unencodable
 from kortecx.facts import Blob
 from kortecx.runtime._define.chain import Condition, with_follow_ups
@@ -21,7 +22,9 @@ from kortecx.runtime._define.step import Step
 from kortecx.runtime._define.wrapper import Wrapper
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
+T = TypeVar("T")
 
 FollowUp: TypeAlias = "Workflow[..., Any] | str | tuple[Workflow[..., Any] | str, Condition]"
 
@@ -83,6 +86,33 @@ class Workflow(Wrapper[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._child(*args, **kwargs)
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Workflow[Concatenate[Any, Q], T], instance: object, owner: type | None = None
+    ) -> Workflow[Q, T]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """On a method it is bound as the method would be. The instance is never stored."""
+        if instance is None or isinstance(self.fn, MethodType):
+            return self
+        is_defined_here = owner and any(
+            self.fn.__qualname__.startswith(f"{cls.__qualname__}.") for cls in owner.__mro__
+        )
+        if not is_defined_here:  # It is a workflow that a class merely holds.
+            return self
+        then: Any = self.then if self.is_agent else None
+        bound = Workflow(
+            MethodType(self.fn, instance), self.name, then=then, max_depth=self.max_depth
+        )
+        bound._local_names = bound._child._local_names = self._local_names
+        return bound
+
+    @property
+    def _instance(self) -> object | None:
+        """What it is a method of."""
+        return self.fn.__self__ if isinstance(self.fn, MethodType) else None
+
     @property
     def parameters(self) -> list[Parameter]:
         """What a run of it takes."""
@@ -129,6 +159,39 @@ class Workflow(Wrapper[P, R]):
                     "it is. Annotate the parameter with its exact class, or pass plain data."
                 )
         return blob, restored
+
+    def _defaults_for(self, given: Container[str]) -> dict[str, Any]:
+        """The defaults that a run with these arguments relies on, where they can be stored."""
+        return {
+            name: p.default
+            for name, p in self._named.items()
+            if name not in given and p.default is not p.empty and self._can_keep(name, p.default)
+        }
+
+    def _can_keep(self, name: str, default: object) -> bool:
+        if credentials.may_be_one(name, default):
+            return False
+        try:
+            values.encode_result(default, self._hints[name])
+        except InvalidInput:
+            return False
+        return True
+
+    def _resumed(self, args: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments of a run that goes on. It keeps its `defaults` where those have changed."""
+        arguments = self._typed(args)
+        for name, was in defaults.items():
+            parameter = self._named.get(name)
+            if parameter is None or name in arguments:
+                continue
+            # An unchanged default stays the very object that it is, which code may test for.
+            with contextlib.suppress(InvalidInput):
+                if values.to_json(parameter.default) == values.to_json(was):
+                    continue
+            what = f"argument {name}"
+            hint = Any if was is None else self._hints[name]
+            arguments[name] = values.convert(was, hint, what=what)
+        return arguments
 
     def _same(self, one: bytes, other: bytes) -> bool:
         """Whether stored arguments differ only in the order of keys, or in defaults spelled out."""

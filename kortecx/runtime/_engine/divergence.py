@@ -56,7 +56,7 @@ def withdrawals(execution: Execution) -> list[facts.Skipped]:
     """For earlier divergences that this pass has not met, as when the code has been restored."""
     at_ms = execution.log.now_ms()
     return [
-        facts.Skipped(step=step.id, at_ms=at_ms)
+        facts.Skipped(step=step.id, withdraws=True, at_ms=at_ms)
         for step in execution.record.divergences
         if step.state == "waiting" and step.id not in execution.cursor.asked
     ]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kortecx import facts
 from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Script
-from kortecx.runtime._engine import attempts, dependencies
+from kortecx.runtime._engine import attempts, carrying, dependencies
 from kortecx.runtime._engine.call import Call, Deliver
 from kortecx.runtime._engine.turns import unless_seen
 from kortecx.runtime._recorded.call_key import BUILTIN
@@ -25,6 +25,8 @@ def serve(call: Call, step: StepState, record: RunRecord) -> Script[Any]:
     for inner in record.below(step.id):
         if inner.state == "committed" and record.is_leaf(inner):
             execution.counts.served.add(inner.id)
+    if call.watch:
+        yield from unless_seen(call, lambda: carrying.load(call, step, record))
     if failure := step.failure:
         error = yield from unless_seen(call, lambda: _recorded_failure(call, failure, record))
         raise Deliver(error)

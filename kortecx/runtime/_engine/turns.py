@@ -18,7 +18,7 @@ from kortecx.runtime._drive.script import Script, Sleep
 from kortecx.runtime._drive.signal import Settle, Shielded
 from kortecx.runtime._drive.stop import Unwind
 from kortecx.runtime._drive.threads import asyncio_task, current_task, is_cancellation
-from kortecx.runtime._engine import attempts, divergence
+from kortecx.runtime._engine import attempts, carrying, divergence
 from kortecx.runtime._engine.call import Call, Deliver, Performer
 from kortecx.runtime._engine.order import Order, Stuck
 from kortecx.runtime._recorded.call_key import BUILTIN
@@ -100,9 +100,14 @@ def _start_after_earlier_claims(call: Call) -> Script[None]:
 
 
 def _take_turn(call: Call, branch: Branch) -> Script[None]:
+    if call.frame.is_concurrent and not call.blocks_loop:
+        yield from _take_turn_among_others(call, branch)
+    if call.served_changes:
+        yield from carrying.restore(call)
+
+
+def _take_turn_among_others(call: Call, branch: Branch) -> Script[None]:
     frame = call.frame
-    if not frame.is_concurrent or call.blocks_loop:
-        return
     order = call.cursor.order
     # An earlier attempt's outcome has no fact yet that says when this attempt gets it.
     is_retold = bool(frame.failed_seq) and frame.branches.has_forked and not call.has_facts

@@ -93,7 +93,7 @@ class RunWriter:
         self._listeners = list(listeners)
         self._best_effort = best_effort
         self._unmarked = 0
-        self._fault: Exception | None = None
+        self._fault: BaseException | None = None
         self._queued = Batch()
         self._flush = False
         self._kicked = False
@@ -103,6 +103,11 @@ class RunWriter:
         self._warned = False
         self._queue_lock = threading.Lock()
         self._io_lock = threading.RLock()
+
+    @property
+    def holds_run(self) -> bool:
+        """It owns the run, and can still write to it."""
+        return self.lease is not None and not self._let_go and self._fault is None
 
     def continue_after(self, entries: Sequence[Entry]) -> None:
         """Take over a run whose facts so far are `entries`."""
@@ -132,16 +137,27 @@ class RunWriter:
     def drain(self) -> None:
         """Return once everything queued so far is stored."""
         with self._io_lock:
-            with self._queue_lock:
-                batch, flush = self._queued, self._flush
-                self._queued, self._flush, self._kicked = Batch(), False, False
-            if batch.facts and self._fault is None:
-                try:
-                    self._store(batch, flush)
-                except Exception as error:
-                    self._failed(batch, error)
+            try:
+                self._store_queued()
+            except BaseException as interruption:
+                # Nobody knows whether that batch is stored, so a later one could leave a hole.
+                self._fault = self._fault or (None if self._best_effort else interruption)
+                raise
             if self._fault is not None and not self._best_effort:
                 raise self._fault
+
+    def _store_queued(self) -> None:
+        with self._queue_lock:
+            batch = self._queued
+            flush = self._flush
+            self._queued = Batch()
+            self._flush = False
+            self._kicked = False
+        if batch.facts and self._fault is None:
+            try:
+                self._store(batch, flush)
+            except Exception as error:
+                self._failed(batch, error)
 
     def lose(self, error: Exception, facts: int = 1) -> None:
         """Count what best-effort recording had to drop."""
@@ -153,12 +169,13 @@ class RunWriter:
             self._unmarked += facts
 
     def release(self) -> None:
-        lease, self.lease = self.lease, None
+        lease = self.lease
         if lease is not None and not self._let_go:
             try:
                 self.backend.leases.release(lease)
             except KortecxError as error:
                 log.warning("Run %s stays held until its lease ends: %s", self.run_id[:8], error)
+        self.lease = None
 
     def close(self) -> None:
         """Let go of the run. What is queued after this is refused."""

@@ -10,13 +10,14 @@ the store's way into the runtime, and no part of the public API.
 """
 
 from kortecx.runtime._define.app import Code
-from kortecx.runtime._drive.script import adrive, drive
+from kortecx.runtime._drive.script import adrive
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.prices import Prices
 from kortecx.runtime._write.registration import Labels, loose_registration, registration
 from kortecx.runtime._write.writer import Listener
 from kortecx.runtime.runs._decisions import cancel, decide_approval, settle
 from kortecx.runtime.runs._execute import Supplies
+from kortecx.runtime.runs._interrupts import drive
 from kortecx.runtime.runs._offline import OfflineExecution, offline
 from kortecx.runtime.runs._replay import replay
 from kortecx.runtime.runs._rerun import rerun

@@ -1,5 +1,6 @@
 """Making a pass over a run that this process owns, and recording how it ended."""
 
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -57,6 +58,7 @@ def abandon(begun: object) -> None:
 def _pass(execution: Execution, *, supervised: bool) -> Script[Run[Any]]:
     services = execution.services
     services.latches[execution.log.writer] = execution.latch
+    services.pass_threads[execution.log.writer] = threading.current_thread()
     try:
         ending = yield from play(execution, perform)
     except GeneratorExit:

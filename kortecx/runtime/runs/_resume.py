@@ -8,6 +8,7 @@ from kortecx import facts
 from kortecx.errors import InvalidInput
 from kortecx.facts import Entry
 from kortecx.fold import RunState, fold
+from kortecx.runtime._define.workflow import Workflow
 from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._recorded.record import RunRecord, executable
@@ -17,6 +18,7 @@ from kortecx.runtime._write.registration import check_limits
 from kortecx.runtime._write.writer import Batch, RunWriter
 from kortecx.runtime.runs._decisions import end_as_cancelled
 from kortecx.runtime.runs._execute import Supplies, abandon, run_workflow
+from kortecx.runtime.runs._interrupts import taking
 from kortecx.runtime.runs._run import Run, as_it_stands
 from kortecx.storage.reading import load, read_run
 
@@ -31,16 +33,21 @@ def resume(
 
 
 def take(
-    services: StoreServices, run_id: str, supplies: Supplies, limits: facts.Limits | None = None
+    services: StoreServices,
+    run_id: str,
+    supplies: Supplies,
+    limits: facts.Limits | None = None,
+    workflow: Workflow[Any, Any] | None = None,
 ) -> Execution | Run[Any]:
     """Become the owner of a run. One that has ended comes back as it is."""
     row = services.backend.journal.run(str(run_id))
     if row is None or row.ended_seq:
         return as_it_stands(services, fold(read_run(services.backend, run_id)))
     writer = services.writer(run_id, supplies.listener)
-    entries = services.take_over(writer)
+    with taking(services, writer):
+        entries = services.take_over(writer)
     try:
-        begun = carry_on(services, writer, entries, supplies, limits)
+        begun = carry_on(services, writer, entries, supplies, limits, workflow)
     except BaseException:
         services.let_go(writer)
         raise
@@ -55,8 +62,12 @@ def carry_on(
     entries: list[Entry],
     supplies: Supplies,
     limits: facts.Limits | None = None,
+    workflow: Workflow[Any, Any] | None = None,
 ) -> Execution | Run[Any]:
-    """Prepare a pass, with the lease in hand. If this raises, the record is as it was."""
+    """Prepare a pass, with the lease in hand. If this raises, the record is as it was.
+
+    Without a `workflow`, the app's is found by its name.
+    """
     backend = services.backend
     record = RunRecord(backend.content, entries)
     state = record.state
@@ -67,7 +78,7 @@ def carry_on(
         return as_it_stands(services, state)
     registered = executable(state, "resumed")
     require_connections(state, supplies)
-    workflow = services.app.find(registered.name, registered.app)
+    workflow = workflow or services.app.find(registered.name, registered.app)
     source = None
     # A re-run that was moved here alone goes on without its source, and asks before each effect.
     if registered.source_run and (of_source := backend.journal.read(run_id=registered.source_run)):
@@ -80,7 +91,10 @@ def carry_on(
         workflow,
         writer,
         record,
-        arguments=workflow._typed(load(backend.content, registered.args) or {}),
+        arguments=workflow._resumed(
+            load(backend.content, registered.args) or {},
+            load(backend.content, registered.defaults) or {},
+        ),
         deps=supplies.deps_for(services, workflow),
         connections=supplies.connections,
         source=source,

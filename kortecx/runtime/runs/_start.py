@@ -6,7 +6,7 @@ from typing import Any
 from attrs import frozen
 from msgspec.structs import replace
 
-from kortecx import facts
+from kortecx import facts, values
 from kortecx.errors import Conflict, Gone, RunHeld
 from kortecx.facts import Blob, Entry, RunRegistered
 from kortecx.fold import fold
@@ -20,6 +20,7 @@ from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.registration import Labels, new_run_id, registration
 from kortecx.runtime._write.writer import Batch
 from kortecx.runtime.runs._execute import Supplies, abandon, run_workflow
+from kortecx.runtime.runs._interrupts import taking
 from kortecx.runtime.runs._resume import take
 from kortecx.runtime.runs._run import Run, as_it_stands
 from kortecx.storage.reading import read_run
@@ -37,7 +38,12 @@ class Plan:
     args: Blob
     arguments: dict[str, Any]
     """As the workflow gets them."""
+    defaults: Blob | None = None
     source: RunRecord | None = None
+
+    def opening(self) -> Batch:
+        """A batch with the values that its first fact points to."""
+        return Batch(blobs=[self.args, self.defaults] if self.defaults else [self.args])
 
 
 def run(
@@ -97,15 +103,18 @@ def make_plan(
     """Check the arguments and labels of a new run. Nothing is written."""
     workflow = services.app.use(code)
     blob, arguments = workflow._stored({} if args is None else args)
+    relied_on = workflow._defaults_for(arguments)
+    defaults = values.encode(relied_on, what="defaults") if relied_on else None
     registered = replace(
         registration(workflow.name, labels, services.clock.now_ms()),
         args=blob.pointer,
+        defaults=defaults.pointer if defaults else None,
         mode="durable",
         rules=facts.RULES,
         on_trio=trio,
         app=services.app.home_of(workflow),
     )
-    return Plan(workflow, registered, blob, arguments)
+    return Plan(workflow, registered, blob, arguments, defaults)
 
 
 def create_or_take(
@@ -115,7 +124,7 @@ def create_or_take(
     existing = run_with_key(services, plan)
     try:
         if existing:
-            return take(services, existing, supplies, plan.registered.limits)
+            return take(services, existing, supplies, plan.registered.limits, plan.workflow)
         return create(services, plan, supplies)
     except RunHeld:
         return None
@@ -153,9 +162,10 @@ def _same_rerun(services: StoreServices, run_id: str, asked: RunRegistered) -> b
 
 def queue(services: StoreServices, plan: Plan) -> Run[Any]:
     """Register the run for a worker, unless its key has one already."""
+    services.app.find(plan.workflow.name)  # A worker has nothing but the name to go by.
     run_id = new_run_id()
     registered = replace(plan.registered, queued=True)
-    batch = services.register(Batch(blobs=[plan.args]), run_id, registered)
+    batch = services.register(plan.opening(), run_id, registered)
     try:
         services.backend.journal.create(run_id, batch.facts, blobs=batch.blobs)
     except Conflict:
@@ -177,7 +187,8 @@ def create(services: StoreServices, plan: Plan, supplies: Supplies) -> Execution
     )
     source = SourceRun(backend.journal, plan.source, registered) if plan.source else None
     writer = services.writer(new_run_id(), supplies.listener)
-    writer.write(services.register(Batch(blobs=[plan.args]), writer.run_id, registered))
+    with taking(services, writer):
+        writer.write(services.register(plan.opening(), writer.run_id, registered))
     execution = Execution(
         services,
         plan.workflow,

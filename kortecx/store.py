@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
@@ -12,12 +12,16 @@ from kortecx.errors import InvalidInput
 from kortecx.facts import EffectsPolicy, Entry, Limits, ModelUsed, Pointer
 from kortecx.fold import Projection, RunState, fold
 from kortecx.storage import backend_of, named_in_app, open_backend
+from kortecx.storage.engine import SqlBackend
 from kortecx.storage.protocols import Backend, Durability, Log
 from kortecx.storage.reading import load, read_run
 
 if TYPE_CHECKING:
+    from datetime import datetime, timedelta
+
     from kortecx.runtime import Clock, Run, RunRecorder, Worker, Workflow
     from kortecx.runtime.runs import Code, Listener, Prices, StoreServices
+    from kortecx.storage.following import Followed
     from kortecx.storage.subscriptions import Subscription
 
 __all__ = ["Store", "open"]
@@ -35,6 +39,7 @@ def open(
     create: bool = True,
     durability: Durability = "full",
     lease_s: float = 30,
+    hold_s: float = 10,
     prices: Prices | None = None,
     trace_dir: str | os.PathLike[str] | None = None,
     trace_prefix: str = "",
@@ -51,12 +56,16 @@ def open(
     create: False refuses a store that does not exist yet.
     durability: "full" survives a power cut, and "process" only a crash.
     lease_s: how long a frozen process keeps its runs.
+    hold_s: the longest wait that a run sits out in its process. For a longer one it pauses.
     prices: dollars per million tokens by model, or a function that prices one call.
     trace_dir, trace_prefix: write each run's trace to `trace_dir/<prefix-><run id>.jsonl`.
-    clock: where runs get the time of day. A test can pass one that it moves by hand.
+    clock: the time for runs, timers and leases, such as a `kortecx.testing.ManualClock`. By
+        default deadlines and leases go by the database's clock.
     """
     if not lease_s > 0:
         raise InvalidInput(f"lease_s must be above 0, not {lease_s!r}.")
+    if not isinstance(hold_s, int | float) or not hold_s >= 0:
+        raise InvalidInput(f"hold_s is a number of seconds, 0 or more, not {hold_s!r:.40}.")
     if location is None:
         location = os.environ.get("KX_STORE") or ".kortecx"
     backend: Backend
@@ -69,10 +78,13 @@ def open(
         backend = open_backend(location, create=create, durability=durability)
     else:
         backend = backend_of(location)
+    if clock is not None and isinstance(backend, SqlBackend):
+        backend.use_clock(clock.now_ms)
     settings = {
         "code": app,
         "deps": deps,
         "lease_s": lease_s,
+        "hold_s": hold_s,
         "prices": prices,
         "trace_dir": trace_dir,
         "trace_prefix": trace_prefix,
@@ -371,12 +383,16 @@ class Store:
         session: str | None = None,
         tags: Iterable[str] = (),
         limits: Limits | None = None,
+        at: datetime | timedelta | None = None,
     ) -> Run[Any]:
-        """Queue a run for a worker, and return at once. The options are those of `run`."""
+        """Queue a run for a worker, and return at once. The other options are those of `run`.
+
+        at: it does not start before this aware datetime, or before this much time has passed.
+        """
         from kortecx.runtime import runs
 
         labels = runs.Labels(key=key, session=session, tags=tags, limits=limits)
-        return runs.drive(runs.start(self._services, workflow, args, labels))
+        return runs.drive(runs.start(self._services, workflow, args, labels, at))
 
     async def astart(
         self,
@@ -387,12 +403,13 @@ class Store:
         session: str | None = None,
         tags: Iterable[str] = (),
         limits: Limits | None = None,
+        at: datetime | timedelta | None = None,
     ) -> Run[Any]:
         """`start`, for async code."""
         from kortecx.runtime import runs
 
         labels = runs.Labels(key=key, session=session, tags=tags, limits=limits)
-        return await runs.adrive(runs.start(self._services, workflow, args, labels))
+        return await runs.adrive(runs.start(self._services, workflow, args, labels, at))
 
     def resume(
         self,
@@ -426,6 +443,42 @@ class Store:
 
         supplies = runs.Supplies(deps=deps, connections=connections, listener=listener)
         return await runs.adrive(runs.resume(self._services, run_id, limits, supplies))
+
+    def retry(
+        self,
+        run_id: str,
+        *,
+        wait: bool = True,
+        by: str | None = None,
+        deps: Any = None,
+        connections: Connections = None,
+        listener: Listener | None = None,
+    ) -> Run[Any]:
+        """Let a failed run go on, under the same id, key and session.
+
+        What it committed is served, and the steps whose failure ended it are tried again.
+        wait: False queues it for a worker.
+        """
+        from kortecx.runtime import runs
+
+        supplies = runs.Supplies(deps=deps, connections=connections, listener=listener)
+        return runs.drive(runs.retry(self._services, run_id, supplies, wait=wait, by=by))
+
+    async def aretry(
+        self,
+        run_id: str,
+        *,
+        wait: bool = True,
+        by: str | None = None,
+        deps: Any = None,
+        connections: Connections = None,
+        listener: Listener | None = None,
+    ) -> Run[Any]:
+        """`retry`, for async code."""
+        from kortecx.runtime import runs
+
+        supplies = runs.Supplies(deps=deps, connections=connections, listener=listener)
+        return await runs.adrive(runs.retry(self._services, run_id, supplies, wait=wait, by=by))
 
     def rerun(
         self,
@@ -526,14 +579,101 @@ class Store:
         self._workers.append(worker)
         return worker
 
+    def send(
+        self,
+        run: str | tuple[Workflow[..., Any] | str, str],
+        topic: str,
+        body: object = None,
+        *,
+        key: str | None = None,
+        by: str | None = None,
+    ) -> bool:
+        """Put a message in a run's mailbox, where it stays until `kortecx.receive(topic)` takes it.
+
+        run: the run's id, or its workflow and key as a pair.
+        key: messages with the same topic and key are delivered once. A repeat returns False.
+        Raises `Conflict` if the run has ended, and `TooLarge` if 1,000 messages wait in it.
+        """
+        from kortecx.runtime import runs
+
+        run_id = runs.run_with_its_key(self.backend, run) if isinstance(run, tuple) else run
+        return runs.send(self._services, run_id, topic, body, key, by)
+
+    async def asend(
+        self,
+        run: str | tuple[Workflow[..., Any] | str, str],
+        topic: str,
+        body: object = None,
+        *,
+        key: str | None = None,
+        by: str | None = None,
+    ) -> bool:
+        """`send`, for async code."""
+        return await _off_loop(lambda: self.send(run, topic, body, key=key, by=by))
+
+    def follow(self, run_id: str, since: str | None = None) -> Iterator[Followed]:
+        """A run's facts and streamed text so far, and then the rest as it comes, from any process.
+
+        since: the `cursor` of the last item that was seen.
+        It ends when the run does, or comes to wait for a person or for more than a minute.
+        """
+        from kortecx.storage.following import Follower
+
+        return iter(Follower(self.backend, run_id, since))
+
+    async def afollow(self, run_id: str, since: str | None = None) -> AsyncIterator[Followed]:
+        """`follow`, for async code."""
+        import anyio
+
+        from kortecx.storage.following import POLL_S, Follower
+
+        follower = await _off_loop(lambda: Follower(self.backend, run_id, since))
+        while not follower.is_done:
+            page = await _off_loop(follower.poll)
+            for item in page:
+                yield item
+            if not page and not follower.is_done:
+                await anyio.sleep(POLL_S)
+
     def approve(
-        self, approval_id: str, *, by: str | None = None, comment: str = "", answer: object = None
+        self,
+        approval_id: str,
+        *,
+        by: str | None = None,
+        comment: str = "",
+        answer: object = None,
+        arguments: Args = None,
     ) -> str:
-        """Let a waiting step go ahead, or answer its question. Returns the id of its run."""
+        """Let a waiting step go ahead, or answer its question. Returns the id of its run.
+
+        arguments: values, by name, that the step gets in place of those that it was called with.
+        """
         from kortecx.runtime import runs
 
         return runs.decide_approval(
-            self._services, approval_id, approved=True, by=by, comment=comment, answer=answer
+            self._services,
+            approval_id,
+            approved=True,
+            by=by,
+            comment=comment,
+            answer=answer,
+            arguments=arguments,
+        )
+
+    async def aapprove(
+        self,
+        approval_id: str,
+        *,
+        by: str | None = None,
+        comment: str = "",
+        answer: object = None,
+        arguments: Args = None,
+    ) -> str:
+        """`approve`, for async code."""
+        return await _off_loop(
+            lambda: self.approve(
+                approval_id, by=by, comment=comment, answer=answer, arguments=arguments
+            )
         )
 
     def reject(self, approval_id: str, *, by: str | None = None, comment: str = "") -> str:
@@ -576,3 +716,10 @@ class Store:
         from kortecx.runtime import runs
 
         return runs.cancel(self._services, run_id, by)
+
+
+async def _off_loop(work: Callable[[], R]) -> R:
+    from kortecx.runtime import runs
+
+    result: R = await runs.Blocking(work).arun()
+    return result

@@ -12,14 +12,13 @@ from kortecx.operations._rows import Outcome, outcome
 from kortecx.operations.events import Delta, Listener
 from kortecx.operations.params import PAGE_MAX
 from kortecx.operations.site import Site
-from kortecx.storage.protocols import KeyRow, RunRow
+from kortecx.storage.following import SOON_S, is_at_rest
+from kortecx.storage.protocols import KeyRow
 
 if TYPE_CHECKING:
     from kortecx.runtime import Run
 
 _POLL_S = 0.25
-_TAKEN = ("run_registered", "run_resumed")
-_WAKING = ("approval_decided", "effect_settled", "cancel_requested")
 
 
 class Watch:
@@ -40,7 +39,7 @@ class Watch:
                 self.catch_up(run_id)
             elif self._listener:
                 text = item.text.encode("utf-8", "backslashreplace").decode()
-                self._listener(Delta(run_id, item.step, item.kind, text))
+                self._listener(Delta(run_id, item.step, item.kind, text, item.attempt, item.offset))
 
     def name(self, run_id: str) -> None:
         with self._lock:
@@ -110,25 +109,13 @@ def _in_a_thread(site: Site, work: Callable[[], "Run[Any]"]) -> "Future[Run[Any]
 def wait_for(site: Site, run_id: str, watch: Watch, timeout_s: float | None) -> Outcome:
     journal = site.store.journal
     deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
+    within_s = SOON_S if timeout_s is None else timeout_s
     while not site.left.is_set():
         head = journal.head()
-        at_rest = _at_rest(site, site.row(run_id))
+        at_rest = is_at_rest(site.store.backend, site.row(run_id), within_s)
         watch.catch_up(run_id)
         if at_rest or (remaining_s := deadline - time.monotonic()) <= 0:
             break
         time.sleep(min(0.01, remaining_s))  # on a busy journal the wait below returns at once
         journal.wait(head, min(_POLL_S, remaining_s))
     return outcome(site, site.store.state(run_id))
-
-
-def _at_rest(site: Site, row: RunRow) -> bool:
-    """Ended, or paused with nothing decided that would let a worker take it up."""
-    if row.status != "paused":
-        return row.status != "running"
-    marks = site.store.journal.read(run_id=row.run_id, kinds=(*_TAKEN, *_WAKING))
-    if not marks or marks[-1].seq > row.last_seq:
-        return False  # it changed while we looked
-    beyond_workers = (
-        row.erased or row.mode != "durable" or getattr(marks[0].fact, "needs_connections", False)
-    )
-    return beyond_workers or facts.kind_of(marks[-1].fact) in _TAKEN

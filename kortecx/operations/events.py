@@ -21,12 +21,15 @@ _RUN_FACTS = frozenset(get_args(facts.RunFact))
 
 
 class Delta(Struct, frozen=True):
-    """Text that a running step emitted. It is never stored."""
+    """Text that a running step emitted."""
 
     instance_id: str
     mote_id: str | None
     kind: Literal["token", "narration"]
     text: str
+    attempt: int = 1
+    offset: int = 0
+    """How many characters of this kind come before it. At 0 it replaces the step's earlier text."""
 
 
 Listener: TypeAlias = Callable[[Event | Delta], object]

@@ -6,6 +6,7 @@ from uuid import UUID, uuid4
 
 from kortecx.errors import Gone
 from kortecx.facts import RunEnded, RunRegistered
+from kortecx.runtime._define.spans import Span
 from kortecx.runtime._define.step import step
 from kortecx.runtime._drive.script import Blocking
 from kortecx.runtime._engine.call import active_execution
@@ -32,13 +33,16 @@ def uuid() -> UUID:
     return uuid4()
 
 
-@step(name="ask", kind=QUESTION, approval=True)
-def ask(question: str) -> Any:
-    """Pause until a person answers, and return the answer. A refusal raises `Rejected`."""
+@step(name="ask", kind=QUESTION, approval=True, ignore=("expires_s",))
+def ask(question: str, expires_s: Span | None = None) -> Any:
+    """Pause until a person answers, and return the answer.
+
+    A refusal raises `Rejected`, and so does getting no answer within `expires_s`.
+    """
 
 
-@step(name="ask", kind=QUESTION, approval=True)
-async def aask(question: str) -> Any:
+@step(name="ask", kind=QUESTION, approval=True, ignore=("expires_s",))
+async def aask(question: str, expires_s: Span | None = None) -> Any:
     """`ask`, for async code."""
 
 
@@ -69,7 +73,8 @@ def _messages(execution: Execution, exchanges: int) -> list[dict[str, Any]]:
         rows = backend.journal.runs(query, exchanges - len(newest_first) // 2)
         before_seq = rows[-1].registered_seq if rows else None
         for row in rows:
-            if row.source_run or row.erased:
+            is_child = row.mode == "durable" and row.parent_run is not None
+            if row.source_run or row.erased or is_child:
                 continue
             ends = backend.journal.read(run_id=row.run_id, kinds=["run_registered", "run_ended"])
             match [entry.fact for entry in ends]:

@@ -182,6 +182,7 @@ class StepRecorder(_Recorder):
         )
         if retry:
             self._proposed = replace(self._proposed, attempt=self._proposed.attempt + 1)
+            self.attempt = self._proposed.attempt
             self._begin()
 
     def skip(self, reason: str | None = None) -> None:

@@ -10,15 +10,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from kortecx import values
+from kortecx.errors import InvalidInput
 from kortecx.facts import Entry, Noted, RunRegistered, notes
 from kortecx.runtime._define.app import App, Code
 from kortecx.runtime._drive.clock import Clock, SystemClock
+from kortecx.runtime._drive.line import ThrottleQueue
 from kortecx.runtime._drive.stop import Latch, Stop
 from kortecx.runtime._recorded.family import Families
 from kortecx.runtime._recorded.states import RecentStates
 from kortecx.runtime._write.heartbeat import Heartbeat
 from kortecx.runtime._write.prices import Prices, pricer
 from kortecx.runtime._write.writer import Batch, Listener, RunWriter
+from kortecx.storage.engine import SqlBackend
 from kortecx.storage.protocols import Backend, Lease
 
 _WIND_DOWN_S = 10
@@ -38,9 +41,13 @@ class StoreServices:
         trace_dir: str | os.PathLike[str] | None,
         trace_prefix: str,
         clock: Clock | None,
+        hold_s: float,
     ) -> None:
         self.backend = backend
         self.lease_s = lease_s
+        self.hold_s = hold_s
+        """The longest wait that is sat out in the process."""
+        self._throttle_queues: dict[str, ThrottleQueue] = {}
         self.app = App(code, deps)
         self.pricer = pricer(prices)
         self.clock = clock or SystemClock()
@@ -53,6 +60,24 @@ class StoreServices:
         """Of the runs that are executing."""
         self.pass_threads: dict[RunWriter, threading.Thread] = {}
         """Where each of those is executing."""
+
+    def now_ms(self) -> int:
+        """The time for deadlines, on which all hosts agree. It may ask the database."""
+        backend = self.backend
+        return backend.now_ms() if isinstance(backend, SqlBackend) else self.clock.now_ms()
+
+    def built_in(self, what: str) -> SqlBackend:
+        """The backend, for something that the `Backend` protocol has no means for."""
+        if not isinstance(self.backend, SqlBackend):
+            raise InvalidInput(
+                f"{what} needs a built-in store or a Log, and {self.backend.location} is a "
+                "Backend of your own."
+            )
+        return self.backend
+
+    def throttle_queue(self, name: str) -> ThrottleQueue:
+        queues = self._throttle_queues
+        return queues.get(name) or queues.setdefault(name, ThrottleQueue())
 
     def writer(
         self, run_id: str, listener: Listener | None = None, *, best_effort: bool = False

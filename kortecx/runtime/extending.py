@@ -8,6 +8,7 @@ from kortecx.facts import RULES, ModelUsed
 from kortecx.runtime._define.app import Code
 from kortecx.runtime._define.current import current, place, previous
 from kortecx.runtime._define.namesakes import find_step
+from kortecx.runtime._define.spans import as_datetime, deadline_ms
 from kortecx.runtime._drive.clock import now_ms
 from kortecx.runtime._drive.script import Play, Script, adrive, drive
 from kortecx.runtime._engine.attempts import execute, start_of
@@ -49,11 +50,13 @@ __all__ = [
     "active_execution",
     "adrive",
     "already_counted",
+    "as_datetime",
     "as_proposal",
     "call_diff",
     "call_site",
     "can_rebuild",
     "code_parts",
+    "deadline_ms",
     "describe",
     "drive",
     "executable",

@@ -7,6 +7,7 @@ from kortecx import lazy_exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from kortecx.testing._clock import ManualClock
     from kortecx.testing._crashes import (
         CrashCheckFailed,
         CrashReport,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CrashCheckFailed",
     "CrashReport",
+    "ManualClock",
     "Replayer",
     "acheck_crashes",
     "check_crashes",
@@ -29,6 +31,7 @@ if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy_exports(
         globals(),
         {
+            "kortecx.testing._clock": ["ManualClock"],
             "kortecx.testing._crashes": [
                 "CrashCheckFailed",
                 "CrashReport",

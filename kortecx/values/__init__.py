@@ -11,6 +11,8 @@ from outside against the same annotations.
 
 from kortecx.values._codec import convert, decode, encode, encode_result, from_json, to_json
 from kortecx.values._form import DEPTH_MAX, RESERVED_KEY, VALUE_BYTES_MAX
+from kortecx.values._outlines import hint_of as hint_of
+from kortecx.values._outlines import outline as outline
 
 __all__ = [
     "DEPTH_MAX",

@@ -15,6 +15,8 @@ from kortecx.facts import check_name
 from kortecx.runtime._define.current import place
 from kortecx.runtime._define.joining import refuse_if_handed_over
 from kortecx.runtime._define.namesakes import Definition
+from kortecx.runtime._define.spans import Span, span_ms
+from kortecx.runtime._define.throttle import Throttle
 from kortecx.runtime._define.wrapper import Wrapper
 from kortecx.runtime._drive.script import adrive, drive
 from kortecx.runtime._write.failures import can_rebuild
@@ -45,6 +47,8 @@ class Step(Wrapper[P, R]):
         idempotent: bool = False,
         propose: bool = False,
         approval: bool | Callable[..., bool] = False,
+        expires_s: Span | None = None,
+        throttle: Throttle | None = None,
         raises: type[Exception] | Iterable[type[Exception]] = (),
         version: object = None,
         depends: Iterable[str | os.PathLike[str]] = (),
@@ -61,6 +65,8 @@ class Step(Wrapper[P, R]):
         self.idempotent = idempotent
         self.propose = propose
         self.approval = approval
+        self.expires_s = expires_s
+        self.throttle = throttle
         self.ignore = frozenset(_one_or_several(ignore, str))
         self.raises: tuple[type[Exception], ...] = _one_or_several(raises, type)
         self.version = version
@@ -94,6 +100,12 @@ class Step(Wrapper[P, R]):
             return "retries and backoff_s are numbers, 0 or more."
         if self.timeout_s is not None and not self.timeout_s > 0:
             return "timeout_s must be above 0."
+        if self.expires_s is not None and not self.approval:
+            return "expires_s says how long an approval may take. Add approval=True."
+        if self.expires_s is not None and not span_ms(self.expires_s, "expires_s"):
+            return "expires_s must be above 0."
+        if not isinstance(self.throttle, Throttle | None):
+            return f"throttle takes a kortecx.Throttle, not {self.throttle!r:.60}."
         if self.retries and self.is_effect and not self.idempotent:
             return (
                 "retries could make this effect happen twice. If the other side drops repeats of "
@@ -188,6 +200,8 @@ def step(
     idempotent: bool = ...,
     propose: bool = ...,
     approval: bool | Callable[..., bool] = ...,
+    expires_s: Span | None = ...,
+    throttle: Throttle | None = ...,
     raises: type[Exception] | Iterable[type[Exception]] = ...,
     version: object = ...,
     depends: Iterable[str | os.PathLike[str]] = ...,
@@ -208,6 +222,8 @@ def step(
     idempotent: bool = ...,
     propose: bool = ...,
     approval: bool | Callable[..., bool] = ...,
+    expires_s: Span | None = ...,
+    throttle: Throttle | None = ...,
     raises: type[Exception] | Iterable[type[Exception]] = ...,
     version: object = ...,
     depends: Iterable[str | os.PathLike[str]] = ...,
@@ -229,6 +245,8 @@ def step(
     idempotent: bool = False,
     propose: bool = False,
     approval: bool | Callable[..., bool] = False,
+    expires_s: Span | None = None,
+    throttle: Throttle | None = None,
     raises: type[Exception] | Iterable[type[Exception]] = (),
     version: object = None,
     depends: Iterable[str | os.PathLike[str]] = (),
@@ -246,6 +264,8 @@ def step(
     idempotent: the effect may fire again under the same `current().idempotency_key`.
     propose: record the effect without firing it, and return a `Proposal`.
     approval: wait for a person, always or when this function of the arguments returns True.
+    expires_s: how long the person has. After that the step raises `Rejected`.
+    throttle: a `Throttle` that each attempt waits for.
     raises: exception classes that callers get as themselves, and not as `StepFailed`.
     version, depends: a value and files whose change makes a re-run execute it again.
     vouched: only its arguments, `version` and `depends` count for a re-run.
@@ -263,6 +283,8 @@ def step(
         idempotent=idempotent,
         propose=propose,
         approval=approval,
+        expires_s=expires_s,
+        throttle=throttle,
         raises=raises,
         version=version,
         depends=depends,

@@ -18,6 +18,7 @@ from kortecx.errors import InvalidInput, Unencodable
 from kortecx.facts import Blob
 from kortecx.runtime._define.chain import Condition, with_follow_ups
 from kortecx.runtime._define.namesakes import note_workflow
+from kortecx.runtime._define.schedule import Schedule
 from kortecx.runtime._define.step import Step
 from kortecx.runtime._define.wrapper import Wrapper
 
@@ -49,6 +50,8 @@ class Workflow(Wrapper[P, R]):
         *,
         then: Iterable[FollowUp] | None = None,
         max_depth: int = 5,
+        cron: str | None = None,
+        zone: str | None = None,
     ) -> None:
         super().__init__(fn, name or getattr(fn, "__name__", None))
         note_workflow(self.name)
@@ -73,6 +76,7 @@ class Workflow(Wrapper[P, R]):
                     f"`then` of {self.name} lists agents or their names, each alone or paired "
                     f"with a condition. It has {link[0]!r:.60}."
                 )
+        self.schedule = self._schedule(cron, zone)
         self.body: Callable[..., Any] = with_follow_ups(self) if self.then else fn
         """What a run executes: the function, and for an agent its follow-ups too."""
         self._child: Step[P, R] = Step(
@@ -82,6 +86,19 @@ class Workflow(Wrapper[P, R]):
             agent=self.name if self.is_agent else None,
         )
         self._child._local_names = self._local_names
+
+    def _schedule(self, cron: str | None, zone: str | None) -> Schedule | None:
+        if cron is None:
+            if zone is not None:
+                raise InvalidInput(f"Workflow {self.name} has a zone, and no cron line for it.")
+            return None
+        for name, parameter in self._named.items():
+            if parameter.default is parameter.empty:
+                raise InvalidInput(
+                    f"Workflow {self.name} has a schedule, which passes no arguments. "
+                    f"Give {name} a default."
+                )
+        return Schedule(cron, zone, self.name)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._child(*args, **kwargs)
@@ -208,12 +225,28 @@ class Workflow(Wrapper[P, R]):
 
 
 @overload
-def workflow(fn: Callable[P, R], /, *, name: str | None = None) -> Workflow[P, R]: ...
+def workflow(
+    fn: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    cron: str | None = None,
+    zone: str | None = None,
+) -> Workflow[P, R]: ...
 @overload
-def workflow(*, name: str | None = None) -> Callable[[Callable[P, R]], Workflow[P, R]]: ...
-def workflow(fn: Any = None, /, *, name: str | None = None) -> Any:
-    """Make a function a workflow. Between its steps it must be deterministic."""
-    return functools.partial(Workflow, name=name) if fn is None else Workflow(fn, name)
+def workflow(
+    *, name: str | None = None, cron: str | None = None, zone: str | None = None
+) -> Callable[[Callable[P, R]], Workflow[P, R]]: ...
+def workflow(
+    fn: Any = None, /, *, name: str | None = None, cron: str | None = None, zone: str | None = None
+) -> Any:
+    """Make a function a workflow. Between its steps it must be deterministic.
+
+    cron: a line such as "0 2 * * *". Workers start one run for each of its slots.
+    zone: the IANA time zone of that line; UTC by default.
+    """
+    make = functools.partial(Workflow, name=name, cron=cron, zone=zone)
+    return make if fn is None else make(fn)
 
 
 @overload

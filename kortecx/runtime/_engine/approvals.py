@@ -3,14 +3,17 @@
 from typing import Any
 
 from kortecx import facts
-from kortecx.errors import Rejected
+from kortecx.errors import InvalidInput, Rejected
 from kortecx.fold import StepState
-from kortecx.runtime._drive.script import Script
+from kortecx.runtime._define.spans import span_ms
+from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.stop import pause
-from kortecx.runtime._engine import answers, attempts
+from kortecx.runtime._engine import answers, attempts, edits
 from kortecx.runtime._engine.call import Call, Deliver
 from kortecx.runtime._engine.differences import call_diff
+from kortecx.runtime._engine.open_waits import OpenWait
 from kortecx.runtime._recorded.call_key import QUESTION
+from kortecx.runtime._recorded.record import has_failed
 from kortecx.runtime._write.writer import Batch
 from kortecx.values.signatures import signature_of
 
@@ -50,22 +53,59 @@ def obtain(
     """
     execution = call.execution
     request = recorded.request if recorded else None
-    decision = recorded.decision if recorded and not redone else None
-    asked_before = (request.asked_before if request else 0) + bool(redone)
+    lapse = yield from _why_it_lapsed(call, recorded, redone)
+    decision = recorded.decision if recorded and not lapse else None
+    asked_before = (request.asked_before if request else 0) + bool(lapse)
     counts = (fired, asked_before) if asked_before else (fired,)
     approval_id = facts.derive_id("approval", execution.run_id, call.id, *counts)[:32]
     if decision and not decision.approved:
         raise Deliver((yield from _rejection(call, decision)))
     if decision and decision.approval_id == approval_id:
         return decision
-    if request is None or decision or redone:
-        request, prompt = yield from _ask(call, start, approval_id, asked_before, prompt, redone)
+    if request is None or decision or lapse:
+        request, prompt = yield from _ask(call, start, approval_id, asked_before, prompt, lapse)
     else:
         prompt = yield from execution.record.load(request.prompt)
+    if request.expires_ms is not None:
+        execution.waits.add(OpenWait(kind="approval", step=call.id, until_ms=request.expires_ms))
     wanted = "an answer" if request.question else "approval"
     detail = f"{call.step.name} waits for {wanted} ({request.approval_id[:8]})."
     reason = QUESTION if request.question else "approval"
     return (yield from call.wait(pause(reason, call.id, f"{detail} {prompt or ''}".strip())))
+
+
+def _why_it_lapsed(
+    call: Call, recorded: StepState | None, redone: str | None
+) -> Script[str | None]:
+    """Why the person must be asked again, in words for them."""
+    if recorded is None or recorded.request is None:
+        return None
+    decision = recorded.decision
+    if redone:
+        return f"This was asked before, but the work of {redone} has been done anew since."
+    if decision is None:
+        was_retried = recorded.requested_seq < call.execution.record.state.failed_seq
+        return "This was asked before the run failed and was retried." if was_retried else None
+    if decision.expired and has_failed(recorded):  # and that failure is being tried again
+        return "This was asked before, and nobody decided in time."
+    try:
+        yield from edits.edited(call, decision)
+    except InvalidInput as error:
+        return f"This was approved with an edit that the step does not take: {error}"
+    return None
+
+
+def _expiry_ms(call: Call) -> Script[int | None]:
+    is_question = call.step.kind == QUESTION
+    expires_s = call.ignored.get("expires_s") if is_question else call.step.expires_s
+    if expires_s is None:
+        return None
+    try:
+        allowed_ms = span_ms(expires_s, "expires_s")
+    except InvalidInput as error:
+        raise Deliver(error) from None
+    now_ms: int = yield Blocking(call.execution.services.now_ms)
+    return now_ms + allowed_ms
 
 
 def _ask(
@@ -74,12 +114,11 @@ def _ask(
     approval_id: str,
     asked_before: int,
     prompt: str | None,
-    redone: str | None,
+    lapse: str | None,
 ) -> Script[tuple[facts.ApprovalRequested, str | None]]:
     is_question = call.step.kind == QUESTION
-    lines = [call.arguments["question"] if is_question else prompt]
-    if redone:
-        lines.append(f"This was asked before, but the work of {redone} has been done anew since.")
+    lines = [call.arguments["question"] if is_question else prompt, lapse]
+    expires_ms = yield from _expiry_ms(call)
     earlier = None if call.recorded() else (yield from _earlier_request(call))
     if earlier and earlier.request and not is_question:
         its_id = earlier.request.approval_id[:8]
@@ -95,6 +134,8 @@ def _ask(
         asked_before=asked_before,
         replaces=earlier.id if earlier else None,
         set_aside=batch.keep(answers.set_aside(call) or None),
+        expires_ms=expires_ms,
+        shapes=None if is_question else batch.keep(edits.shapes_of(call)),
         at_ms=call.execution.log.now_ms(),
     )
     yield from attempts.store(call, batch.add(request), flush=True)
@@ -115,6 +156,8 @@ def _earlier_request(call: Call) -> Script[StepState | None]:
 def _rejection(call: Call, decision: facts.ApprovalDecided) -> Script[Exception]:
     comment = (yield from call.execution.record.load(decision.comment)) or ""
     text = f"{decision.by or 'A person'} rejected {call.step.name}"
+    if decision.expired:
+        text = f"The request about {call.step.name} expired before anybody decided"
     rejected = Rejected(f"{text}: {comment}" if comment else f"{text}.", decision.by, comment)
     return (yield from attempts.fail(call, rejected, "rejected"))
 

@@ -11,7 +11,7 @@ from kortecx.errors import NotApplied, Rejected, WorkflowError
 from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.stop import Stop, Unwind, pause
-from kortecx.runtime._engine import carrying
+from kortecx.runtime._engine import carrying, limits, throttling
 from kortecx.runtime._engine.body import Body, TimedOut
 from kortecx.runtime._engine.call import Call, Deliver, Frame
 from kortecx.runtime._engine.dependencies import fingerprint_of, observed
@@ -108,8 +108,11 @@ def execute(
             continuing=continuing,
             failed_seq=failed_seq,
         )
-        if not execution.latch.enter(frame, effect=step.is_effect):
-            yield from call.wait(None)
+        is_gated = execution.is_live and (step.throttle or execution.has_spending_limit)
+        if is_gated:
+            yield from _pass_gates(call, frame)
+        elif not execution.latch.enter(frame, effect=step.is_effect):
+            yield from _held_back(call)
         body = Body(
             frame, lambda: step.fn(*call.args, **call.kwargs), step.timeout_s, step.is_effect
         )
@@ -134,6 +137,8 @@ def execute(
             frame.status.closed = True
             execution.effects.firing.discard(call.id)
             execution.latch.leave(frame)
+            if is_gated:
+                _leave_gates(call, frame)
             if body.cancellation:
                 raise body.cancellation
         if doubt:
@@ -146,6 +151,33 @@ def execute(
         continuing = False
         failed_seq = execution.log.state().steps[call.id].failed_seq
         start = replace(start, attempt=start.attempt + 1, at_ms=execution.log.now_ms())
+
+
+def _pass_gates(call: Call, frame: Frame) -> Script[None]:
+    """The run's limits come first, so that an attempt holds no slot while it waits for them."""
+    step = call.step
+    try:
+        if call.execution.has_spending_limit and step.kind != BUILTIN:
+            yield from limits.admit(call, frame)
+        if step.throttle:
+            yield from throttling.take_slot(call)
+        has_entered = call.execution.latch.enter(frame, effect=step.is_effect)
+    except BaseException:
+        _leave_gates(call, frame)
+        raise
+    if not has_entered:
+        _leave_gates(call, frame)
+        yield from _held_back(call)
+
+
+def _leave_gates(call: Call, frame: Frame) -> None:
+    throttling.give_back(call)
+    call.execution.spending.end(frame)
+
+
+def _held_back(call: Call) -> Script[None]:
+    call.execution.waits.note_held_back()
+    yield from call.wait(None)
 
 
 def _attempt(

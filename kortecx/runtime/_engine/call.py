@@ -21,6 +21,7 @@ from kortecx.runtime._drive.loops import watch_loop
 from kortecx.runtime._drive.script import Script, Sleep
 from kortecx.runtime._drive.stop import Stop, Unwind
 from kortecx.runtime._drive.threads import current_task
+from kortecx.runtime._drive.unwinding import expect_task_to_raise
 from kortecx.runtime._engine.context import AttemptStatus, RunningContext
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._engine.frame_cursor import FrameCursor
@@ -67,7 +68,7 @@ class Frame:
         self.status: AttemptStatus = AttemptStatus(above.status if above else None, continuing)
         self.is_parent = False
         """It has called a step, so it is workflow code and no leaf."""
-        self.retried: bool = attempt > 1 or (above is not None and above.retried)
+        self.retried: bool = attempt > 1 or failed_seq > 0 or (above is not None and above.retried)
         """An earlier attempt, at it or at a step around it, may have made its calls already."""
         self.failed_seq: int = max(failed_seq, above.failed_seq if above else 0)
         """A child's failure from before this belongs to an earlier attempt, and is not served."""
@@ -231,6 +232,8 @@ class Call:
         self.inside: Frame | None = None
         """The attempt whose code is running."""
         self.waiting = False
+        self.slot: int | None = None
+        """Its slot under the step's throttle, while it holds one."""
         self.has_facts = False
         """This pass has recorded something about it."""
         self.was_abandoned = False
@@ -476,6 +479,7 @@ class Call:
         except BaseException:
             if execution.latch.stop:
                 frame.status.unwound = True
+                expect_task_to_raise()
                 execution.stopping.unstick()
             raise
         finally:

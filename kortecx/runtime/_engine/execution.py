@@ -15,7 +15,9 @@ from kortecx.runtime._engine.blame import RecentFailures
 from kortecx.runtime._engine.cursor import RecordCursor
 from kortecx.runtime._engine.edges import Edges
 from kortecx.runtime._engine.log import RunLog
+from kortecx.runtime._engine.open_waits import OpenWaits
 from kortecx.runtime._engine.own_facts import OwnFacts
+from kortecx.runtime._engine.spending import Spending
 from kortecx.runtime._recorded.call_key import CallKey
 from kortecx.runtime._recorded.family import Firings
 from kortecx.runtime._recorded.record import RunRecord
@@ -132,6 +134,9 @@ class Execution:
         self.failures = RecentFailures((deps, AllSecret(self.connections)))
         self.counts = StepCounts()
         self.effects = EffectsInHand()
+        self.waits = OpenWaits(record, services.hold_s)
+        self.has_spending_limit = self.limits.tokens is not None or self.limits.cost_usd is not None
+        self.spending = Spending(record.entries if self.has_spending_limit else ())
         self.edges = Edges()
         self.own_facts = OwnFacts(record.entries, services.backend.content)
         supplied = {"deps": deps, "connections": self.connections}

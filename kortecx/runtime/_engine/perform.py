@@ -13,7 +13,7 @@ from kortecx.runtime._engine import (
     claims,
     dependencies,
     divergence,
-    limits,
+    edits,
     serve,
 )
 from kortecx.runtime._engine.call import Call
@@ -28,8 +28,9 @@ from kortecx.runtime._engine.decide import (
     rests_on_an_answer,
 )
 from kortecx.runtime._engine.execution import NO_DEPS
+from kortecx.runtime._engine.wait_step import WaitStep
 from kortecx.runtime._recorded.accepted import Divergence
-from kortecx.runtime._recorded.call_key import BUILTIN, QUESTION
+from kortecx.runtime._recorded.call_key import QUESTION
 from kortecx.runtime._recorded.family import Firings
 from kortecx.runtime._write.writer import Batch
 
@@ -127,12 +128,14 @@ def _mark_in_doubt(call: Call, error_type: str, text: str) -> Script[None]:
 
 
 def _execute(call: Call, recorded: StepState | None, decision: Execute) -> Script[Any]:
-    """Pass the gates, in this order: the record's claims, a person's approval, the limits."""
+    """Pass the gates, in this order: the record's claims, then a person's approval."""
     step = call.step
     if recorded and call.frame.is_concurrent:
         call.cursor.order.forget(call.id)
     call.staged_key = decision.staged_key
     start = attempts.start_of(call, recorded, decision.why)
+    if isinstance(step, WaitStep):
+        return (yield from step.wait(call, start, recorded))
     if step.is_effect or step.approval or (recorded and recorded.request):
         approved = yield from _permission(call, start, recorded, decision.redone)
         if approved and step.kind == QUESTION:
@@ -140,8 +143,8 @@ def _execute(call: Call, recorded: StepState | None, decision: Execute) -> Scrip
         # Found out now, and not halfway through, which would leave an effect in doubt.
         if call.execution.lacks_deps and dependencies.may_use_deps(call):
             yield from call.wait(NO_DEPS)
-    if step.kind != BUILTIN:
-        yield from limits.wait_if_reached(call)
+    if recorded and recorded.decision and recorded.decision.edits:
+        edits.apply(call, (yield from edits.edited(call, recorded.decision)))
     try:
         return (yield from attempts.execute(call, start, recorded, claims.before_parent_ends))
     except attempts.Overtaken:

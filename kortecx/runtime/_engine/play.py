@@ -48,7 +48,9 @@ def play(execution: Execution, performer: Performer) -> Script[Ending]:
     """Run the workflow, with `performer` taking each of its step calls."""
     workflow = execution.workflow
     latch = execution.latch
-    frame = Frame(execution, in_order(performer), continuing=True)
+    # A retried run tries its failed steps again, just as a retried parent does.
+    failed_seq = execution.record.state.failed_seq if execution.is_live else 0
+    frame = Frame(execution, in_order(performer), continuing=True, failed_seq=failed_seq)
     ending = Ending(Stop("end"))
     watch_threads()
     try:

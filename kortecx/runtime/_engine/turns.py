@@ -253,6 +253,7 @@ def _note_abandoned(call: Call) -> None:
                 at_ms=at_ms,
             )
             call.queue(Batch(attempts.start_of(call, None), unbegun, blobs=call.blobs))
+        execution.waits.put_back_message(call.id)
         call.queue(Batch(facts.Abandoned(step=call.id, at_ms=at_ms)))
     except Unwind:
         return

@@ -8,6 +8,8 @@ BUILTIN = "builtin"
 """The kind of `now`, `uuid` and `history`. Calling one does not make a step a parent."""
 QUESTION = "question"
 """The kind of `ask`."""
+WAIT = "wait"
+"""The kind of `sleep`, `receive` and the wait for a child."""
 DIVERGENCE = "divergence"
 """The kind of the step by which a person is asked to accept a difference. No code calls it."""
 WORKFLOW_KINDS = ("workflow", "agent")

@@ -40,6 +40,10 @@ class Reporter(ABC):
     _reported_s: float = 0.0
     """When it began or last reported usage."""
     _reported_tool: bool = False
+    attempt: int = 1
+    """Counts from 1."""
+    _streamed: dict[tuple[int, str], int] | None = None
+    """How many characters each attempt has streamed of each kind."""
     _reported_usage: bool = False
     _counted_calls: list[CountedCall] | None = None
     """Requests that this code made and an integration counted. The code may report them too."""
@@ -313,5 +317,15 @@ class Reporter(ABC):
         return count, accepted
 
     def emit(self, delta: str, *, kind: Literal["token", "narration"] = "token") -> None:
-        """Stream a piece of the answer, or of the reasoning, to listeners. It is not stored."""
-        self._writer.tell(Delta(self.step_id, kind, delta))
+        """Stream a piece of the answer, or of the reasoning, to listeners and followers."""
+        if not isinstance(delta, str) or kind not in ("token", "narration"):
+            raise InvalidInput(
+                f"emit takes text, of the kind token or narration; not {type(delta).__name__} "
+                f"of the kind {kind!r:.40}."
+            )
+        if not delta:
+            return
+        streamed = self._streamed = self._streamed or {}
+        offset = streamed.get((self.attempt, kind), 0)
+        streamed[self.attempt, kind] = offset + len(delta)
+        self._writer.stream(Delta(self.step_id, kind, delta, self.attempt, offset))

@@ -4,9 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
-from typing import Literal, TypeAlias
-
-from attrs import frozen
+from typing import TypeAlias
 
 from kortecx import values
 from kortecx.errors import KortecxError, LeaseLost
@@ -24,19 +22,13 @@ from kortecx.facts import (
 from kortecx.runtime._drive.clock import Clock
 from kortecx.runtime._drive.threads import storage_pool
 from kortecx.runtime._write.redaction import redact_record
+from kortecx.runtime._write.streaming import Delta as Delta
+from kortecx.runtime._write.streaming import TextBuffer
+from kortecx.storage.engine import SqlBackend
 from kortecx.storage.protocols import Backend, Lease
 
 log = logging.getLogger("kortecx")
 log.addFilter(redact_record)
-
-
-@frozen
-class Delta:
-    """A piece of streamed output. It reaches listeners and is never stored."""
-
-    step: str | None
-    kind: Literal["token", "narration"]
-    text: str
 
 
 Listener: TypeAlias = Callable[[str, Fact | Delta], None]
@@ -100,6 +92,7 @@ class RunWriter:
         """A thread is on its way to store what is queued."""
         self._let_go = False
         """The last fact stored has released the lease."""
+        self._text: TextBuffer | None = None
         self._warned = False
         self._queue_lock = threading.Lock()
         self._io_lock = threading.RLock()
@@ -153,6 +146,8 @@ class RunWriter:
             self._queued = Batch()
             self._flush = False
             self._kicked = False
+        if self._text:
+            self._store_text(self._text)
         if batch.facts and self._fault is None:
             try:
                 self._store(batch, flush)
@@ -182,6 +177,23 @@ class RunWriter:
         with self._io_lock:
             self._fault = self._fault or LeaseLost(f"Run {self.run_id[:8]} is no longer ours.")
             self.release()
+
+    def stream(self, delta: Delta) -> None:
+        """Give a delta to the listeners now, and to other processes a moment later."""
+        self.tell(delta)
+        # A writer with no time for a lease stores nothing, as in a replay.
+        if self._lease_s and isinstance(self.backend, SqlBackend):
+            with self._queue_lock:
+                self._text = self._text or TextBuffer(self.backend, self.kick)
+            self._text.add(delta)
+
+    def _store_text(self, text: TextBuffer) -> None:
+        """No run fails for this, since the step's result holds whatever counts."""
+        try:
+            if self.lease is not None and self._fault is None:
+                text.store(self.lease, self.seq)
+        except KortecxError as error:
+            log.debug("The streamed text of run %s is not stored yet: %s", self.run_id[:8], error)
 
     def tell(self, item: Fact | Delta) -> None:
         for listener in self._listeners:

@@ -10,7 +10,7 @@ the store's way into the runtime, and no part of the public API.
 """
 
 from kortecx.runtime._define.app import Code
-from kortecx.runtime._drive.script import adrive
+from kortecx.runtime._drive.script import Blocking, adrive
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.prices import Prices
 from kortecx.runtime._write.registration import Labels, loose_registration, registration
@@ -18,15 +18,18 @@ from kortecx.runtime._write.writer import Listener
 from kortecx.runtime.runs._decisions import cancel, decide_approval, settle
 from kortecx.runtime.runs._execute import Supplies
 from kortecx.runtime.runs._interrupts import drive
+from kortecx.runtime.runs._messages import run_with_its_key, send
 from kortecx.runtime.runs._offline import OfflineExecution, offline
 from kortecx.runtime.runs._replay import replay
 from kortecx.runtime.runs._rerun import rerun
 from kortecx.runtime.runs._resume import resume
+from kortecx.runtime.runs._retry import retry
 from kortecx.runtime.runs._run import Run, as_it_stands
 from kortecx.runtime.runs._start import run, start
 from kortecx.runtime.runs._worker import Worker
 
 __all__ = [
+    "Blocking",
     "Code",
     "Labels",
     "Listener",
@@ -47,7 +50,10 @@ __all__ = [
     "replay",
     "rerun",
     "resume",
+    "retry",
     "run",
+    "run_with_its_key",
+    "send",
     "settle",
     "start",
 ]

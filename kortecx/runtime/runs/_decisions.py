@@ -1,7 +1,7 @@
 """What a person does to a run. None of it needs the workflow's code."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,9 +10,12 @@ from kortecx.errors import Conflict, Gone, InvalidInput, NotFound, RunHeld
 from kortecx.facts import clean_name
 from kortecx.fold import RunState, StepState, fold
 from kortecx.runtime._define.namesakes import find_step
+from kortecx.runtime._define.spans import in_words
 from kortecx.runtime._recorded.call_key import DIVERGENCE
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.writer import Batch, RunWriter
+from kortecx.runtime.runs._edits import checked_edits
+from kortecx.runtime.runs._relatives import announce
 from kortecx.runtime.runs._run import Run, run_of
 from kortecx.storage.protocols import Backend, Pending, Unless
 from kortecx.storage.reading import read_run
@@ -35,6 +38,7 @@ def decide_approval(
     by: str | None,
     comment: str,
     answer: object = None,
+    arguments: Mapping[str, Any] | None = None,
 ) -> str:
     """Approve, answer or reject. Returns the id of the run."""
     backend = services.backend
@@ -55,6 +59,11 @@ def decide_approval(
                 f"The request about {step.name} has been withdrawn, because the run's code or work "
                 "has changed. `kx approvals list` shows what waits now."
             )
+        if step.request and is_current and _has_expired(services, step):
+            raise Conflict(
+                f"The request about {step.name} expired at "
+                f"{in_words(step.request.expires_ms or 0)}, so it can no longer be decided."
+            )
         if step.decision or step.request is None or not is_current:
             was = step.decision if is_current else _was_decided(backend, pending)
             verb = "rejected" if was and not was.approved else "approved"
@@ -72,6 +81,7 @@ def decide_approval(
                 by=signature(by),
                 comment=batch.keep(comment or None, "comment"),
                 answer=batch.keep(given, "answer"),
+                edits=batch.keep(checked_edits(backend.content, step, arguments), "arguments"),
                 at_ms=services.clock.now_ms(),
             )
         )
@@ -85,6 +95,47 @@ def decide_approval(
         services.heartbeat.cancel(pending.run_id)
         end_if_unheld(services, pending.run_id)
     return pending.run_id
+
+
+def _has_expired(services: StoreServices, step: StepState) -> bool:
+    """That is so from its deadline on, whether or not a process has been there to record it."""
+    if step.decision:
+        return step.decision.expired
+    expires_ms = step.request.expires_ms if step.request else None
+    return expires_ms is not None and expires_ms <= services.now_ms()
+
+
+def expire_overdue(services: StoreServices, state: RunState) -> bool:
+    """Record the expiry of each request whose time is up. False if there was none to look at.
+
+    It is a decision like a person's, and stored like one, so that only one of the two can stand.
+    """
+
+    def expiries(state: RunState) -> Batch:
+        batch = Batch()
+        for step in state.steps.values():
+            is_open = step.state == "waiting" and not step.decision
+            # One from before a retry is asked anew.
+            if (
+                is_open
+                and step.request
+                and step.requested_seq > state.failed_seq
+                and _has_expired(services, step)
+            ):
+                expiry = facts.ApprovalDecided(
+                    step=step.id,
+                    approval_id=step.request.approval_id,
+                    approved=False,
+                    expired=True,
+                    at_ms=services.clock.now_ms(),
+                )
+                batch.add(expiry)
+        return batch
+
+    if not expiries(state).facts:
+        return False
+    _append(services, state.run_id or "", ("approval_decided",), expiries)
+    return True
 
 
 def _was_decided(backend: Backend, pending: Pending) -> facts.ApprovalDecided | None:
@@ -176,6 +227,7 @@ def cancel(services: StoreServices, run_id: str, by: str | None) -> Run[Any]:
         if writer:
             end_as_cancelled(writer)
     services.heartbeat.cancel(run_id)
+    announce_end(services, run_id)
     return run_of(backend.content, _once_ended_or_executing(services, run_id))
 
 
@@ -204,6 +256,12 @@ def end_if_unheld(services: StoreServices, run_id: str) -> None:
     with _if_unheld(services, run_id) as writer:
         if writer:
             end_as_cancelled(writer)
+    announce_end(services, run_id)
+
+
+def announce_end(services: StoreServices, run_id: str) -> None:
+    """If the run has ended, tell its parent; and if it was cancelled, cancel its children."""
+    announce(services, run_id, lambda child_id: cancel(services, child_id, "its parent"))
 
 
 @contextmanager
@@ -246,6 +304,8 @@ def _append(
         if state.registered and state.registered.mode == "imported":
             raise InvalidInput(f"Run {run_id[:8]} was imported, and can only be read.")
         batch = make(state)
+        if not batch.facts:
+            return batch
         if state.erased and (batch.blobs or isinstance(batch.facts[0], facts.ApprovalDecided)):
             raise Gone(f"Run {run_id[:8]} has been erased, so it can only be cancelled.")
         unless = Unless(state.seq, rivals)

@@ -11,14 +11,14 @@ from kortecx.fold import fold
 from kortecx.runtime._define.workflow import Workflow
 from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.stop import Stop
-from kortecx.runtime._engine import divergence
+from kortecx.runtime._engine import divergence, resting
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._engine.perform import perform
 from kortecx.runtime._engine.play import Ending, on_its_driver, play
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write import failures
 from kortecx.runtime._write.writer import Batch, Listener
-from kortecx.runtime.runs._decisions import end_if_unheld
+from kortecx.runtime.runs._decisions import announce_end, end_if_unheld
 from kortecx.runtime.runs._run import Run, run_of
 
 
@@ -29,6 +29,8 @@ class Supplies:
     deps: Any = None
     connections: Mapping[str, Any] | None = None
     listener: Listener | None = None
+    within_session: str | None = None
+    """That of the run whose code is the caller. It does not wait for its own turn to end."""
 
     def deps_for(self, services: StoreServices, workflow: Workflow[Any, Any]) -> Any:
         """The caller's deps, or else the app's."""
@@ -58,6 +60,7 @@ def abandon(begun: object) -> None:
 def _pass(execution: Execution, *, supervised: bool) -> Script[Run[Any]]:
     services = execution.services
     services.latches[execution.log.writer] = execution.latch
+    execution.waits.is_for_a_worker = supervised
     services.pass_threads[execution.log.writer] = threading.current_thread()
     try:
         ending = yield from play(execution, perform)
@@ -87,6 +90,8 @@ def _close(execution: Execution, ending: Ending) -> Run[Any]:
     cancelled_meanwhile = execution.latch.stop and execution.latch.stop.kind == "cancel"
     if cancelled_meanwhile and ending.stop.kind in ("pause", "interrupt"):
         end_if_unheld(execution.services, execution.run_id)
+    elif execution.registered.parent_run or ending.stop.kind == "cancel":
+        announce_end(execution.services, execution.run_id)
     before = execution.record.state
     until = None if cancelled_meanwhile else writer.seq
     added = backend.journal.read(run_id=execution.run_id, since=before.seq, until=until)
@@ -112,10 +117,7 @@ def _last_batch(execution: Execution, ending: Ending) -> Batch:
             return batch.add(facts.RunEnded(status="cancelled", at_ms=at_ms))
         case "pause":
             batch.add(*divergence.withdrawals(execution))
-            detail = batch.keep(stop.detail)
-            return batch.add(
-                facts.RunPaused(reason=stop.reason, step=stop.step, detail=detail, at_ms=at_ms)
-            )
+            return batch.add(resting.paused(execution, stop, batch))
     batch.add(*divergence.withdrawals(execution))
     if ending.error is None:
         if ending.result:

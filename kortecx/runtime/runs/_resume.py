@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from attrs import evolve
 from msgspec.structs import asdict, replace
 
 from kortecx import facts
@@ -16,9 +17,11 @@ from kortecx.runtime._recorded.source import SourceRun
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.registration import check_limits
 from kortecx.runtime._write.writer import Batch, RunWriter
-from kortecx.runtime.runs._decisions import end_as_cancelled
+from kortecx.runtime.runs import _sessions as sessions
+from kortecx.runtime.runs._decisions import announce_end, end_as_cancelled, expire_overdue
 from kortecx.runtime.runs._execute import Supplies, abandon, run_workflow
 from kortecx.runtime.runs._interrupts import taking
+from kortecx.runtime.runs._relatives import parent_was_cancelled
 from kortecx.runtime.runs._run import Run, as_it_stands
 from kortecx.storage.reading import load, read_run
 
@@ -28,8 +31,14 @@ def resume(
 ) -> Script[Run[Any]]:
     """Execute a run from the top, serving what it committed, until it ends or pauses."""
     check_limits(limits)
-    begun = yield Blocking(lambda: take(services, run_id, supplies, limits), undo=abandon)
-    return (yield from run_workflow(begun))
+    supplies = evolve(supplies, within_session=sessions.callers_session())
+    while True:
+        try:
+            begun = yield Blocking(lambda: take(services, run_id, supplies, limits), undo=abandon)
+        except sessions.SessionBusy:
+            yield sessions.a_moment()
+        else:
+            return (yield from run_workflow(begun))
 
 
 def take(
@@ -71,13 +80,23 @@ def carry_on(
     backend = services.backend
     record = RunRecord(backend.content, entries)
     state = record.state
-    if state.cancel_requested and not state.ended:
+    if not state.ended and (
+        state.cancel_requested or parent_was_cancelled(services, state.registered)
+    ):
         end_as_cancelled(writer)
         state = fold(read_run(backend, writer.run_id))
     if state.ended:
+        announce_end(services, writer.run_id)
         return as_it_stands(services, state)
     registered = executable(state, "resumed")
+    if state.queued and registered.start_ms and registered.start_ms > services.now_ms():
+        return as_it_stands(services, state)
     require_connections(state, supplies)
+    sessions.require_its_turn(services, state, supplies.within_session)
+    if expire_overdue(services, state):
+        entries = read_run(backend, writer.run_id)
+        writer.continue_after(entries)
+        record = RunRecord(backend.content, entries)
     workflow = workflow or services.app.find(registered.name, registered.app)
     source = None
     # A re-run that was moved here alone goes on without its source, and asks before each effect.
@@ -103,6 +122,8 @@ def carry_on(
     )
     resumed = Batch(facts.RunResumed(limits=limits, at_ms=services.clock.now_ms()))
     writer.write(services.note_trace(resumed, writer.run_id, entries))
+    # A decision that came between the read and that write is neither in the record nor news now.
+    execution.waits.has_more_to_do = writer.count > len(entries) + len(resumed.facts)
     return execution
 
 

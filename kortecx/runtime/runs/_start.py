@@ -1,17 +1,21 @@
 """Starting a run: at once in this process, or in the queue for a worker."""
 
+import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 from msgspec.structs import replace
 
 from kortecx import facts, values
-from kortecx.errors import Conflict, Gone, RunHeld
+from kortecx.errors import Conflict, Gone, InvalidInput, RunHeld
 from kortecx.facts import Blob, Entry, RunRegistered
 from kortecx.fold import fold
+from kortecx.runtime._define.spans import deadline_ms
 from kortecx.runtime._define.workflow import Workflow
-from kortecx.runtime._drive.script import Blocking, Script, Sleep
+from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.threads import on_trio
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._recorded.record import RunRecord
@@ -19,13 +23,15 @@ from kortecx.runtime._recorded.source import SourceRun
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.registration import Labels, new_run_id, registration
 from kortecx.runtime._write.writer import Batch
+from kortecx.runtime.runs import _sessions as sessions
 from kortecx.runtime.runs._execute import Supplies, abandon, run_workflow
 from kortecx.runtime.runs._interrupts import taking
-from kortecx.runtime.runs._resume import take
+from kortecx.runtime.runs._resume import resume, take
 from kortecx.runtime.runs._run import Run, as_it_stands
+from kortecx.storage.engine import Turn
 from kortecx.storage.reading import read_run
 
-_HELD_POLL_S = 0.05
+_WORKER_PICKUP_S = 1.0
 _WHAT_A_RERUN_ASKS = ("source_run", "redo", "effects")
 
 
@@ -66,16 +72,63 @@ def execute_plan(
     services: StoreServices, get_plan: Callable[[], Plan], supplies: Supplies
 ) -> Script[Run[Any]]:
     """Execute the planned run. While another process has the run with its key, wait for that."""
+    supplies = evolve(supplies, within_session=sessions.callers_session())
     plan: Plan | None = None
 
-    def begin() -> Execution | Run[Any] | None:
+    def begin() -> Execution | Run[Any] | Turn | None:
         nonlocal plan
         plan = plan or get_plan()
-        return create_or_take(services, plan, supplies)
+        return _turn_ahead(services, plan, supplies) or create_or_take(services, plan, supplies)
 
-    while (begun := (yield Blocking(begin, undo=abandon))) is None:
-        yield Sleep(_HELD_POLL_S)
+    moved_s = time.monotonic()
+    while True:
+        begun = yield Blocking(begin, undo=abandon)
+        if isinstance(begun, Execution | Run):
+            break
+        assert plan is not None
+        if begun is None or (yield from _moves(services, plan, begun, supplies)):
+            moved_s = time.monotonic()
+        elif time.monotonic() - moved_s > max(services.hold_s, _WORKER_PICKUP_S):
+            return (yield from _queue_behind(services, plan, begun, supplies))
+        yield sessions.a_moment()
+    if isinstance(begun, Execution) and not begun.resumed:
+        try:
+            yield from sessions.wait_for_earlier_turns(begun, supplies.within_session)
+        except BaseException:
+            abandon(begun)
+            raise
     return (yield from run_workflow(begun))
+
+
+def _turn_ahead(services: StoreServices, plan: Plan, supplies: Supplies) -> Turn | None:
+    session = sessions.session_of(plan.registered, supplies.within_session)
+    if session is None or run_with_key(services, plan):
+        return None
+    return next(iter(sessions.unheld_turns(services, session)), None)
+
+
+def _moves(services: StoreServices, plan: Plan, ahead: Turn, supplies: Supplies) -> Script[bool]:
+    """Whether the session is getting on. A queued turn is for any process with its code."""
+    has_its_needs = supplies.deps is None and not supplies.connections
+    if ahead.queued and ahead.name in services.app.workflows and has_its_needs:
+        with suppress(RunHeld):
+            yield from resume(services, ahead.run_id, None, Supplies())
+        return True
+    session = plan.registered.session or ""
+    return bool((yield Blocking(lambda: sessions.held_turns(services, session))))
+
+
+def _queue_behind(
+    services: StoreServices, plan: Plan, ahead: Turn, supplies: Supplies
+) -> Script[Run[Any]]:
+    """The turn ahead is taking long, so this one is left to a worker as well."""
+    if supplies.deps is not None or supplies.connections:
+        raise Conflict(
+            f"Run {ahead.run_id[:8]} is an earlier turn of this session, and has not ended. Try "
+            "again once a worker has executed it, or cancel it."
+        )
+    queued: Run[Any] = yield Blocking(lambda: queue(services, plan))
+    return queued
 
 
 def start(
@@ -83,12 +136,21 @@ def start(
     workflow: Workflow[Any, Any] | str,
     args: Mapping[str, Any] | None,
     labels: Labels,
+    at: datetime | timedelta | None = None,
 ) -> Script[Run[Any]]:
-    """Queue a run for a worker."""
+    """Queue a run for a worker, which takes it no earlier than `at`."""
     trio = on_trio()
-    queued: Run[Any] = yield Blocking(
-        lambda: queue(services, make_plan(services, workflow, args, labels, trio=trio))
-    )
+    if not isinstance(at, datetime | timedelta | None):
+        raise InvalidInput(f"at takes an aware datetime or a timedelta, not {at!r:.60}.")
+
+    def register() -> Run[Any]:
+        plan = make_plan(services, workflow, args, labels, trio=trio)
+        if at is not None:
+            start_ms = deadline_ms(at, services.built_in("A delayed start").now_ms(), "at")
+            plan = evolve(plan, registered=replace(plan.registered, start_ms=start_ms))
+        return queue(services, plan)
+
+    queued: Run[Any] = yield Blocking(register)
     return queued
 
 

@@ -1,4 +1,4 @@
-"""Taking up runs that nobody owns: queued, interrupted, or answered by a person."""
+"""Taking up runs that nobody owns: queued, interrupted, answered or due."""
 
 import contextlib
 import threading
@@ -6,8 +6,8 @@ import time
 from typing import Self
 
 from kortecx import facts
-from kortecx.errors import InvalidInput, KortecxError, StorageError
-from kortecx.fold import fold
+from kortecx.errors import InvalidInput, KortecxError, RunHeld, StorageError
+from kortecx.fold import fold, goes_on_at_ms, readiness
 from kortecx.runtime._define.app import DepsUnavailable
 from kortecx.runtime._drive.script import drive
 from kortecx.runtime._drive.stop import Stop
@@ -15,11 +15,18 @@ from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.failures import describe
 from kortecx.runtime._write.writer import Batch, Listener, RunWriter, log
+from kortecx.runtime.runs._decisions import announce_end
 from kortecx.runtime.runs._execute import Supplies, run_workflow
 from kortecx.runtime.runs._resume import carry_on
-from kortecx.storage.protocols import Lease
+from kortecx.runtime.runs._schedules import Scheduler
+from kortecx.runtime.runs._sessions import SessionBusy
+from kortecx.storage.engine import SqlBackend
+from kortecx.storage.protocols import Lease, RunQuery
 
 _POLL_S = 0.25
+_LOOK_S = 0.1
+"""How long a timer that has run out may go unnoticed."""
+_SCAN_S = 5.0
 _REST_S = 0.02
 _SUSPECT_CRASHES = 2
 _DEPS_RETRY_S = 2.0
@@ -39,6 +46,8 @@ class Worker:
         self._concurrency = concurrency
         self._max_crashes = max_crashes
         self._listener = listener
+        self._scheduler = Scheduler(services)
+        self._scanned_s = -_SCAN_S
         self._running: dict[Lease, Execution | None] = {}
         self._changed = threading.Condition()
         self._stopping = threading.Event()
@@ -57,7 +66,7 @@ class Worker:
             self._claimer.start()
 
     def run_until_idle(self) -> None:
-        """Work until no run is executing here and none can be claimed."""
+        """Work until no run is executing here, and none is due now."""
         while not self._stopping.is_set():
             idle = not self._running
             if not self._claim() and idle:
@@ -102,7 +111,7 @@ class Worker:
                         continue
                 # On a busy journal the wait returns at once, and claims would crowd out steps.
                 if not self._stopping.wait(_REST_S):
-                    journal.wait(head, _POLL_S)
+                    journal.wait(head, _LOOK_S)
             except KortecxError as error:
                 if not failing and not self._stopping.is_set():
                     log.warning("The worker cannot claim runs, and will keep trying: %s", error)
@@ -111,13 +120,19 @@ class Worker:
 
     def _claim(self) -> bool:
         with self._claiming:
+            if self._stopping.is_set():
+                return False
+            self._scheduler.start_what_is_due()
             room = self._concurrency - len(self._running)
-            if room <= 0 or self._stopping.is_set():
+            if room <= 0:
                 return False
             services = self._services
             now = time.monotonic()
-            names = [n for n in services.app.workflows if self._without_deps.get(n, now) <= now]
+            names = [
+                n for n in list(services.app.workflows) if self._without_deps.get(n, now) <= now
+            ]
             leases = services.backend.leases.claim(names, services.lease_s, room)
+            leases = leases or self._woken_unnoticed(names, room)
             for lease in leases:
                 with self._changed:
                     self._running[lease] = None
@@ -125,6 +140,26 @@ class Worker:
                     target=self._work, args=(lease,), name="kortecx-run", daemon=True
                 ).start()
         return bool(leases)
+
+    def _woken_unnoticed(self, names: list[str], room: int) -> list[Lease]:
+        """A backend of the host's own may claim by a rule that knows no timers or messages."""
+        services = self._services
+        backend = services.backend
+        if isinstance(backend, SqlBackend) or time.monotonic() - self._scanned_s < _SCAN_S:
+            return []
+        leases: list[Lease] = []
+        for row in backend.journal.runs(RunQuery(status="paused")):
+            if row.name in names and len(leases) < room:
+                ready = readiness(backend.journal.read(run_id=row.run_id))
+                from_ms = (
+                    goes_on_at_ms(ready) if ready.awaited or ready.due_ms is not None else None
+                )
+                if from_ms is not None and from_ms <= services.now_ms():
+                    with contextlib.suppress(RunHeld):
+                        leases.append(backend.leases.acquire(row.run_id, services.lease_s))
+        if not leases:
+            self._scanned_s = time.monotonic()
+        return leases
 
     def _work(self, lease: Lease) -> None:
         services = self._services
@@ -149,6 +184,7 @@ class Worker:
         crashes = state.crashes + state.owned
         if crashes >= self._max_crashes and not state.ended and not state.cancel_requested:
             self._dead_letter(writer, crashes)
+            announce_end(self._services, lease.run_id)
             return
         # One suspect at a time, so that the run that kills the process is the one that is blamed.
         with self._suspects if crashes >= _SUSPECT_CRASHES else contextlib.nullcontext():
@@ -156,6 +192,9 @@ class Worker:
                 return
             try:
                 begun = carry_on(self._services, writer, entries, Supplies(listener=self._listener))
+            except SessionBusy:
+                self._stopping.wait(_REST_S)
+                return
             except DepsUnavailable as error:
                 self._without_deps[state.name] = time.monotonic() + _DEPS_RETRY_S
                 log.warning("Run %s waits, and will be tried again. %s", lease.run_id[:8], error)

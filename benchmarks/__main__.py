@@ -18,6 +18,7 @@ NAMES = [
     "fleet",
     "growth",
     "tails",
+    "waiting",
     "console",
 ]
 

@@ -39,7 +39,7 @@ def receiver() -> None:
 
 
 def put_to_sleep(store, count):
-    """One real sleeping run, and copies of its row in the index, which is all that a worker reads."""
+    """One real sleeping run, and copies of its row in the index, which is all a worker reads."""
     store.run(sleeper, {"seconds": 86400})
     columns = "name, mode, registered_ms, family, tags, status, queued, erased, barred, answered"
     columns += ", has_effects, claimable, due_ms, wake_ms"

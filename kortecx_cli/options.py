@@ -68,6 +68,27 @@ class _When(click.ParamType):  # type: ignore[type-arg]
         return timedelta(seconds=AGE.convert(value, param, ctx)) if AGE.matches(value) else value
 
 
+class _Later(click.ParamType):  # type: ignore[type-arg]
+    """A time with its zone, or how long from now."""
+
+    name = "when"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from datetime import UTC, datetime, timedelta
+
+        try:
+            if AGE.matches(value):
+                return datetime.now(UTC) + timedelta(seconds=AGE.convert(value, param, ctx))
+            moment = datetime.fromisoformat(value)
+        except (ValueError, OverflowError):
+            self.fail(f"{value!r:.80} is not a time such as 2030-03-01T09:00Z or 3d.", param, ctx)
+        if moment.utcoffset() is None:
+            self.fail(
+                f"{value!r} has no zone. End it in Z, or in an offset such as +01:00.", param, ctx
+            )
+        return moment
+
+
 class Count(click.ParamType):  # type: ignore[type-arg]
     """Unlike `click.IntRange`, it keeps its bounds out of the help."""
 
@@ -89,6 +110,7 @@ SEQ = Count(0)
 TIMEOUT = _Duration("time", r"[0-9]{1,6}(\.[0-9]+)?[smh]?", "a time such as 30, 90s or 5m")
 AGE = _Duration("age", r"0|[0-9]{1,6}(\.[0-9]+)?[smhdw]", "an age such as 90m, 12h or 30d")
 WHEN = _When()
+LATER = _Later()
 
 
 def examples(*lines: str) -> str:

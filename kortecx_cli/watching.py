@@ -72,6 +72,8 @@ def finish(target: Target, client: KxClient, outcome: Outcome) -> None:
     if not target.json:
         if outcome.status in ("paused", "failed"):
             common.suggest(_next_commands(target, outcome))
+        elif outcome.status == "queued":
+            hint("It waits for its time to start, or for an earlier turn of its session.")
         elif outcome.status not in _EXIT_STATUS:
             hint("Timed out waiting.")
             _left_running(target, client, outcome.instance_id)
@@ -102,6 +104,7 @@ def _next_commands(target: Target, run: Outcome) -> Iterator[tuple[str, str]]:
     if pause is None:
         if run.error and (step := run.error.mote_id):
             yield target.command(f"trace {name} --step {short(step)}"), "see what went wrong"
+        yield target.command(f"runs retry {name}", code=True), "go on from the failure"
         yield target.command(f"runs rerun {name} --wait", code=True), "try again after a fix"
         return
     resume = f"runs resume {name}"
@@ -112,6 +115,11 @@ def _next_commands(target: Target, run: Outcome) -> Iterator[tuple[str, str]]:
     elif pause.reason == "in_doubt":
         yield target.command(f"effects list --run {name}"), "see the effect"
         yield target.command(f"effects settle {name} --happened"), "or --fire-again"
+    elif pause.reason in ("timer", "message", "child", "throttle"):
+        if pause.reason == "message":
+            yield target.command(f"runs send {name} TOPIC BODY"), "send what it waits for"
+        yield target.command("worker", code=True), "carries on when the wait is over"
+        return
     elif pause.reason == "limit":
         yield (
             target.command(f"{resume} --max-tokens N", code=True),

@@ -46,15 +46,22 @@ class ToolResultFrame(Struct, frozen=True, tag="tool_result"):
 
 
 class NarrationFrame(Struct, frozen=True, tag="narration"):
-    """Reasoning along the way. It is not the answer, and is not stored."""
+    """Reasoning along the way. It is not the answer. Its fields are those of a token."""
 
     text: str
+    mote_id: str | None
+    attempt: int
+    offset: int
 
 
 class TokenFrame(Struct, frozen=True, tag="token"):
     """A piece of the answer as it is written."""
 
     text: str
+    mote_id: str | None
+    attempt: int
+    offset: int
+    """How many characters of its step come before it. At 0 it replaces that step's earlier text."""
 
 
 class DoneFrame(AgentAnswer, frozen=True, tag="done"):
@@ -89,7 +96,8 @@ class Narrator:
 
     def frame(self, item: Event | Delta) -> AgentFrame | None:
         if isinstance(item, Delta):
-            return TokenFrame(item.text) if item.kind == "token" else NarrationFrame(item.text)
+            of_its_kind = TokenFrame if item.kind == "token" else NarrationFrame
+            return of_its_kind(item.text, item.mote_id, item.attempt, item.offset)
         step = item.mote_id or ""
         if item.kind == "run_registered":
             self.run_id = item.instance_id

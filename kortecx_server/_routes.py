@@ -16,12 +16,14 @@ from kortecx.errors import InvalidInput
 from kortecx.operations.declaration import Arguments, Declared
 from kortecx.operations.events import Delta, Event
 from kortecx.operations.namespaces.content import UPLOAD_BYTES_MAX, Content
+from kortecx.operations.namespaces.waiting import Waiting
 from kortecx.operations.params import LISTENER
 from kortecx.operations.site import Site
 from kortecx.operations.wire import EVENT_STREAM, Refusal
 from kortecx_server import _bodies
 from kortecx_server._bodies import HEARTBEAT_S, JSON, EventStream, frame
 from kortecx_server._calls import SlowCall
+from kortecx_server._follow import followed
 from kortecx_server._shared import Shared
 
 _SPOOL_IN_MEMORY_BYTES = 1024 * 1024
@@ -90,6 +92,10 @@ class OperationRoute(Route):
                 return Response(result, media_type="application/octet-stream")
             return Response(msgspec.json.encode(result), media_type=JSON)
 
+        if declared is Waiting.follow and EVENT_STREAM in request.headers.get("accept", ""):
+            asked = arguments_of(declared, request)
+            since = request.headers.get("last-event-id") or asked.get("since")
+            return await followed(shared, site, asked["instance_id"], since)
         if not declared.slow:
             return await shared.off_loop(encoded)
         if declared.takes_listener and EVENT_STREAM in request.headers.get("accept", ""):

@@ -14,7 +14,7 @@ from kortecx.runtime.extending import Play, Script, place, previous
 
 _OPTIONS = (
     "name retries backoff_s timeout_s nd_class idempotent approval raises version depends agent"
-    " vouched"
+    " vouched expires_s throttle"
 )
 
 

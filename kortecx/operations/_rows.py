@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from kortecx.errors import NotFound
 from kortecx.facts import Encoding, Limits, Pointer, RunMode
-from kortecx.fold import RunState, Usage, fold
+from kortecx.fold import RunState, Usage, fold, open_waits
 from kortecx.operations._briefs import Brief
 from kortecx.operations.site import Site
 from kortecx.storage.protocols import RunRow
@@ -51,6 +51,10 @@ class RunSummary(Struct, frozen=True):
     """Its arguments on one short line. Like `answer_brief`, only in a list that asks for it."""
     answer_brief: str | None
     """Its answer, or the error with which it failed."""
+    waiting_for: str | None
+    """The reason for its pause; or start, for a queued run with a time to start at."""
+    waiting_until_unix_ms: int | None
+    """When it goes on by itself, if it does."""
 
 
 class RunList(Struct, frozen=True):
@@ -80,6 +84,17 @@ class RunPause(Struct, frozen=True):
     """No worker can take the run on: it must be resumed with its connections given again."""
 
 
+class RunWait(Struct, frozen=True):
+    """One thing that a run waits for."""
+
+    kind: str
+    """start, timer, message, child, approval, question, in_doubt, or the reason for its pause."""
+    mote_id: str | None
+    subject: str | None
+    """A message's topic, a child's run id or an approval's id."""
+    until_unix_ms: int | None
+
+
 class RunDetail(RunSummary, frozen=True):
     """One run: its summary, and its arguments, result, error or pause."""
 
@@ -94,6 +109,7 @@ class RunDetail(RunSummary, frozen=True):
     error: RunFailure | None
     pause: RunPause | None
     cancel_requested: bool
+    waits: list[RunWait]
     step_count: int
     digest: str
     head: str
@@ -121,7 +137,10 @@ def status_of(row: RunRow) -> DisplayStatus:
     return display_status(row.status, queued=row.queued, live=row.held)
 
 
-def summary(row: RunRow, usage: Usage | None = None, brief: Brief | None = None) -> RunSummary:
+def summary(
+    site: Site, row: RunRow, usage: Usage | None = None, brief: Brief | None = None
+) -> RunSummary:
+    waiting_for, until_ms = _waiting(site, row)
     return RunSummary(
         instance_id=row.run_id,
         name=row.name,
@@ -141,14 +160,28 @@ def summary(row: RunRow, usage: Usage | None = None, brief: Brief | None = None)
         usage=_usage(usage) if usage else None,
         input_brief=brief.input if brief else None,
         answer_brief=brief.answer if brief else None,
+        waiting_for=waiting_for,
+        waiting_until_unix_ms=until_ms,
     )
+
+
+def _waiting(site: Site, row: RunRow) -> tuple[str | None, int | None]:
+    """From one fact, so that a list need not fold its runs."""
+    journal = site.store.journal
+    if row.queued:
+        state = fold(journal.read(run_id=row.run_id, kinds=["run_registered", "run_retried"]))
+        return next(((wait.kind, wait.until_ms) for wait in open_waits(state)), (None, None))
+    if row.status != "paused":
+        return None, None
+    pause = fold(journal.read(run_id=row.run_id, until=row.last_seq, kinds=["run_paused"])).paused
+    return (pause.reason, pause.wake_ms or None) if pause else (None, None)
 
 
 def detail(site: Site, row: RunRow) -> RunDetail:
     state = fold(site.read(row.run_id)[0], at_seq=row.last_seq)
     registered, result = state.registered, state.ended.result if state.ended else None
     return RunDetail(
-        **asdict(summary(row, state.usage)),
+        **asdict(summary(site, row, state.usage)),
         args=_value(site, state, registered.args if registered else None),
         args_ref=registered.args.ref if registered and registered.args else None,
         key=registered.key if registered else None,
@@ -159,6 +192,7 @@ def detail(site: Site, row: RunRow) -> RunDetail:
         error=_failure(site, state),
         pause=_pause(site, state),
         cancel_requested=state.cancel_requested,
+        waits=[RunWait(w.kind, w.step, w.subject, w.until_ms) for w in open_waits(state)],
         step_count=len(state.steps),
         digest=state.digest,
         head=row.head.hex(),

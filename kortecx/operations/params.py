@@ -3,13 +3,14 @@
 import inspect
 import io
 import reprlib
+from datetime import datetime
 from typing import IO, Annotated, Any, Literal, TypeAlias, get_args
 
 import msgspec
 from msgspec import Meta
 
 from kortecx.errors import InvalidInput, TooLarge
-from kortecx.operations._moments import moment
+from kortecx.operations._moments import moment, unix_ms
 
 LISTENER = "on_event"
 PAGE_DEFAULT = 50
@@ -49,6 +50,12 @@ SearchText: TypeAlias = Annotated[
 ]
 Moment: TypeAlias = Annotated[Any, _MOMENT]
 """From Python it may also be a datetime, a date, or a timedelta that says how long ago."""
+Instant: TypeAlias = Annotated[
+    datetime, Meta(tz=True, description="a time with its zone, such as 2030-03-01T09:00:00Z")
+]
+FollowCursor: TypeAlias = Annotated[
+    str, _text("[0-9]{1,18}-[0-9]{1,18}", "a cursor that following this run gave")
+]
 Seq: TypeAlias = Annotated[
     int, Meta(ge=0, le=2**53, description="a journal sequence number, from 0")
 ]
@@ -61,6 +68,12 @@ Seconds: TypeAlias = Annotated[
 Value: TypeAlias = Annotated[Any, _VALUE]
 Values: TypeAlias = Annotated[dict[str, Any], _VALUES]
 Upload: TypeAlias = bytes | IO[bytes]
+
+
+def since_unix_ms(since: object) -> int:
+    """A `Moment` for a client that filters by itself. None is the beginning of time."""
+    checked = Param("since", Moment | None, None, "query").from_wire(since)
+    return unix_ms(checked) or 0
 
 
 class Param:

@@ -17,6 +17,7 @@ from kortecx.storage import open_backend
 from kortecx.testing._driving import Approve, call
 from kortecx.testing._process import When
 from kortecx.testing._trial import Crash, Plan, Subject, Trial
+from kortecx.testing._waiting import Messages
 
 try:
     import time_machine
@@ -62,6 +63,7 @@ def check_crashes(
     varies: Iterable[str] = (),
     approve: Approve = True,
     answers: Mapping[str, Any] | None = None,
+    messages: Messages = (),
     crashes: int = 1,
     app: Any = None,
     prices: Any = None,
@@ -75,6 +77,8 @@ def check_crashes(
     varies: names of steps that may return something else each time.
     approve: True (the default), False, or a function of a step's name and arguments.
     answers: to `kortecx.ask`, by question.
+    messages: pairs of a topic and a body, each sent once when `kortecx.receive` waits for it.
+        Otherwise time is skipped to the next deadline. Child runs are executed, and crashed too.
     crashes: the most in one schedule; 1 by default.
     app, prices: as for `kortecx.open`.
     """
@@ -87,6 +91,7 @@ def check_crashes(
         varies=varies,
         approve=approve,
         answers=answers,
+        messages=messages,
         crashes=crashes,
         app=app,
         prices=prices,
@@ -103,6 +108,7 @@ async def acheck_crashes(
     varies: Iterable[str] = (),
     approve: Approve = True,
     answers: Mapping[str, Any] | None = None,
+    messages: Messages = (),
     crashes: int = 1,
     app: Any = None,
     prices: Any = None,
@@ -117,6 +123,7 @@ async def acheck_crashes(
         varies=varies,
         approve=approve,
         answers=answers,
+        messages=messages,
         crashes=crashes,
         app=app,
         prices=prices,
@@ -151,6 +158,7 @@ class _Check:
         varies: Iterable[str] = (),
         approve: Approve = True,
         answers: Mapping[str, Any] | None = None,
+        messages: Messages = (),
         crashes: int = 1,
         app: Any = None,
         prices: Any = None,
@@ -160,7 +168,7 @@ class _Check:
         if observe and not callable(deps):
             raise InvalidInput("observe needs fresh deps for each run. Pass a function as deps=.")
         options = {"app": app, "prices": prices}
-        self._subject = Subject(workflow, args, deps, approve, answers, options)
+        self._subject = Subject(workflow, args, deps, approve, answers, tuple(messages), options)
         self._observe, self._varies, self._crashes = observe, varies, crashes
 
     def search(self) -> Script[CrashReport | CrashCheckFailed]:
@@ -170,7 +178,7 @@ class _Check:
             run = yield from trial.play()
             if unfinished := _unfinished(run):
                 return CrashCheckFailed(f"The workflow must finish without a crash. {unfinished}")
-            past = RunRecord(backend.content, backend.journal.read())
+            past = RunRecord(backend.content, backend.journal.read(run_id=run.id))
             self._varies, expected = past.named(self._varies, "varies"), self._ending(trial, run)
             if fault := (yield from self._unsteady(trial, run)):
                 return _failure(run, trial, fault)
@@ -220,10 +228,11 @@ class _Check:
 
     def _fault(self, trial: Trial, expected: _Ending) -> Script[str | None]:
         run = yield from trial.play()
-        for step_id, firings in trial.firings().items():
+        for (run_id, step_id), firings in trial.firings().items():
             keys = {staged.key if staged.idempotent else n for n, (staged, _) in enumerate(firings)}
             if len(keys) > 1:
-                return f"The effect {run.state.steps[step_id].name} fired {len(firings)} times."
+                name = trial.store.state(run_id).steps[step_id].name
+                return f"The effect {name} fired {len(firings)} times."
         if unfinished := _unfinished(run):
             return unfinished
         if fault := (yield from self._replayed(trial, run, self._subject.new_deps())):

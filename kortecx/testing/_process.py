@@ -1,5 +1,6 @@
 """A process that dies at a chosen write, without leaving this one."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -25,6 +26,9 @@ class Process:
         self.fate = fate
         self.attempted = Batch()
         """All that it tried to store. An effect's outcome is here even if the record lost it."""
+        self.run_ids: list[str] = []
+        """The run of each of those facts."""
+        self.lock = threading.Lock()
         self.store._services.writer = self._writer  # type: ignore[method-assign,assignment]
 
     def _writer(self, run_id: str, listener: Listener | None = None) -> RunWriter:
@@ -38,7 +42,9 @@ class _MortalWriter(RunWriter):
         self._process = process
 
     def add(self, batch: Batch, *, flush: bool = False) -> None:
-        self._process.attempted.add(*batch.facts).blobs.extend(batch.blobs)
+        with self._process.lock:
+            self._process.attempted.add(*batch.facts).blobs.extend(batch.blobs)
+            self._process.run_ids += [self.run_id] * len(batch.facts)
         super().add(batch, flush=flush)
 
     def _store(self, batch: Batch, flush: bool) -> None:

@@ -13,6 +13,7 @@ from kortecx.runtime.extending import Script, adrive, drive, executable, value_d
 from kortecx.store import Store, open
 from kortecx.testing import _recording
 from kortecx.testing._driving import Approve, call, decide
+from kortecx.testing._waiting import Messages, Surroundings
 
 R = TypeVar("R")
 Args = Mapping[str, Any] | None
@@ -39,6 +40,7 @@ class Replayer:
         live: Iterable[str] = (),
         approve: Approve | None = None,
         answers: Mapping[str, Any] | None = None,
+        messages: Messages = (),
         app: Any = None,
         prices: Any = None,
     ) -> Run[R]: ...
@@ -53,6 +55,7 @@ class Replayer:
         live: Iterable[str] = (),
         approve: Approve | None = None,
         answers: Mapping[str, Any] | None = None,
+        messages: Messages = (),
         app: Any = None,
         prices: Any = None,
     ) -> Run[R]: ...
@@ -66,6 +69,7 @@ class Replayer:
         live: Iterable[str] = (),
         approve: Approve | None = None,
         answers: Mapping[str, Any] | None = None,
+        messages: Messages = (),
         app: Any = None,
         prices: Any = None,
     ) -> Run[Any]:
@@ -76,6 +80,7 @@ class Replayer:
         live: names of steps that execute even in a replay.
         approve: while recording, True, False, or a function of a step's name and arguments.
         answers: while recording, to `kortecx.ask`, by question.
+        messages: while recording, pairs of a topic and a body for `kortecx.receive`.
         """
         __tracebackhide__ = True
         script = self._script(
@@ -86,6 +91,7 @@ class Replayer:
             live=live,
             approve=approve,
             answers=answers,
+            messages=messages,
             app=app,
             prices=prices,
         )
@@ -104,6 +110,7 @@ class Replayer:
         live: Iterable[str] = (),
         approve: Approve | None = None,
         answers: Mapping[str, Any] | None = None,
+        messages: Messages = (),
         app: Any = None,
         prices: Any = None,
     ) -> Run[Any]:
@@ -117,6 +124,7 @@ class Replayer:
             live=live,
             approve=approve,
             answers=answers,
+            messages=messages,
             app=app,
             prices=prices,
         )
@@ -135,6 +143,7 @@ class Replayer:
         live: Iterable[str] = (),
         approve: Approve | None = None,
         answers: Mapping[str, Any] | None = None,
+        messages: Messages = (),
         app: Any = None,
         prices: Any = None,
     ) -> Script[Run[Any]]:
@@ -142,8 +151,9 @@ class Replayer:
         path = self._next_path() if file is None else self._folder / file
         records = file is None and (self._rerecord or not (path.exists() or self._in_ci))
         if records:
-            with open(":memory:", **options) as store:
-                data = yield from _record(store, workflow, args, approve, answers)
+            surroundings = Surroundings(messages)
+            with open(":memory:", clock=surroundings, hold_s=0, **options) as store:
+                data = yield from _record(store, workflow, args, approve, answers, surroundings)
         else:
             data = _read(path, named=file is not None)
         # A new recording is replayed too, so the test sees what it will see from now on.
@@ -193,10 +203,12 @@ def _record(
     args: Args,
     approve: Approve | None,
     answers: Mapping[str, Any] | None,
+    surroundings: Surroundings,
 ) -> Script[bytes]:
     run = yield from call(store, "run", workflow, args)
-    while run.status == "paused" and decide(store, run, approve, answers):
-        run = yield from call(store, "resume", run.id)
+    run = yield from surroundings.to_its_end(
+        store, run, lambda it: decide(store, it, approve, answers)
+    )
     if run.status not in ("finished", "failed"):
         run.result()  # which raises, and says what the run waits for
     return _recording.dumps(store.backend, run.id)

@@ -11,6 +11,7 @@ from kortecx.runtime.extending import Script
 from kortecx.storage.protocols import Backend
 from kortecx.testing._driving import BY, Approve, call, decide
 from kortecx.testing._process import Died, Process, When
+from kortecx.testing._waiting import Messages, Surroundings
 
 
 @frozen
@@ -32,6 +33,7 @@ class Subject:
     deps: Any
     approve: Approve
     answers: Mapping[str, Any] | None
+    messages: Messages
     options: dict[str, Any]
     """For `kortecx.open`."""
 
@@ -40,6 +42,7 @@ class Subject:
 
 
 Plan = tuple[tuple[When, int], ...]
+Firing = tuple[facts.EffectStaged, facts.Committed | facts.Failed]
 
 
 class Trial:
@@ -52,6 +55,7 @@ class Trial:
         self.settled = 0
         self._subject, self._plan, self._backend = subject, plan, backend
         self._processes: list[Process] = []
+        self._surroundings = Surroundings(subject.messages)
 
     def play(self) -> Script[Run[Any]]:
         """Until the run ends, or waits for something that no stand-in can give."""
@@ -61,17 +65,24 @@ class Trial:
                 run = yield from call(
                     store, "run", subject.workflow, subject.args, key=BY, deps=self.deps
                 )
+                surroundings = self._surroundings
+                return (
+                    yield from surroundings.to_its_end(store, run, self._decide, deps=self.deps)
+                )
             except Died:
                 store = self._new_process().store
-                continue
-            if run.status != "paused" or not (
-                self._settle(run) or decide(store, run, subject.approve, subject.answers)
-            ):
-                return run
+
+    def _decide(self, run: Run[Any]) -> bool:
+        subject = self._subject
+        return self._settle(run) or decide(self.store, run, subject.approve, subject.answers)
 
     def _new_process(self) -> Process:
         self.writes = 0
-        self._processes.append(Process(self._backend, self._fate, **self._subject.options))
+        options = {**self._subject.options, "clock": self._surroundings, "hold_s": 0}
+        known = self._processes[-1].store.workflows.values() if self._processes else ()
+        self._processes.append(Process(self._backend, self._fate, **options))
+        for workflow in known:  # A child's code is found through the parent that spawned it.
+            self._processes[-1].store._services.app.use(workflow)
         self.store = self._processes[-1].store
         return self._processes[-1]
 
@@ -98,7 +109,7 @@ class Trial:
         before = self.settled
         for step in run.state.steps.values():
             if step.state == "in_doubt" and step.failure and step.failure.reason_class == "crash":
-                firings = self.firings().get(step.id)
+                firings = self.firings().get((run.id, step.id))
                 outcome = firings[-1][1] if firings else None
                 if isinstance(outcome, facts.Failed):
                     continue  # It raised, and would be in doubt without any crash.
@@ -115,16 +126,19 @@ class Trial:
         blobs = [blob for blob in attempted if blob.pointer in wanted]
         self._backend.journal.append(run_id, [settled, *found], blobs=blobs)
 
-    def firings(self) -> dict[str, list[tuple[facts.EffectStaged, facts.Committed | facts.Failed]]]:
-        """Each time that an effect's code ran and may have changed something, by step."""
-        found: dict[str, list[tuple[facts.EffectStaged, facts.Committed | facts.Failed]]] = {}
+    def firings(self) -> dict[tuple[str, str], list[Firing]]:
+        """Each time that an effect's code ran and may have changed something, by run and step."""
+        found: dict[tuple[str, str], list[Firing]] = {}
         for process in self._processes:
-            staged: dict[str, facts.EffectStaged] = {}
-            for fact in process.attempted.facts:
+            staged: dict[tuple[str, str], facts.EffectStaged] = {}
+            for run_id, fact in zip(process.run_ids, process.attempted.facts, strict=True):
                 if isinstance(fact, facts.EffectStaged):
-                    staged[fact.step] = fact
-                elif isinstance(fact, facts.Committed | facts.Failed) and fact.step in staged:
-                    began = staged.pop(fact.step)
-                    if getattr(fact, "reason_class", None) not in ("not_applied", "crash"):
-                        found.setdefault(fact.step, []).append((began, fact))
+                    staged[run_id, fact.step] = fact
+                elif isinstance(fact, facts.Committed | facts.Failed):
+                    began = staged.pop((run_id, fact.step), None)
+                    if began and getattr(fact, "reason_class", None) not in (
+                        "not_applied",
+                        "crash",
+                    ):
+                        found.setdefault((run_id, fact.step), []).append((began, fact))
         return found

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kortecx import facts
 from kortecx.facts import Entry
@@ -40,7 +41,7 @@ class Approval(Struct, frozen=True):
     run_name: str
     mote_id: str
     step_name: str
-    status: Literal["pending", "approved", "rejected", "lapsed"]
+    status: Literal["pending", "approved", "rejected", "lapsed", "expired"]
     """Lapsed: before anyone decided, the run ended, asked anew or no longer needed it."""
     question: bool
     divergence: bool
@@ -52,6 +53,9 @@ class Approval(Struct, frozen=True):
     comment: str | None
     seq: int
     requested_unix_ms: int | None
+    expires_unix_ms: int | None = None
+    edits: Preview | None = None
+    """The arguments that the approver changed, with their new values."""
 
 
 class Effect(Struct, frozen=True):
@@ -68,12 +72,14 @@ class Effect(Struct, frozen=True):
     error: str | None
     seq: int
     staged_unix_ms: int | None
+    edits: Preview | None = None
+    """What its approver changed. The effect fired with these in place of those in `arguments`."""
 
 
 def alert(entries: Iterable[Entry], load: Load | None = None) -> Alert | None:
     """The alert of a run that ended as failed.
 
-    Reads only `run_registered`, `proposed`, `run_resumed`, `run_ended` and `erased` entries.
+    Reads only `run_registered`, `proposed`, `run_resumed`, `run_retried`, `run_ended` and `erased`.
     """
     name, erased, names = "", False, {}
     ending: Entry | None = None
@@ -83,7 +89,7 @@ def alert(entries: Iterable[Entry], load: Load | None = None) -> Alert | None:
                 name = entry.fact.name
             case facts.Proposed():
                 names[entry.fact.step] = entry.fact.name
-            case facts.RunEnded() | facts.RunResumed():
+            case facts.RunEnded() | facts.RunResumed() | facts.RunRetried():
                 ending = entry
             case facts.Erased():
                 erased = True
@@ -102,8 +108,13 @@ def alert(entries: Iterable[Entry], load: Load | None = None) -> Alert | None:
     )
 
 
-def approvals(entries: Iterable[Entry], load: Load | None = None) -> list[Approval]:
-    """A run's approvals and questions, decided or not, newest first."""
+def approvals(
+    entries: Iterable[Entry], load: Load | None = None, *, now_ms: int = 0
+) -> list[Approval]:
+    """A run's approvals and questions, decided or not, newest first.
+
+    One whose time was up by `now_ms` shows as expired, even if that is not recorded yet.
+    """
     history = History(entries, load)
     decisions = {
         fact.approval_id: fact
@@ -115,6 +126,9 @@ def approvals(entries: Iterable[Entry], load: Load | None = None) -> list[Approv
         for entry in history.entries
         if isinstance(fact := entry.fact, facts.ApprovalRequested)
     }
+    for approval_id, row in rows.items():
+        if row.status == "pending" and row.expires_unix_ms and row.expires_unix_ms <= now_ms:
+            rows[approval_id] = replace(row, status="expired")
     return sorted(rows.values(), key=lambda row: -row.seq)
 
 
@@ -137,7 +151,7 @@ def _approval(
         run_name=history.state.name,
         mote_id=request.step,
         step_name=start.name,
-        status=("approved" if decision.approved else "rejected") if decision else undecided,
+        status=_verdict(decision) if decision else undecided,
         question=request.question,
         divergence=divergence,
         prompt=history.content.text(request.prompt),
@@ -146,7 +160,15 @@ def _approval(
         comment=history.content.text(decision.comment) if decision else None,
         seq=seq,
         requested_unix_ms=request.at_ms or None,
+        expires_unix_ms=request.expires_ms,
+        edits=history.content.preview(decision.edits if decision else None, _ARGUMENTS_CHARS_MAX),
     )
+
+
+def _verdict(decision: facts.ApprovalDecided) -> Literal["approved", "rejected", "expired"]:
+    if decision.approved:
+        return "approved"
+    return "expired" if decision.expired else "rejected"
 
 
 def effects(
@@ -162,6 +184,7 @@ def effects(
     rows = []
     for seq, fact in staged.values():
         step = history.state.steps[fact.step]
+        edits = step.decision.edits if step.decision else None
         rows.append(
             Effect(
                 instance_id=history.run_id,
@@ -175,6 +198,7 @@ def effects(
                 error=history.content.text(step.failure.error) if step.failure else None,
                 seq=seq,
                 staged_unix_ms=fact.at_ms or None,
+                edits=history.content.preview(edits, _ARGUMENTS_CHARS_MAX),
             )
         )
     return sorted(rows, key=lambda row: -row.seq)

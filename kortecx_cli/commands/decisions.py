@@ -57,19 +57,27 @@ def list_approvals(target: Target, run: str | None, **paging: Any) -> None:
     epilog=examples(
         'kx approvals approve 7c1e --by support-lead --comment "within policy"',
         'kx approvals approve 7c1e --answer "the blue one"',
+        "kx approvals approve 7c1e --set amount=10",
     )
 )
 @_decision_options
 @click.option("--answer", metavar="VALUE", help="For a question: JSON, or else text.")
+@options.set_option
 @options.with_target()
-def approve(target: Target, approval_id: str, answer: str | None, **decision: Any) -> None:
+def approve(
+    target: Target, approval_id: str, answer: str | None, values: dict[str, Any], **decision: Any
+) -> None:
     """Let a step go ahead, or answer its question.
 
-    APPROVAL is an id from the list, or the start of one. The first decision stands.
+    APPROVAL is an id from the list, or the start of one. The first decision stands. With --set, the
+    step gets that argument in place of the one that it was called with.
     """
     client = target.client()
     value = None if answer is None else _as_typed(answer)
-    _decided(target, client, client.approvals.approve(approval_id, answer=value, **decision))
+    approval = client.approvals.approve(
+        approval_id, answer=value, arguments=values or None, **decision
+    )
+    _decided(target, client, approval)
 
 
 def _as_typed(answer: str) -> Any:
@@ -109,6 +117,7 @@ def _approval(it: views.Approval) -> None:
             ("approval", it.approval_id),
             ("run", f"{it.run_name} {it.instance_id}"),
             ("asked", words.time_words(it.requested_unix_ms)),
+            ("expires", it.expires_unix_ms and words.time_words(it.expires_unix_ms)),
             ("comment", it.comment or None),
         ],
         "  ",
@@ -119,6 +128,13 @@ def _approval(it: views.Approval) -> None:
     if it.arguments and not it.question:
         out.line("  ", dim("arguments"))
         common.value(it.arguments, it.instance_id, "    ")
+    _edits(it)
+
+
+def _edits(it: views.Approval | views.Effect) -> None:
+    if it.edits:
+        out.line("  ", dim("edited to"))
+        common.value(it.edits, it.instance_id, "    ")
 
 
 def _goes_on(target: Target, client: KxClient, run_id: str) -> None:
@@ -226,3 +242,4 @@ def _effect(it: views.Effect) -> None:
     )
     out.line("  ", dim("arguments"))
     common.value(it.arguments, it.instance_id, "    ")
+    _edits(it)

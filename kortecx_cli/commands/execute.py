@@ -17,6 +17,8 @@ from kortecx_cli.target import Target
 from kortecx_cli.terminal import hint, out, short
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     from kortecx.client import KxClient, Outcome
 
 _DOLLARS = options.Pattern("usd", r"[0-9]{1,9}(\.[0-9]+)?", "an amount of dollars such as 0.50")
@@ -59,6 +61,11 @@ def _limits(tokens: int | None, cost_usd: str | None, kickbacks: int | None) -> 
 @click.option("--session", help="The conversation that the run belongs to.")
 @click.option("--tag", "tags", multiple=True, help="A label to find the run by.")
 @click.option("--wait/--no-wait", default=True, help="With --no-wait, queue it for a worker.")
+@click.option(
+    "--at",
+    type=options.LATER,
+    help="Queue it to start at a time with its zone, or in a while, as in 3d.",
+)
 @_timeout_option
 @options.out_option
 @_limit_options
@@ -72,6 +79,7 @@ def run(
     session: str | None,
     tags: tuple[str, ...],
     wait: bool,
+    at: datetime | None,
     timeout_s: float | None,
     out_path: str | None,
     **limits: Any,
@@ -80,8 +88,11 @@ def run(
 
     QUERY is text for the workflow's first parameter. --out gets the result.
     """
+    wait = wait and at is None
     if not wait and (out_path or timeout_s is not None):
-        raise click.UsageError("--out and --timeout need the run to be waited for. Drop --no-wait.")
+        raise click.UsageError(
+            "--out and --timeout need the run to be waited for. Drop --no-wait or --at."
+        )
     if out_path:
         check_writable(out_path)
     how: dict[str, Any] = {
@@ -92,7 +103,9 @@ def run(
     }
 
     def start(client: KxClient) -> Outcome:
-        return client.runs.start(name, watching.with_query(client, name, query, values), **how)
+        return client.runs.start(
+            name, watching.with_query(client, name, query, values), **how, at=at
+        )
 
     client = target.client_with_code(create=True, rehearse=start)
     if not wait:

@@ -23,11 +23,17 @@ _BRIEF_WIDTH = 28
 
 @click.group(
     cls=LazyGroup,
-    lazy={"resume": "execute:resume", "rerun": "execute:rerun"},
+    lazy={
+        "resume": "execute:resume",
+        "rerun": "execute:rerun",
+        "retry": "waiting:retry",
+        "send": "waiting:send",
+        "follow": "waiting:follow",
+    },
     epilog=examples("kx runs list", "kx runs rerun latest --set topic=hello --wait"),
 )
 def runs() -> None:
-    """List, resume, re-run and cancel runs."""
+    """List, follow, resume, retry, re-run and cancel runs."""
 
 
 @runs.command(
@@ -99,6 +105,7 @@ def _row(run: RunSummary) -> list[Cell]:
         row.append(words.cost_words(run.usage.cost_usd))
     remarks = [
         run.status == "interrupted" and "no end recorded",
+        run.waiting_for and _wait_words(run.waiting_for, run.waiting_until_unix_ms),
         run.source_run and f"re-run of {short(run.source_run)}",
         run.parent_run and f"child of {short(run.parent_run)}",
         run.mode == "imported" and "imported",
@@ -108,6 +115,11 @@ def _row(run: RunSummary) -> list[Cell]:
     ]
     row += (clip(brief, _BRIEF_WIDTH) for brief in (run.input_brief, run.answer_brief))
     return [*row, dim(clip(", ".join(remark for remark in remarks if remark)))]
+
+
+def _wait_words(kind: str, until_ms: int | None, subject: str | None = None) -> str:
+    until = f"until {words.time_words(until_ms)}" if until_ms else None
+    return " ".join(filter(None, (kind.replace("_", " "), subject, until)))
 
 
 @runs.command(epilog=examples("kx runs show latest"))
@@ -138,6 +150,7 @@ def show(target: Target, run: str) -> None:
             ("re-run of", it.source_run),
             ("child of", it.parent_run),
             ("paused for", clip(it.pause.detail or it.pause.reason, 400) if it.pause else None),
+            *(("waits for", _wait_words(w.kind, w.until_unix_ms, w.subject)) for w in it.waits),
             (
                 "error",
                 clip(f"{it.error.error_type}: {it.error.message}", 400) if it.error else None,

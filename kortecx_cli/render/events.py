@@ -36,6 +36,11 @@ _SHOWN = {
     "noted": ("kind",),
     "cancel_requested": ("by",),
     "erased": ("by",),
+    "run_retried": ("by",),
+    "wait_started": ("kind", "subject"),
+    "message_sent": ("topic", "by"),
+    "child_spawned": ("child",),
+    "child_ended": ("child", "status"),
 }
 _SAID_WHEN_FALSE = ("approved", "happened")
 

@@ -35,7 +35,8 @@ def test_socket_streams_tools_narration_and_the_answer(url):
 
     assert (call["type"], call["arguments"]["value"]) == ("tool_call", {"term": "tides"})
     assert (result["ok"], result["result"]["value"]) == (True, "notes on tides")
-    assert narration == {"type": "narration", "text": "Reading the notes."}
+    assert (narration["type"], narration["text"]) == ("narration", "Reading the notes.")
+    assert [frame["offset"] for frame in (narration, *tokens)] == [0, 0, 4]
     assert [frame["text"] for frame in tokens] == ["one ", "two"]
     assert (done["status"], done["answer"]) == ("finished", "1 lines from notes on tides")
     assert done["instance_id"] == started["instance_id"] != again["instance_id"]

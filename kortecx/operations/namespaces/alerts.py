@@ -7,7 +7,7 @@ from kortecx.operations._paging import before, page, walk
 from kortecx.operations.declaration import Mode, Namespace, operation
 from kortecx.operations.params import PAGE_DEFAULT, Limit, RunRef, Seq
 
-_KINDS = ("run_registered", "proposed", "run_resumed", "run_ended", "erased")
+_KINDS = ("run_registered", "proposed", "run_resumed", "run_retried", "run_ended", "erased")
 
 
 class AlertPage(Struct, frozen=True):

@@ -19,8 +19,10 @@ from kortecx.operations.params import (
     RunRef,
     Seq,
     Value,
+    Values,
 )
 from kortecx.operations.site import Site
+from kortecx.storage.following import now_ms
 from kortecx.storage.protocols import PendingKind
 
 T = TypeVar("T")
@@ -37,7 +39,9 @@ class EffectPage(Struct, frozen=True):
 
 
 def _approvals(site: Site, run_id: str) -> dict[str, views.Approval]:
-    return {a.approval_id: a for a in views.approvals(site.read(run_id)[0], site.store.load)}
+    entries = site.read(run_id)[0]
+    rows = views.approvals(entries, site.store.load, now_ms=now_ms(site.store.backend))
+    return {a.approval_id: a for a in rows}
 
 
 def _effects(site: Site, run_id: str) -> dict[str, views.Effect]:
@@ -104,14 +108,16 @@ class Approvals(Namespace[Mode]):
         by: Name | None = None,
         comment: Comment = "",
         answer: Value = None,
+        arguments: Values | None = None,
     ) -> views.Approval:
         """Let the step go ahead, or answer its question. The first decision stands.
 
         `by` is the approver's name. With a token, the token's party is recorded beside it.
+        The step gets `arguments` in place of those of the same names. Both sets are kept.
         """
         site = self._site
         run_id = site.store.approve(
-            approval_id, by=site.signature(by), comment=comment, answer=answer
+            approval_id, by=site.signature(by), comment=comment, answer=answer, arguments=arguments
         )
         return _decided(site, run_id, approval_id)
 

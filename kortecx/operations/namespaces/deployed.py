@@ -31,6 +31,9 @@ class WorkflowInfo(Struct, frozen=True):
     is_agent: bool
     doc: str
     parameters: list[WorkflowParameter]
+    cron: str | None = None
+    zone: str | None = None
+    """Of the cron line."""
 
 
 class WorkflowList(Struct, frozen=True):
@@ -96,6 +99,8 @@ def _deployed(site: Site) -> list[WorkflowInfo]:
                 )
                 for p in workflow.parameters
             ],
+            cron=workflow.schedule.cron if workflow.schedule else None,
+            zone=workflow.schedule.zone if workflow.schedule else None,
         )
         for name, workflow in sorted(site.store.workflows.items())
     ]

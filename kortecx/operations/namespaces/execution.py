@@ -9,7 +9,7 @@ from kortecx.errors import Conflict, RunHeld
 from kortecx.facts import EffectsPolicy, Limits
 from kortecx.operations._rows import Outcome, outcome
 from kortecx.operations.declaration import Mode, Namespace, operation
-from kortecx.operations.params import Name, RunRef, Seconds, Seq, Values
+from kortecx.operations.params import Instant, Name, RunRef, Seconds, Seq, Values
 
 
 class Execution(Namespace[Mode]):
@@ -56,9 +56,12 @@ class Execution(Namespace[Mode]):
         session: Name | None = None,
         tags: Sequence[Name] = (),
         limits: Limits | None = None,
+        at: Instant | None = None,
     ) -> Outcome:
-        """Queue a run for a worker, and return as soon as it is stored."""
-        run = self._site.store.start(name, args, key=key, session=session, tags=tags, limits=limits)
+        """Queue a run for a worker, and return as soon as it is stored. It starts from `at` on."""
+        run = self._site.store.start(
+            name, args, key=key, session=session, tags=tags, limits=limits, at=at
+        )
         return outcome(self._site, run.state, (0, 0))
 
     @operation("POST", "/runs/{instance_id}/resume", slow=True)
@@ -153,6 +156,9 @@ class Execution(Namespace[Mode]):
         on_event: operations.Listener | None = None,
     ) -> Outcome:
         """Wait until the run ends or needs a person, or until `timeout_s` has passed.
+
+        It also returns for a run that waits for a message, or for a time beyond `timeout_s` (by
+        default a minute).
 
         It executes nothing, so a run that no worker takes is waited for in vain. `on_event` gets
         the events after `since`.

@@ -16,6 +16,7 @@ from kortecx.operations._paging import page
 from kortecx.operations._rows import RunDetail, RunList
 from kortecx.operations.declaration import Mode, operation
 from kortecx.operations.namespaces.execution import Execution
+from kortecx.operations.namespaces.waiting import Waiting
 from kortecx.operations.params import (
     PAGE_DEFAULT,
     IdPrefix,
@@ -44,7 +45,7 @@ class Imported(Struct, frozen=True):
     warnings: list[str]
 
 
-class Runs(Execution[Mode]):
+class Runs(Execution[Mode], Waiting[Mode]):
     @operation("GET", "/runs")
     def list(
         self,
@@ -100,7 +101,7 @@ class Runs(Execution[Mode]):
         rows, has_more = page((r for r in found if status in (None, _rows.status_of(r))), limit)
         in_brief = briefs(site.store.backend, rows) if brief else [None] * len(rows)
         runs = [
-            _rows.summary(row, site.usage(row) if usage else None, its_brief)
+            _rows.summary(site, row, site.usage(row) if usage else None, its_brief)
             for row, its_brief in zip(rows, in_brief, strict=True)
         ]
         return RunList(runs, has_more, head)

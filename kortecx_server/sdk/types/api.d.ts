@@ -24,12 +24,14 @@ export interface Event {
   data: { [key: string]: unknown };
 }
 
-/** Text that a running step emitted. It is never stored. */
+/** Text that a running step emitted. */
 export interface Delta {
   instanceId: string;
   moteId: string | null;
   kind: "narration" | "token";
   text: string;
+  attempt?: number;
+  offset?: number;
 }
 
 /** What a client sends. It may send another once the answer to this one has come. */
@@ -71,16 +73,22 @@ export interface ToolResultFrame {
   error: string | null;
 }
 
-/** Reasoning along the way. It is not the answer, and is not stored. */
+/** Reasoning along the way. It is not the answer. Its fields are those of a token. */
 export interface NarrationFrame {
   type: "narration";
   text: string;
+  moteId: string | null;
+  attempt: number;
+  offset: number;
 }
 
 /** A piece of the answer as it is written. */
 export interface TokenFrame {
   type: "token";
   text: string;
+  moteId: string | null;
+  attempt: number;
+  offset: number;
 }
 
 /** The run ended or paused. A run that failed ends like this too. */
@@ -210,6 +218,8 @@ export interface RunSummary {
   usage: RunUsage | null;
   inputBrief: string | null;
   answerBrief: string | null;
+  waitingFor: string | null;
+  waitingUntilUnixMs: number | null;
 }
 
 /** Sums over the model calls that reported them. null means that none did. */
@@ -243,6 +253,8 @@ export interface RunDetail {
   usage: RunUsage | null;
   inputBrief: string | null;
   answerBrief: string | null;
+  waitingFor: string | null;
+  waitingUntilUnixMs: number | null;
   args: unknown;
   argsRef: string | null;
   key: string | null;
@@ -253,6 +265,7 @@ export interface RunDetail {
   error: RunFailure | null;
   pause: RunPause | null;
   cancelRequested: boolean;
+  waits: RunWait[];
   stepCount: number;
   digest: string;
   head: string;
@@ -263,6 +276,14 @@ export interface Limits {
   tokens?: number | null;
   costUsd?: number | null;
   kickbacks?: number | null;
+}
+
+/** One thing that a run waits for. */
+export interface RunWait {
+  kind: string;
+  moteId: string | null;
+  subject: string | null;
+  untilUnixMs: number | null;
 }
 
 /** A run's steps and the edges between them, as they stood at `currentSeq`. */
@@ -628,6 +649,28 @@ export interface Outcome {
   pause: RunPause | null;
 }
 
+/** A message that is in a run's mailbox, or has been. */
+export interface Sent {
+  instanceId: string;
+  topic: string;
+  duplicate: boolean;
+}
+
+/** What has come since a cursor, in order. */
+export interface FollowPage {
+  instanceId: string;
+  items: FollowItem[];
+  cursor: string;
+  done: boolean;
+}
+
+/** An event or a piece of text. The other of the two is null. */
+export interface FollowItem {
+  cursor: string;
+  event: Event | null;
+  delta: Delta | null;
+}
+
 /** Events in order. Pass `nextSeq` as `since` to read on. */
 export interface EventPage {
   events: Event[];
@@ -790,7 +833,7 @@ export interface Approval {
   runName: string;
   moteId: string;
   stepName: string;
-  status: "approved" | "lapsed" | "pending" | "rejected";
+  status: "approved" | "expired" | "lapsed" | "pending" | "rejected";
   question: boolean;
   divergence: boolean;
   prompt: string | null;
@@ -799,6 +842,8 @@ export interface Approval {
   comment: string | null;
   seq: number;
   requestedUnixMs: number | null;
+  expiresUnixMs?: number | null;
+  edits?: Preview | null;
 }
 
 export interface EffectPage {
@@ -819,6 +864,7 @@ export interface Effect {
   error: string | null;
   seq: number;
   stagedUnixMs: number | null;
+  edits?: Preview | null;
 }
 
 export interface WorkflowList {
@@ -830,6 +876,8 @@ export interface WorkflowInfo {
   isAgent: boolean;
   doc: string;
   parameters: WorkflowParameter[];
+  cron?: string | null;
+  zone?: string | null;
 }
 
 export interface WorkflowParameter {
@@ -1084,7 +1132,7 @@ export interface RunsApi {
       name?: string;
     },
   ): Promise<Imported>;
-  /** Queue a run for a worker, and return as soon as it is stored. */
+  /** Queue a run for a worker, and return as soon as it is stored. It starts from `at` on. */
   start(
     name: string,
     args?: { [key: string]: unknown } | null,
@@ -1093,6 +1141,7 @@ export interface RunsApi {
       session?: string | null;
       tags?: string[];
       limits?: Limits | null;
+      at?: string | null;
     },
   ): Promise<Outcome>;
   /**
@@ -1134,9 +1183,10 @@ export interface RunsApi {
     },
   ): Promise<Outcome>;
   /**
-   * Wait until the run ends or needs a person, or until `timeoutS` has passed. It executes
-   * nothing, so a run that no worker takes is waited for in vain. `onEvent` gets the events
-   * after `since`.
+   * Wait until the run ends or needs a person, or until `timeoutS` has passed. It also returns
+   * for a run that waits for a message, or for a time beyond `timeoutS` (by default a minute).
+   * It executes nothing, so a run that no worker takes is waited for in vain. `onEvent` gets
+   * the events after `since`.
    */
   wait(
     instanceId: string,
@@ -1150,6 +1200,53 @@ export interface RunsApi {
     instanceId: string,
     options?: CallOptions,
   ): Promise<Outcome>;
+  /**
+   * Put a message in a run's mailbox, where it stays until the run receives it. Messages with
+   * the same `topic` and `key` are delivered once, so a sender may repeat itself.
+   */
+  send(
+    instanceId: string,
+    topic: string,
+    body?: unknown,
+    options?: CallOptions & {
+      key?: string | null;
+    },
+  ): Promise<Sent>;
+  /** Like `send`, to the run that the workflow `name` was given `runKey` for. */
+  sendTo(
+    name: string,
+    runKey: string,
+    topic: string,
+    body?: unknown,
+    options?: CallOptions & {
+      key?: string | null;
+    },
+  ): Promise<Sent>;
+  /**
+   * Let a failed run go on, under the same id, key and session. What it committed is served,
+   * and the steps whose failure ended it are tried again. Without `wait` it is queued for a
+   * worker, which takes no code.
+   */
+  retry(
+    instanceId: string,
+    options?: WatchOptions & {
+      wait?: boolean;
+      connections?: { [key: string]: unknown } | null;
+      timeoutS?: number | null;
+    },
+  ): Promise<Outcome>;
+  /**
+   * A run's events and streamed text after the cursor `since`, whichever process has the run.
+   * It waits up to `timeoutS` for there to be some. With `Accept: text/event-stream` the
+   * gateway sends them until the run is done, each with its cursor as its id.
+   */
+  follow(
+    instanceId: string,
+    options?: CallOptions & {
+      since?: string;
+      timeoutS?: number;
+    },
+  ): Promise<FollowPage>;
 }
 
 export interface EventsApi {
@@ -1293,7 +1390,8 @@ export interface ApprovalsApi {
   ): Promise<Approval>;
   /**
    * Let the step go ahead, or answer its question. The first decision stands. `by` is the
-   * approver's name. With a token, the token's party is recorded beside it.
+   * approver's name. With a token, the token's party is recorded beside it. The step gets
+   * `arguments` in place of those of the same names. Both sets are kept.
    */
   approve(
     approvalId: string,
@@ -1301,6 +1399,7 @@ export interface ApprovalsApi {
       by?: string | null;
       comment?: string;
       answer?: unknown;
+      arguments?: { [key: string]: unknown } | null;
     },
   ): Promise<Approval>;
   /** Refuse the step. Its workflow gets `Rejected`. */

@@ -57,6 +57,7 @@ class Lookout:
 
     def can_move(self, steps: Steps, within_s: float, *, held_too: bool = True) -> bool:
         """A timeout counts if it will pass within `within_s`. A later one is only a safeguard."""
+        held_too = held_too and steps != "owners"  # A held timer waits for just that to be settled.
         now = time.monotonic()
         asked = (steps, within_s, held_too)
         # A thousand waiting branches would otherwise each look at a thousand others.

@@ -34,3 +34,14 @@ def paste(box, text):
     box.evaluate(
         "(box, text) => { box.value = text; box.dispatchEvent(new Event('input')); }", text
     )
+
+
+def open_chat(visit, agent="helper"):
+    page = visit("agents")
+    page.get_by_role("article", name=agent).get_by_role("button", name="Test").click()
+    return page.get_by_role("complementary", name="Console")
+
+
+def say(chat, message):
+    chat.get_by_label("Message").fill(message)
+    chat.get_by_label("Message").press("Enter")

@@ -221,3 +221,49 @@ wording = {"notice": "first"}
 def campaign() -> str:
     announce(wording["notice"])
     return pay(1)
+
+
+@kortecx.workflow
+def checkout() -> str:
+    return repr(kortecx.receive("paid", timeout_s=86_400))
+
+
+@kortecx.step(effect=True, approval=True, expires_s=86_400)
+def credit(amount: int, due: date) -> str:
+    fired.append((amount, due))
+    return "credited"
+
+
+@kortecx.workflow
+def complaint() -> str:
+    return credit(100, date(2031, 5, 4))
+
+
+@kortecx.step(retries=1, backoff_s=0)
+def stammer() -> str:
+    here = kortecx.current()
+    here.emit("Hello ")
+    if here.attempt == 1:
+        here.emit("wrld")
+        _hold()
+        raise ConnectionError
+    here.emit("world")
+    _hold()
+    return "Hello world."
+
+
+@kortecx.agent
+def greeter(message: str) -> str:
+    return stammer()
+
+
+@kortecx.step
+def call_provider() -> str:
+    if kortecx.current().attempt == 1:
+        raise ConnectionError("the provider is down")
+    return "back up"
+
+
+@kortecx.agent
+def unlucky(message: str) -> str:
+    return call_provider()

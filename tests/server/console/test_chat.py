@@ -7,19 +7,8 @@ from playwright.sync_api import expect
 
 from kortecx.storage.protocols import RunQuery
 from tests.server.console import app
-from tests.server.console.acts import IN_A_FOLDER, lose_next_reply, paste
+from tests.server.console.acts import IN_A_FOLDER, lose_next_reply, open_chat, paste, say
 from tests.support.gateway import GatewayProcess, eventually
-
-
-def open_chat(visit, agent="helper"):
-    page = visit("agents")
-    page.get_by_role("article", name=agent).get_by_role("button", name="Test").click()
-    return page.get_by_role("complementary", name="Console")
-
-
-def say(chat, message):
-    chat.get_by_label("Message").fill(message)
-    chat.get_by_label("Message").press("Enter")
 
 
 def ask(chat, message):

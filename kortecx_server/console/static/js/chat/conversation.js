@@ -9,6 +9,7 @@ import { kx, onChange } from "../core/gateway.js";
 import { oneAtATime } from "../core/hooks.js";
 import { randomId } from "../core/keys.js";
 import { isDecided } from "../run/pause.js";
+import { withPiece } from "../run/streamed.js";
 
 const ENDED = ["finished", "failed", "cancelled"];
 const TOOLS_MAX = 100;
@@ -38,6 +39,7 @@ class Conversation {
   constructor(agent) {
     this.agent = agent;
     onChange((event) => {
+      if (event?.kind === "run_retried") this.#reopen(event.instanceId);
       const concerns = (turn) => !event || !turn.runId || turn.runId === event.instanceId;
       if (this.turns.value.filter(isFollowed).some(concerns)) this.#follower.soon();
     });
@@ -50,7 +52,8 @@ class Conversation {
 
   send(message, connections) {
     const turn = { key: randomId(), message, sessionId: this.sessionId.value, connections };
-    this.turns.value = [...this.turns.value, { ...turn, tools: [], narration: "", draft: "" }];
+    const blank = { tools: [], narration: "", draft: new Map() };
+    this.turns.value = [...this.turns.value, { ...turn, ...blank }];
     return this.deliver(turn);
   }
 
@@ -101,6 +104,12 @@ class Conversation {
     } finally {
       socket.close();
     }
+  }
+
+  /** A failed run that is retried has not ended after all. */
+  #reopen(runId) {
+    const turn = this.turns.value.find((turn) => turn.runId === runId && turn.answer);
+    if (turn) this.#amend(turn.key, ({ answer }) => ({ answer: { ...answer, status: "queued" } }));
   }
 
   async #catchUp() {
@@ -171,12 +180,12 @@ function afterFrame({ tools, narration, draft }, frame) {
     case "narration":
       return { narration: narration + frame.text };
     case "token":
-      return { draft: draft + frame.text };
+      return { draft: withPiece(draft, frame) };
     case "tool_call":
       // What was written before a tool call was not the answer after all.
       return {
         tools: [...others, { ...frame, state: "running" }],
-        draft: "",
+        draft: new Map(),
         narration: narration && `${narration.trimEnd()}\n`,
       };
     case "tool_result": {

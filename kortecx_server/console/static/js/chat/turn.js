@@ -9,6 +9,7 @@ import { Decisions } from "../decide/decisions.js";
 import { PauseNotice } from "../run/pause.js";
 import { Rating } from "../run/rating.js";
 import { Remarks } from "../run/remarks.js";
+import { StreamedText, textOf } from "../run/streamed.js";
 import { Button, Icon, look } from "../ui/basics.js";
 import { Paged } from "../ui/lists.js";
 import { Loaded, Notice } from "../ui/states.js";
@@ -37,8 +38,10 @@ export function Turn({ turn, onTrace, onRetry }) {
       ${tools.map((tool) => html`
         <${ToolCall} key=${tool.moteId} tool=${tool} runId=${runId} />`)}
       ${working && narration && html`<p class="narration text">${narration}</p>`}
-      ${state !== "answered" && draft && html`
-        <div class="answer"><${Value} value=${draft} isAnswer /></div>`}
+      ${state !== "answered" && draft.size > 0 && html`
+        <div class="answer"><${Value} value=${textOf(draft)} isAnswer /></div>`}
+      ${state === "answered" && answer.status === "running" && html`
+        <${StreamedText} runId=${runId} />`}
       ${progress && html`<p class="row tight muted"><${Icon} name="LoaderCircle" />${progress}</p>`}
       ${state === "stopped" && html`
         <${Notice} icon="Square" actions=${runId && html`<a href=${runHref(runId)}>Open run</a>`}>

@@ -1,6 +1,7 @@
 // Steps that wait for a yes or for an answer.
 
 import { html, useState } from "../../vendor/preact.js";
+import { oneLine } from "../core/format.js";
 import { kx } from "../core/gateway.js";
 import { ofKind, useAction } from "../core/hooks.js";
 import { approver } from "../core/prefs.js";
@@ -8,6 +9,7 @@ import { Button, Field, bind } from "../ui/basics.js";
 import { ANY, Input, firstDraft, valueOf } from "../ui/inputs.js";
 import { Preview } from "../ui/value.js";
 import { Card, RUN_STOPS } from "./desk.js";
+import { EditsDialog } from "./edits.js";
 
 const ANSWER = { name: "Answer", form: ANY };
 /** What each kind of request is called: while it waits, on its buttons, and once it is decided. */
@@ -39,16 +41,18 @@ export const APPROVALS = {
 };
 
 function outcomeOf(approval) {
-  const { status, by, comment } = approval;
+  const { status, by, comment, edits } = approval;
+  const edited = edits ? ` with ${oneLine(edits.value)}` : "";
   const { did, didNot = "Rejected" } = wordsFor(approval);
   const decided = (tone, verb) => ({
     tone,
     badge: verb.toLowerCase(),
-    text: `${verb}${by ? ` by ${by}` : ""}${comment ? `: ${comment}` : "."}`,
+    text: `${verb}${by ? ` by ${by}` : ""}${edited}${comment ? `: ${comment}` : "."}`,
   });
   if (status === "pending") return null;
   if (status === "approved") return decided("good", did);
   if (status === "rejected") return decided("bad", didNot);
+  if (status === "expired") return { tone: "bad", badge: status, text: "Nobody decided in time." };
   return { tone: "quiet", badge: status, text: "The run no longer waits for this." };
 }
 
@@ -57,6 +61,8 @@ function ApprovalCard({ item: approval, outcome, onDecided }) {
   const { badge, yes, no } = wordsFor(approval);
   const [comment, setComment] = useState("");
   const [answer, setAnswer] = useState(firstDraft(ANSWER));
+  const [isEditing, setEditing] = useState(false);
+  const canEdit = !question && !divergence && approval.arguments?.encoding === "json";
   const signed = { by: approver.value.trim() || undefined, comment };
   const reject = () => kx.approvals.reject(approvalId, signed);
   const approve = () =>
@@ -64,8 +70,13 @@ function ApprovalCard({ item: approval, outcome, onDecided }) {
       ...signed,
       answer: question ? valueOf(ANSWER, answer) : undefined,
     });
+  const approveWith = async (edits) =>
+    onDecided(await kx.approvals.approve(approvalId, { ...signed, arguments: edits }));
   const action = useAction(async (decide) => onDecided(await decide()));
   const buttons = html`
+    ${canEdit && html`
+      <${Button} kind="ghost" icon="Pencil" label="Edit the arguments" writes
+        onClick=${() => setEditing(true)} />`}
     <${Button} icon="X" writes onClick=${() => action.run(reject)}>${no}<//>
     <${Button} kind="primary" icon="Check" writes disabled=${question && !answer.text}
       onClick=${() => action.run(approve)}>${yes}<//>`;
@@ -84,5 +95,8 @@ function ApprovalCard({ item: approval, outcome, onDecided }) {
         <//>
         <${Field} label="Comment" hint="optional"><input ...${bind(comment, setComment)} /><//>
       </div>
-    <//>`;
+    <//>
+    ${isEditing && html`
+      <${EditsDialog} approval=${approval} approve=${approveWith}
+        onClose=${() => setEditing(false)} />`}`;
 }

@@ -104,6 +104,8 @@ export function Card({ of: item, badge, atMs, outcome, action, buttons, children
         <div class="clip muted">
           <a href=${link}>${item.runName} ${shortId(item.instanceId)}</a> · ${dateTime(atMs)}
         </div>
+        ${item.expiresUnixMs && html`
+          <div class="muted">Expires ${dateTime(item.expiresUnixMs)}</div>`}
       </header>
       <fieldset class="stack" disabled=${!!outcome || action.busy}>
         ${children}

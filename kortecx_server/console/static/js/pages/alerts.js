@@ -29,7 +29,7 @@ export function AlertsPage() {
   const effects = useDesk(EFFECTS);
   const alerts = usePages((beforeSeq) => kx.alerts.list({ beforeSeq }), [], {
     rows: "alerts",
-    on: ofKind("run_ended", "erased"),
+    on: ofKind("run_ended", "run_retried", "erased"),
   });
   return html`
     <${Page} title="Alerts" about="Runs that gave up, each linked to the moment it broke.">

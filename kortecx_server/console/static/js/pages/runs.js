@@ -3,6 +3,7 @@ import { between, dateTime, duration, shortId, tokens, totalCost } from "../core
 import { kx } from "../core/gateway.js";
 import { usePages } from "../core/hooks.js";
 import { go, href, route, runHref } from "../core/route.js";
+import { waitWords } from "../run/waits.js";
 import { Badge, Status, Table } from "../ui/basics.js";
 import { Pager } from "../ui/lists.js";
 import { Page } from "../ui/page.js";
@@ -70,7 +71,10 @@ const COLUMNS = {
     </div>
     ${run.inputBrief && html`<small class="clip muted" title="Input">${run.inputBrief}</small>`}
     ${run.answerBrief && html`<small class="clip" title="Answer">→ ${run.answerBrief}</small>`}`,
-  Status: (run) => html`<${Status} state=${run.status} />`,
+  Status: (run) => html`
+    <${Status} state=${run.status} />
+    ${run.waitingFor && html`
+      <small class="clip muted">for ${waitWords(run.waitingFor, run.waitingUntilUnixMs)}</small>`}`,
   Id: (run) => html`<span class="mono muted">${shortId(run.instanceId)}</span>`,
   Started: (run) => html`<span class="muted">${dateTime(run.registeredUnixMs)}</span>`,
   Duration: (run) => duration(between(run.registeredUnixMs, run.endedUnixMs)),

@@ -50,13 +50,14 @@ export function WorkflowsPage() {
     <//>`;
 }
 
-export function Deployed({ of: { name, doc, isAgent }, children }) {
+export function Deployed({ of: { name, doc, isAgent, cron, zone }, children }) {
   return html`
     <article class="card deployed" aria-label=${name}>
       <header class="row tight">
         <${Kind} kind=${isAgent ? "agent" : "workflow"} /><h2 class="clip">${name}</h2>
       </header>
       <p class="muted grow">${doc.split("\n\n")[0]}</p>
+      ${cron && html`<small class="muted">On the schedule <code>${cron}</code> ${zone}</small>`}
       <footer class="row">${children}<a href=${href(["runs"], { name })}>Its runs</a></footer>
     </article>`;
 }

@@ -20,12 +20,14 @@ import { save } from "../ui/value.js";
 import { LimitsDialog } from "./limits.js";
 import { ConnectionsDialog, PauseNotice, isDecided } from "./pause.js";
 import { RerunDialog } from "./rerun.js";
+import { MessageDialog, Waits, endsByItself } from "./waits.js";
 
 const ENDED = ["finished", "failed", "cancelled"];
 const DIALOGS = {
   cancel: CancelDialog,
   connections: ConnectionsDialog,
   limits: LimitsDialog,
+  message: MessageDialog,
   rerun: RerunDialog,
 };
 
@@ -66,13 +68,18 @@ export function RunHeader({ run, refresh }) {
       <${Pairs} kind="stats" of=${stats} />
       <${Problem} error=${download.error} />
       <${Standing} run=${run} onOpen=${setDialog} />
+      <${Waits} run=${run} onSend=${() => setDialog("message")} />
       ${dialog && html`<${DIALOGS[dialog]} run=${run} onClose=${() => setDialog(null)} />`}
     </header>`;
 }
 
 /** Why the run is not simply running or finished. */
-function Standing({ run: { instanceId, status, mode, error, pause }, onOpen }) {
+function Standing({ run: { instanceId, status, mode, erased, error, pause }, onOpen }) {
   const resume = useAction(() => kx.runs.resume(instanceId, { timeoutS: 1 }));
+  const retry = useAction(() => kx.runs.retry(instanceId, { timeoutS: 1 }));
+  const retryButton = mode === "durable" && !erased && html`
+    <${Button} icon="Play" writes disabled=${retry.busy} onClick=${retry.run}
+      title="Go on from where it failed, under the same id">Retry<//>`;
   const needsConnections = pause?.needsConnections;
   const canGoOn = !pause || isDecided(pause) || needsConnections || pause.reason === "diverged";
   const button = mode === "durable" && html`
@@ -83,17 +90,17 @@ function Standing({ run: { instanceId, status, mode, error, pause }, onOpen }) {
       <${Button} icon="Play" writes onClick=${() => onOpen("limits")}>Raise limits<//>`}`;
   return html`
     ${error && html`
-      <${Notice} tone="bad">
+      <${Notice} tone="bad" actions=${retryButton}>
         <strong>Failed${error.stepName && ` in ${error.stepName}`}.</strong>${" "}
         ${errorText(error.errorType, error.message?.slice(0, 2000))}
       <//>`}
-    ${pause && html`
+    ${pause && (needsConnections || !endsByItself(pause.reason)) && html`
       <${PauseNotice} pause=${pause} actions=${button}>Resume it with them once it is decided.<//>`}
     ${status === "interrupted" && html`
       <${Notice} tone="warn" icon="Unplug" actions=${button}>
         <strong>No end recorded.</strong> No process is working on this run.
       <//>`}
-    <${Problem} error=${resume.error} />`;
+    <${Problem} error=${resume.error ?? retry.error} />`;
 }
 
 function CancelDialog({ run, onClose }) {

@@ -7,6 +7,7 @@ import { useAction } from "../core/hooks.js";
 import { Field, bind } from "../ui/basics.js";
 import { FormDialog } from "../ui/dialog.js";
 import { Notice } from "../ui/states.js";
+import { endsByItself, waitWords } from "./waits.js";
 
 const PAUSES = new Map([
   ["approval", "Waiting for approval."],
@@ -22,13 +23,14 @@ export const isDecided = (pause) =>
 export function PauseNotice({ pause, actions, children }) {
   const { reason, stepName, detail, needsConnections } = pause;
   const known = isDecided(pause) ? "Decided, and waiting to be resumed." : PAUSES.get(reason);
+  const waits = endsByItself(reason) && `Waiting for ${waitWords(reason)}.`;
   let about = known && stepName ? `The step is ${stepName}.` : detail;
   if (reason === "diverged" && pause.approvalId) {
     about = "Accept the difference, or restore the code and resume.";
   }
   return html`
     <${Notice} tone="warn" icon="Pause" actions=${actions}>
-      <strong>${known ?? `Paused: ${words(reason)}.`}</strong>${" "}
+      <strong>${known || waits || `Paused: ${words(reason)}.`}</strong>${" "}
       ${about}
       ${needsConnections && html`
         <div>Its connections are never stored, so it cannot go on by itself. ${children}</div>`}

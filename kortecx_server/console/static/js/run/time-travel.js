@@ -14,6 +14,7 @@ import { OwnFacts, Projections } from "./own-facts.js";
 import { Output } from "./receipt.js";
 import { TimeSlider } from "./slider.js";
 import { SpanPanel } from "./span.js";
+import { StreamedText } from "./streamed.js";
 
 const DRAWN_STEPS_MAX = 120;
 const TICKED_FACTS_MAX = 3000;
@@ -110,6 +111,8 @@ function Moment({ run, version, shown, isPast, events }) {
       <${Section} title=${isPast ? `At seq ${currentSeq}` : "Now"}><${Pairs} of=${facts} /><//>
       ${Object.keys(run.args ?? {}).length > 0 && html`
         <${Section} title="Arguments"><${Stored} value=${run.args} /><//>`}
+      ${!isPast && status === "running" && events.length > 0 && html`
+        <${StreamedText} runId=${run.instanceId} />`}
       ${shown.resultRef && html`<${Output} runId=${run.instanceId} version=${version} />`}
       <${Projections} runId=${run.instanceId} atSeq=${currentSeq} version=${version} />
       <${OwnFacts} events=${events} atSeq=${currentSeq} />

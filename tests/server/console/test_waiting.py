@@ -73,3 +73,13 @@ def test_a_retrys_text_replaces_the_failed_attempts_in_the_chat_and_on_the_runs_
     expect(both).to_have_text(["Hello wrld", "Hello wrld"])
     app.release()
     expect(both).to_have_text(["Hello world", "Hello world"])
+
+
+def test_a_run_is_started_for_later(visit):
+    page = visit("workflows")
+    page.get_by_role("article", name="bulletin").get_by_role("button", name="Run").click()
+    page.get_by_text("Later").click()
+    page.get_by_label("Not before").fill("2099-01-02T03:04")
+    page.get_by_role("button", name="Start").click()
+    expect(page.get_by_text("its start time until Jan 2, 2099, 03:04:00.")).to_be_visible()
+    assert app.fired == []

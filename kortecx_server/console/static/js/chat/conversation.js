@@ -52,7 +52,7 @@ class Conversation {
 
   send(message, connections) {
     const turn = { key: randomId(), message, sessionId: this.sessionId.value, connections };
-    const blank = { tools: [], narration: "", draft: new Map() };
+    const blank = { tools: [], narration: new Map(), draft: new Map() };
     this.turns.value = [...this.turns.value, { ...turn, ...blank }];
     return this.deliver(turn);
   }
@@ -151,8 +151,9 @@ class Conversation {
 
 /** The run of a turn that was cut off before it heard of one, if the message did arrive. */
 async function findRun({ key, sessionId }) {
-  const { runs } = await kx.runs.list({ session: sessionId, limit: 5 });
-  const details = await Promise.all(runs.map((run) => kx.runs.get(run.instanceId)));
+  const { runs } = await kx.runs.list({ session: sessionId, limit: 50 });
+  const newest = runs.filter((run) => !run.parentRun).slice(0, 5);
+  const details = await Promise.all(newest.map((run) => kx.runs.get(run.instanceId)));
   return details.find((run) => run.key === key)?.instanceId;
 }
 
@@ -178,7 +179,7 @@ function afterFrame({ tools, narration, draft }, frame) {
     case "started":
       return { runId: frame.instanceId };
     case "narration":
-      return { narration: narration + frame.text };
+      return { narration: withPiece(narration, frame) };
     case "token":
       return { draft: withPiece(draft, frame) };
     case "tool_call":
@@ -186,7 +187,7 @@ function afterFrame({ tools, narration, draft }, frame) {
       return {
         tools: [...others, { ...frame, state: "running" }],
         draft: new Map(),
-        narration: narration && `${narration.trimEnd()}\n`,
+        narration: new Map([...narration].map(([step, text]) => [step, `${text.trimEnd()}\n`])),
       };
     case "tool_result": {
       const ended = { ...frame, state: frame.ok ? "committed" : "failed" };

@@ -37,7 +37,7 @@ export function Turn({ turn, onTrace, onRetry }) {
       ${hasPaused.current && html`<${Decisions} runId=${runId} />`}
       ${tools.map((tool) => html`
         <${ToolCall} key=${tool.moteId} tool=${tool} runId=${runId} />`)}
-      ${working && narration && html`<p class="narration text">${narration}</p>`}
+      ${working && narration.size > 0 && html`<p class="narration text">${textOf(narration)}</p>`}
       ${state !== "answered" && draft.size > 0 && html`
         <div class="answer"><${Value} value=${textOf(draft)} isAnswer /></div>`}
       ${state === "answered" && answer.status === "running" && html`

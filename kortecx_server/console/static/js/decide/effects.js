@@ -55,6 +55,11 @@ function EffectCard({ item: effect, outcome, onDecided }) {
       <div class="well">
         <${Preview} of=${effect.arguments} runId=${instanceId} none="No arguments." />
       </div>
+      ${effect.edits && html`
+        <div class="well">
+          <strong>It fired with these edits:</strong>
+          <${Preview} of=${effect.edits} runId=${instanceId} />
+        </div>`}
       <${Input} field=${field} hint="if it happened" draft=${draft} onEdit=${setDraft} />
     <//>`;
 }

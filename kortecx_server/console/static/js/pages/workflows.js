@@ -4,7 +4,7 @@ import { useAction, useQuery } from "../core/hooks.js";
 import { useKeys } from "../core/keys.js";
 import { kept } from "../core/prefs.js";
 import { go, href, runHref } from "../core/route.js";
-import { Button, Kind, Section } from "../ui/basics.js";
+import { Button, Field, Kind, Section, bind } from "../ui/basics.js";
 import { FormDialog } from "../ui/dialog.js";
 import { Inputs, editedValues, fieldsFor } from "../ui/inputs.js";
 import { Page } from "../ui/page.js";
@@ -64,17 +64,25 @@ export function Deployed({ of: { name, doc, isAgent, cron, zone }, children }) {
 
 function StartDialog({ workflow, onClose }) {
   const [drafts, setDrafts] = useState(new Map());
+  const [when, setWhen] = useState("");
   const fields = fieldsFor(workflow.parameters);
   const once = useKeys();
   const action = useAction(async () => {
     const { name } = workflow;
     const args = editedValues(fields, drafts);
-    const run = await once(["start", name, args], (key) => kx.runs.start(name, args, { key }));
+    const at = when ? new Date(when).toJSON() : undefined;
+    const run = await once(["start", name, args, at], (key) =>
+      kx.runs.start(name, args, { key, at }),
+    );
     openLaunched(run.instanceId);
   });
   return html`
     <${FormDialog} title="Run ${workflow.name}" submit="Start" action=${action} onClose=${onClose}>
       <${Inputs} fields=${fields} drafts=${drafts} onEdit=${setDrafts} />
+      <details>
+        <summary>Later</summary>
+        <${Field} label="Not before"><input type="datetime-local" ...${bind(when, setWhen)} /><//>
+      </details>
     <//>`;
 }
 

@@ -426,3 +426,19 @@ def test_every_table_is_logged_unless_it_is_known_not_to_need_it():
         rows = store.backend.db.query("SELECT name FROM sqlite_master WHERE type = 'table'")
     tables = {name for (name,) in rows if not name.startswith("telemetry_")}
     assert tables == _rows.TABLES.keys() | from_facts | of_live_processes
+
+
+def test_a_run_that_waits_for_a_message_is_woken_after_restarts():
+    @kortecx.workflow
+    def order() -> str:
+        return kortecx.receive("paid")
+
+    log = ListLog()
+    with kortecx.open(log, hold_s=0) as store:
+        run = store.run(order)
+    with kortecx.open(log) as store:
+        store.send(run.id, "paid", "thanks")
+    with kortecx.open(log, app=order) as store:
+        store.worker().run_until_idle()
+        assert store.get(run.id).result() == "thanks"
+        assert upkeep.verify(store.backend).ok

@@ -34,6 +34,8 @@ _WAITS_FOR_THE_OUTSIDE = frozenset(
     }
 )
 
+_deadlines_of_the_code: dict[Any, float] = {}
+
 
 def waits_for_others(runner: Any, *, has_forks: bool) -> bool:
     """Whether a task or thread is blocked on a lock, a queue, an event or other tasks."""
@@ -61,9 +63,21 @@ def seconds_to_timeout(runner: Any) -> float:
     elif status := getattr(runner, "_cancel_status", None):
         trio = sys.modules["trio"]
         if trio.lowlevel.in_trio_run():
-            left_s: float = status.effective_deadline() - trio.current_time()
+            deadline = _deadlines_of_the_code.get(runner) or status.effective_deadline()
+            left_s: float = deadline - trio.current_time()
             return left_s if left_s >= 0 else math.inf
     return math.inf
+
+
+@contextlib.contextmanager
+def polling(task: Any) -> Iterator[None]:
+    """A timeout that a trio task sets inside this block is ours, and not the code's own."""
+    if status := getattr(task, "_cancel_status", None):
+        _deadlines_of_the_code[task] = status.effective_deadline()
+    try:
+        yield
+    finally:
+        _deadlines_of_the_code.pop(task, None)
 
 
 def loop_is_idle(task: Any) -> bool:

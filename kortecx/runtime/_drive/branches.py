@@ -166,7 +166,10 @@ class Branches:
     def has_timer_within(self, seconds: float, *, held_too: bool) -> bool:
         """Whether a sleep or timeout of the code's own will pass in that time."""
         return self.timers.any_due_within(seconds, held_too=held_too) or any(
-            activity.seconds_to_timeout(branch.runner) <= seconds for branch in self.snapshot()
+            activity.seconds_to_timeout(branch.runner) <= seconds
+            for branch in self.snapshot()
+            # A thread that is inside a step call is blocked by us, and not by the code.
+            if branch.call is None or not activity.is_thread(branch.runner)
         )
 
     def snapshot(self) -> list[Branch]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import define
 
-from kortecx.runtime._drive.activity import SETTLE_TURNS_MAX, loop_is_idle
+from kortecx.runtime._drive.activity import SETTLE_TURNS_MAX, loop_is_idle, polling
 from kortecx.runtime._drive.branches import unobserved
 from kortecx.runtime._drive.script import Script, adrive, drive
 from kortecx.runtime._drive.threads import current_task, loop_caller
@@ -50,7 +50,7 @@ class Signal:
             if self._timeout_s is None:
                 await event.wait()
                 return
-            with unobserved(), anyio.move_on_after(self._timeout_s):
+            with unobserved(), polling(current_task()), anyio.move_on_after(self._timeout_s):
                 await event.wait()
         finally:
             self._wake = None

@@ -19,7 +19,7 @@ def pause_if_all_wait(call: Call, now_ms: int) -> Script[None]:
     waits = call.execution.waits
     listed = waits.listed()
     # A `def` call holds the event loop, so no other branch could go on meanwhile.
-    is_alone = call.blocks_loop or not call.frame.is_concurrent
+    is_alone = call.blocks_loop or not (call.step.is_async or call.frame.is_concurrent)
     that_count = [wait for wait in listed if wait.step == call.id] if is_alone else listed
     if not that_count or any(waits.is_short(wait, now_ms) for wait in that_count):
         waits.looks_at_rest = 0

@@ -1,4 +1,5 @@
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
 import anyio
@@ -101,7 +102,8 @@ def test_work_beside_a_timer_goes_on_before_the_run_pauses(deploy):
     assert (deploy().run(flow).status, done) == ("paused", [0, 1, 2])
 
 
-def test_overdue_timers_end_in_the_order_of_their_deadlines(deploy, clock):
+@pytest.mark.parametrize("loop", ["asyncio", "trio"])
+def test_overdue_timers_end_in_the_order_of_their_deadlines(deploy, clock, loop):
     @kortecx.workflow
     async def flow() -> list[int]:
         woken = []
@@ -116,21 +118,39 @@ def test_overdue_timers_end_in_the_order_of_their_deadlines(deploy, clock):
         return woken
 
     store = deploy(flow)
-    run = store.run(flow)
+    run = anyio.run(store.arun, flow, backend=loop)
     clock.advance(9 * DAY)
     assert work(store, run).result() == store.replay(run.id).result() == [1, 2, 3]
 
 
-def test_a_timeout_of_the_codes_own_that_comes_first_is_not_lost_to_a_pause(deploy):
+@pytest.mark.parametrize("loop", ["asyncio", "trio"])
+def test_a_timeout_of_the_codes_own_that_comes_first_is_not_lost_to_a_pause(memory, loop):
     @kortecx.workflow
     async def flow() -> str:
-        try:
-            await asyncio.wait_for(kortecx.asleep(DAY), 0.3)
-        except TimeoutError:
-            return "timed out"
-        return "slept"
+        with anyio.move_on_after(0.3):
+            await kortecx.asleep(DAY)
+            return "slept"
+        return "timed out"
 
-    assert deploy().run(flow).result() == "timed out"
+    assert anyio.run(memory.arun, flow, backend=loop).result() == "timed out"
+
+
+def test_threads_that_all_sleep_pause_their_run(deploy, clock):
+    def nap(days):
+        kortecx.sleep(days * DAY)
+        return days
+
+    @kortecx.workflow
+    def flow() -> list[int]:
+        with ThreadPoolExecutor(3) as pool:
+            return list(pool.map(kortecx.bind(nap), [3, 1, 2]))
+
+    store = deploy(flow)
+    run = store.run(flow)
+    clock.advance(2 * DAY)
+    assert len(open_waits(work(store, run).state)) == 1
+    clock.advance(DAY)
+    assert work(store, run).result() == [3, 1, 2]
 
 
 def test_reminders_go_out_while_an_approval_waits(deploy, clock):

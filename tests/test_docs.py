@@ -26,7 +26,11 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+# The tutorial's blocks are separate files, which test_tutorial.py saves and runs.
+SCRIPTS = [page for page in PAGES if examples(page) and page.name != "tutorial.md"]
+
+
+@pytest.mark.parametrize("page", SCRIPTS, ids=lambda page: page.name)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path):
     (script := tmp_path / "page.py").write_text("\n".join(examples(page)))
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)

@@ -19,7 +19,7 @@ from kortecx.storage.reading import load, read_run
 if TYPE_CHECKING:
     from datetime import datetime, timedelta
 
-    from kortecx.runtime import Clock, Run, RunRecorder, Worker, Workflow
+    from kortecx.runtime import Clock, Run, RunCheck, RunRecorder, Worker, Workflow
     from kortecx.runtime.runs import Code, Listener, Prices, StoreServices
     from kortecx.storage.following import Followed
     from kortecx.storage.subscriptions import Subscription
@@ -565,6 +565,15 @@ class Store:
         from kortecx.runtime import runs
 
         return await runs.adrive(runs.replay(self._services, run_id, live, deps))
+
+    def check(self, run_id: str | None = None, *, deps: Any = None) -> list[RunCheck]:
+        """Before a deploy: what each unended run, or this one, would do under today's code.
+
+        No step executes and nothing is written.
+        """
+        from kortecx.runtime import runs
+
+        return runs.drive(runs.check(self._services, run_id, deps))
 
     def worker(
         self, *, concurrency: int = 4, max_crashes: int = 5, listener: Listener | None = None

@@ -27,6 +27,7 @@ from kortecx.runtime._waiting import Child, areceive, asleep, aspawn, receive, s
 from kortecx.runtime._write.results import Proposal
 from kortecx.runtime._write.writer import Delta
 from kortecx.runtime.runs import Run, Worker
+from kortecx.views.deploys import RunCheck
 
 __all__ = [
     "Child",
@@ -35,6 +36,7 @@ __all__ = [
     "Delta",
     "Proposal",
     "Run",
+    "RunCheck",
     "RunRecorder",
     "Step",
     "StepRecorder",

@@ -2,6 +2,7 @@
 
 import copy
 import random
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
@@ -21,6 +22,8 @@ from kortecx.testing._waiting import Messages
 
 try:
     import time_machine
+
+    from kortecx.testing._elsewhere import NotPortable, divergence_elsewhere
 except ImportError as error:
     raise MissingExtra.named("testing", "check_crashes") from error
 
@@ -28,7 +31,7 @@ except ImportError as error:
 _CLOCK_SHIFTS = [timedelta(days=53, hours=3, minutes=37, seconds=11.3) * n for n in range(8)]
 _USE_A_STEP = (
     "Between steps a workflow must be deterministic: use kortecx.now() and kortecx.uuid(), and "
-    "move whatever else can change, such as a race, into one step."
+    "move whatever else can change into a step."
 )
 
 
@@ -65,6 +68,7 @@ def check_crashes(
     answers: Mapping[str, Any] | None = None,
     messages: Messages = (),
     crashes: int = 1,
+    hash_seeds: int = 3,
     app: Any = None,
     prices: Any = None,
 ) -> CrashReport:
@@ -80,6 +84,7 @@ def check_crashes(
     messages: pairs of a topic and a body, each sent once when `kortecx.receive` waits for it.
         Otherwise time is skipped to the next deadline. Child runs are executed, and crashed too.
     crashes: the most in one schedule; 1 by default.
+    hash_seeds: in how many other processes, each ordering sets its own way, the run is replayed.
     app, prices: as for `kortecx.open`.
     """
     __tracebackhide__ = True
@@ -93,6 +98,7 @@ def check_crashes(
         answers=answers,
         messages=messages,
         crashes=crashes,
+        hash_seeds=hash_seeds,
         app=app,
         prices=prices,
     )
@@ -110,6 +116,7 @@ async def acheck_crashes(
     answers: Mapping[str, Any] | None = None,
     messages: Messages = (),
     crashes: int = 1,
+    hash_seeds: int = 3,
     app: Any = None,
     prices: Any = None,
 ) -> CrashReport:
@@ -125,6 +132,7 @@ async def acheck_crashes(
         answers=answers,
         messages=messages,
         crashes=crashes,
+        hash_seeds=hash_seeds,
         app=app,
         prices=prices,
     )
@@ -160,6 +168,7 @@ class _Check:
         answers: Mapping[str, Any] | None = None,
         messages: Messages = (),
         crashes: int = 1,
+        hash_seeds: int = 3,
         app: Any = None,
         prices: Any = None,
     ) -> None:
@@ -169,7 +178,10 @@ class _Check:
             raise InvalidInput("observe needs fresh deps for each run. Pass a function as deps=.")
         options = {"app": app, "prices": prices}
         self._subject = Subject(workflow, args, deps, approve, answers, tuple(messages), options)
-        self._observe, self._varies, self._crashes = observe, varies, crashes
+        self._observe = observe
+        self._varies = varies
+        self._crashes = crashes
+        self._hash_seeds = hash_seeds
 
     def search(self) -> Script[CrashReport | CrashCheckFailed]:
         """Breadth first, so the first schedule to fail is a shortest one."""
@@ -181,6 +193,8 @@ class _Check:
             past = RunRecord(backend.content, backend.journal.read(run_id=run.id))
             self._varies, expected = past.named(self._varies, "varies"), self._ending(trial, run)
             if fault := (yield from self._unsteady(trial, run)):
+                return _failure(run, trial, fault)
+            if fault := self._other_process(trial, run):
                 return _failure(run, trial, fault)
         plans, schedules, settled = deque(_longer((), trial.writes)), 0, 0
         while plans:
@@ -225,6 +239,26 @@ class _Check:
         if len(draws) == len(_CLOCK_SHIFTS):
             return f"It draws from `random` outside any step.\n{_USE_A_STEP}"
         return None
+
+    def _other_process(self, trial: Trial, run: Run[Any]) -> str | None:
+        if not self._hash_seeds:
+            return None
+        workflow = self._subject.workflow
+        try:
+            fault = divergence_elsewhere(
+                trial.store, workflow, run, self._subject.new_deps(), self._hash_seeds
+            )
+        except NotPortable as error:
+            warnings.warn(
+                f"{workflow.name} could not be replayed in another process, so a loop over a set "
+                f"would go unnoticed ({error}). Pass hash_seeds=0 to do without.",
+                stacklevel=1,
+            )
+            return None
+        return fault and (
+            f"Resumed in another process, it went another way. {fault}\n"
+            "Each process orders a set of strings its own way, so sort one before you loop over it."
+        )
 
     def _fault(self, trial: Trial, expected: _Ending) -> Script[str | None]:
         run = yield from trial.play()

@@ -26,6 +26,7 @@ _BRIEF_WIDTH = 28
     lazy={
         "resume": "execute:resume",
         "rerun": "execute:rerun",
+        "check": "deploying:check",
         "retry": "waiting:retry",
         "send": "waiting:send",
         "follow": "waiting:follow",

@@ -45,7 +45,7 @@ def crashed_at_every_write(tree, seed, edit=None):
     """Yields each run with its world, until a plan lies beyond the run's last write."""
     for write in itertools.count(2):
         world = World(tree, f"{seed} {write}")
-        subject = Subject(program, None, world, True, Answers(), {})
+        subject = Subject(program, None, world, True, Answers(), (), {})
         with open_backend(":memory:") as backend:
             when = "before" if world.dice.random() < 0.5 else "after"
             again = (("after", world.dice.randint(2, 12)),) * (write % 3 == 0)

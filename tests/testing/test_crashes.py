@@ -1,6 +1,7 @@
 """check_crashes passes sound workflows, and names what is wrong with the others."""
 
 import asyncio
+import functools
 import itertools
 import random
 import secrets
@@ -13,9 +14,13 @@ import anyio
 import pytest
 
 import kortecx
+from kortecx import testing
 from kortecx.errors import InvalidInput
-from kortecx.testing import CrashCheckFailed, acheck_crashes, check_crashes
+from kortecx.testing import CrashCheckFailed, acheck_crashes
 from tests.support.planted import fire_again_when_in_doubt
+
+# Other processes are slow to start, so only the test about them asks for any.
+check_crashes = functools.partial(testing.check_crashes, hash_seeds=0)
 
 
 @dataclass
@@ -286,3 +291,14 @@ def test_workflow_that_does_not_finish_is_not_passed(effect, said):
 def test_options_that_would_check_nothing_are_refused(options, said):
     with pytest.raises(InvalidInput, match=said):
         check_crashes(refunds, **options)
+
+
+def test_a_loop_over_a_set_fails_in_another_process():
+    post = kortecx.step(lambda text: text, name="post")
+
+    def tagged(order):
+        return kortecx.workflow(lambda: post(", ".join(order({"red", "green", "blue", "teal"}))))
+
+    with pytest.raises(CrashCheckFailed, match="another process"):
+        check_crashes(tagged(list), hash_seeds=3)
+    assert check_crashes(tagged(sorted), hash_seeds=3).schedules

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from msgspec import Struct
+
 from kortecx import operations
 from kortecx.errors import Conflict, RunHeld
 from kortecx.facts import EffectsPolicy, Limits
 from kortecx.operations._rows import Outcome, outcome
 from kortecx.operations.declaration import Mode, Namespace, operation
 from kortecx.operations.params import Instant, Name, RunRef, Seconds, Seq, Values
+from kortecx.views.deploys import RunCheck
+
+
+class RunChecks(Struct, frozen=True):
+    """What a deploy would do to the unended runs, oldest first."""
+
+    runs: list[RunCheck]
 
 
 class Execution(Namespace[Mode]):
@@ -145,6 +154,11 @@ class Execution(Namespace[Mode]):
         """Run today's code against the record, writing nothing. `live` steps really execute."""
         run = self._site.store.replay(self._site.run_id(instance_id), live=live)
         return outcome(self._site, run.state, (run.executed, run.reused))
+
+    @operation("POST", "/checks", slow=True)
+    def check(self, *, instance_id: RunRef | None = None) -> RunChecks:
+        """What each unended run would do under today's code. Nothing executes or is written."""
+        return RunChecks(self._site.store.check(self._site.optional_run_id(instance_id)))
 
     @operation("GET", "/runs/{instance_id}/outcome", slow=True)
     def wait(

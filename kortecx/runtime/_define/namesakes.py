@@ -38,12 +38,16 @@ class Definition:
             self._serial = next(_serials)
             _definitions.setdefault(step.name, WeakValueDictionary())[self.mark] = self
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a step has the same definition, and a weak reference cannot be copied."""
+        return {name: value for name, value in vars(self).items() if name != "step"}
+
     def owns(self, mark: str | None, workflow_name: str) -> bool:
         """Whether a recorded step with this name and `mark` may be taken for this definition's."""
         if mark is None or mark == self.mark:
             return True
         with _lock:
-            rivals = list(_definitions[self.name].values())
+            rivals = list(_definitions.get(self.name, {}).values())
         # A notebook defines a workflow and its steps again, and the old ones may linger. Those
         # are earlier versions of the new ones, not other steps.
         replaced_at = _workflow_serials.get(workflow_name, (-1, -1))[0]

@@ -73,6 +73,9 @@ class RecordCursor:
                 del requests[first]
             return next(iter(requests.values()), None)
 
+    def has_unasked_request(self) -> bool:
+        return any(map(self.unasked_request, list(self._requests)))
+
     def replace_request(self, step: StepState) -> None:
         """A person is being asked anew, in place of this request."""
         with self._lock:

@@ -44,8 +44,13 @@ def on_its_driver(execution: Execution, script: Script[T]) -> Script[T]:
     return result
 
 
-def play(execution: Execution, performer: Performer) -> Script[Ending]:
-    """Run the workflow, with `performer` taking each of its step calls."""
+def play(
+    execution: Execution, performer: Performer, *, checks_claims: bool = False
+) -> Script[Ending]:
+    """Run the workflow, with `performer` taking each of its step calls.
+
+    A live run must claim its record before it ends. With `checks_claims`, so must this one.
+    """
     workflow = execution.workflow
     latch = execution.latch
     # A retried run tries its failed steps again, just as a retried parent does.
@@ -65,8 +70,9 @@ def play(execution: Execution, performer: Performer) -> Script[Ending]:
     else:
         _keep_result(execution, ending, value)
     try:
-        may_end = ending.stop.kind == "end" and not latch.will_stop and execution.is_live
-        if may_end and (diverged := (yield from claims.before_run_ends(frame))):
+        may_end = ending.stop.kind == "end" and not latch.will_stop
+        must_claim = execution.is_live or checks_claims
+        if may_end and must_claim and (diverged := (yield from claims.before_run_ends(frame))):
             latch.expect(diverged)
         yield from latch.end(ending.stop)
     except GeneratorExit:

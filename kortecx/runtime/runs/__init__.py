@@ -15,6 +15,7 @@ from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.prices import Prices
 from kortecx.runtime._write.registration import Labels, loose_registration, registration
 from kortecx.runtime._write.writer import Listener
+from kortecx.runtime.runs._check import check
 from kortecx.runtime.runs._decisions import cancel, decide_approval, settle
 from kortecx.runtime.runs._execute import Supplies
 from kortecx.runtime.runs._interrupts import drive
@@ -42,6 +43,7 @@ __all__ = [
     "adrive",
     "as_it_stands",
     "cancel",
+    "check",
     "decide_approval",
     "drive",
     "loose_registration",

@@ -649,6 +649,24 @@ export interface Outcome {
   pause: RunPause | null;
 }
 
+/** What a deploy would do to the unended runs, oldest first. */
+export interface RunChecks {
+  runs: RunCheck[];
+}
+
+/** What one unended run would do if it were resumed with today's code. */
+export interface RunCheck {
+  instanceId: string;
+  name: string;
+  verdict: "asks_again" | "goes_on" | "stranded";
+  problem: string | null;
+  served: string[];
+  executesAgain: string[];
+  executes: string[];
+  staleAnswers: string[];
+  divergingEffects: string[];
+}
+
 /** A message that is in a run's mailbox, or has been. */
 export interface Sent {
   instanceId: string;
@@ -1182,6 +1200,12 @@ export interface RunsApi {
       live?: string[];
     },
   ): Promise<Outcome>;
+  /** What each unended run would do under today's code. Nothing executes or is written. */
+  check(
+    options?: CallOptions & {
+      instanceId?: string | null;
+    },
+  ): Promise<RunChecks>;
   /**
    * Wait until the run ends or needs a person, or until `timeoutS` has passed. It also returns
    * for a run that waits for a message, or for a time beyond `timeoutS` (by default a minute).

@@ -21,12 +21,20 @@ const WAITS = new Map([
   ["throttle", "a throttle"],
   ["session", "the session's earlier turn"],
 ]);
+const DECISIONS = new Map([
+  ["question", "an answer"],
+  ["in_doubt", "an effect to be settled"],
+  ["diverged", "a difference to be accepted"],
+  ["limit", "a higher limit"],
+]);
 
 /** Whether a wait of this kind ends without anybody deciding anything. */
 export const endsByItself = (kind) => WAITS.has(kind);
 
-export const waitWords = (kind, untilMs) =>
-  `${WAITS.get(kind) ?? words(kind)}${untilMs ? ` until ${dateTime(untilMs)}` : ""}`;
+export function waitWords(kind, untilMs) {
+  const what = WAITS.get(kind) ?? DECISIONS.get(kind) ?? words(kind);
+  return untilMs ? `${what} until ${dateTime(untilMs)}` : what;
+}
 
 export function Waits({ run, onSend }) {
   const waits = run.waits.filter(({ kind }) => endsByItself(kind));

@@ -17,7 +17,7 @@ from pathlib import Path
 from celery import Celery
 
 import kortecx
-from kortecx.errors import RunHeld, StorageError
+from kortecx.errors import StorageError
 
 app = Celery("celery_tasks")
 store = kortecx.open()  # safe to open before Celery forks its pool
@@ -38,10 +38,11 @@ def build_index(paths: list[str]) -> dict[str, list[str]]:
     bind=True,
     acks_late=True,
     reject_on_worker_lost=True,
-    autoretry_for=(RunHeld, StorageError),
+    autoretry_for=(StorageError,),
     retry_backoff=True,
     max_retries=None,
 )
 def index(task, paths: list[str]) -> dict[str, list[str]]:
     # A task keeps its id across redeliveries and retries, so each of them finds the same run.
+    # If an earlier delivery is still executing it, this waits for that one.
     return store.run(build_index, {"paths": paths}, key=task.request.id).result()

@@ -14,7 +14,6 @@ import tempfile
 from datetime import timedelta
 
 import kortecx
-from kortecx.storage.following import FollowedText
 
 MODEL = kortecx.Throttle("model", concurrent=8, per_minute=500)
 
@@ -89,7 +88,7 @@ def main() -> None:
         [approval] = kortecx.KxClient(store).approvals.list().approvals
         store.approve(approval.approval_id, by="manager", arguments={"amount": 40})
         wait(days=0.5)
-        texts = [item.text for item in store.follow(run.id) if isinstance(item, FollowedText)]
+        texts = [it.text for it in store.follow(run.id) if isinstance(it, kortecx.FollowedText)]
         print(f"Chat: {''.join(texts)}")
         wait(days=3)
         wait(days=1)

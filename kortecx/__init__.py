@@ -43,6 +43,7 @@ if TYPE_CHECKING:
         uuid,
         workflow,
     )
+    from kortecx.storage.following import FollowedFact, FollowedText
     from kortecx.store import Store, open
     from kortecx.views import render_record, summarize_record
 
@@ -51,6 +52,8 @@ __version__ = "0.1.0"
 __all__ = [
     "AsyncKxClient",
     "Child",
+    "FollowedFact",
+    "FollowedText",
     "KortecxError",
     "KxClient",
     "Limits",
@@ -162,6 +165,7 @@ if not TYPE_CHECKING:
                 "uuid",
                 "workflow",
             ],
+            "kortecx.storage.following": ["FollowedFact", "FollowedText"],
             "kortecx.store": ["Store", "open"],
             "kortecx.views": ["render_record", "summarize_record"],
         },

@@ -4,12 +4,14 @@ Every worker does this for the workflows that it has. A run's key is its slot, s
 them try, one run is queued.
 """
 
+from kortecx.errors import InvalidInput, WorkflowError
 from kortecx.fold import UNDER_WAY, fold
 from kortecx.runtime._define.schedule import Schedule
 from kortecx.runtime._define.spans import as_datetime
 from kortecx.runtime._define.workflow import Workflow
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.registration import Labels
+from kortecx.runtime._write.writer import log
 from kortecx.runtime.runs._start import make_plan, queue
 from kortecx.storage.protocols import RunQuery
 
@@ -59,7 +61,10 @@ class Scheduler:
         key = f"{as_datetime(slot_ms):%Y-%m-%dT%H:%M:%SZ}"
         if services.backend.journal.key(workflow.name, key) is None:
             labels = Labels(key=key, tags=(TAG,))
-            queue(services, make_plan(services, workflow, None, labels, trio=False))
+            try:
+                queue(services, make_plan(services, workflow, None, labels, trio=False))
+            except (InvalidInput, WorkflowError) as error:  # which must not stop the worker
+                log.warning("The slot %s of %s is skipped: %s", key, workflow.name, error)
         self._done(schedule, slot_ms)
 
     def _last_is_going(self, name: str) -> bool:

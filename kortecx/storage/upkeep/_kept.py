@@ -33,6 +33,9 @@ _FIELDS: dict[type, dict[str, str]] = {
     facts.ApprovalDecided: {"by": "people"},
     facts.EffectSettled: {"by": "people"},
     facts.CancelRequested: {"by": "people"},
+    facts.RunRetried: {"by": "people"},
+    facts.MessageSent: {"topic": "topics", "by": "people"},
+    facts.WaitStarted: {"subject": "topics"},
 }
 """For each kind of fact, the fields that hold a name, and the heading it is reported under."""
 
@@ -47,7 +50,7 @@ class KeptNames:
         for field, heading in _FIELDS.get(type(fact), {}).items():
             value = getattr(fact, field)
             for name in value if isinstance(value, tuple) else [value]:
-                if not name or (heading == "effects" and _OUR_HASH.fullmatch(name)):
+                if not name or (heading in ("effects", "topics") and _OUR_HASH.fullmatch(name)):
                     continue
                 if len(self._names[heading]) < LISTED_MAX:
                     self._names[heading][name] = None

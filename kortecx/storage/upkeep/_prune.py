@@ -107,9 +107,9 @@ def _is_old(store: SqlBackend, older_than_s: float) -> str:
     now_ms = store.now_ms()
     cutoff_ms = now_ms - round(min(older_than_s, now_ms) * 1000)
     first_ms, last_ms = (1, max(0, cutoff_ms)) if older_than_s else (0, INT_MAX)
-    return (
-        f"(r.ended_seq IS NOT NULL AND r.ended_ms BETWEEN {first_ms} AND {last_ms} AND NOT {HELD})"
-    )
+    # An ended run is claimable while its parent has yet to be told.
+    return f"""(r.ended_seq IS NOT NULL AND r.ended_ms BETWEEN {first_ms} AND {last_ms}
+        AND r.claimable = 0 AND NOT {HELD})"""
 
 
 def _families(tx: Transaction, names: set[str], old: str, lock: str) -> dict[str, list[_Run]]:

@@ -15,14 +15,18 @@ _UPLOADED = "EXISTS (SELECT 1 FROM uploads u WHERE u.ref = c.ref)"
 
 
 class Families(Struct, frozen=True):
-    """Those with a run that has this value in this column of the index."""
+    """Those with a run that has this value in this column of the index, and all they spawned."""
 
     column: str
     value: str
 
     @property
     def sql(self) -> str:
-        return f"(SELECT family FROM runs WHERE {self.column} = ?)"
+        return f"""(WITH RECURSIVE chosen (family) AS (
+            SELECT family FROM runs WHERE {self.column} = ?
+            UNION SELECT child.family FROM chosen JOIN runs parent ON parent.family = chosen.family
+                JOIN runs child ON child.parent_run = parent.run_id AND child.mode = 'durable'
+            ) SELECT family FROM chosen)"""
 
 
 class Remains(Struct, frozen=True):

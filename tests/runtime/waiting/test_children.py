@@ -144,3 +144,19 @@ def test_bad_arguments_spawn_nothing(deploy):
     store = deploy()
     run = store.run(kortecx.workflow(lambda: kortecx.spawn(square, {"n": "x"}), name="flow"))
     assert (run.state.ended.error_type, children_of(store, run)) == ("InvalidInput", [])
+
+
+def test_erasing_a_run_erases_all_below_it(deploy):
+    store = deploy(chain)
+    other, run = (work(store, store.start(chain, {"depth": depth})) for depth in (0, 2))
+    kortecx.KxClient(store).store.erase(instance_id=run.id)
+    rows = store.journal.runs(RunQuery())
+    assert (len(rows), [row.run_id for row in rows if not row.erased]) == (4, [other.id])
+
+
+def test_a_parent_gets_the_result_of_a_child_that_has_been_pruned(deploy):
+    store = deploy(total)
+    run = store.run(total, {"numbers": [3]})
+    work(deploy(square))
+    assert kortecx.KxClient(store).store.prune(older_than_s=0).runs == 1
+    assert work(store, run).result() == 9

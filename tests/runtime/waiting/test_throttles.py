@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import kortecx
+from kortecx.agents import Reply, react
 from kortecx.errors import InvalidInput
 from kortecx.storage.engine import Full
 from tests.support.waiting import DAY, work
@@ -129,3 +130,13 @@ def test_a_step_holds_no_slot_against_the_steps_inside_it_or_while_it_waits(depl
 def test_a_throttle_needs_a_sound_limit(options):
     with pytest.raises(InvalidInput, match="Throttle model"):
         kortecx.Throttle("model", **options)
+
+
+def test_a_model_keeps_its_throttle_in_the_tool_loop(deploy):
+    @kortecx.step(throttle=kortecx.Throttle("model", per_minute=1))
+    def model(messages, tools):
+        return Reply("hello")
+
+    flow = kortecx.workflow(lambda: react(model, "hi").answer, name="flow")
+    store = deploy(flow)
+    assert [store.run(flow).status for _ in range(2)] == ["finished", "paused"]

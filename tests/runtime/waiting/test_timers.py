@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
@@ -8,6 +10,7 @@ import pytest
 import kortecx
 from kortecx.errors import InvalidInput
 from kortecx.fold import Wait, open_waits
+from kortecx.storage import open_backend
 from tests.support.waiting import DAY, HOUR, approval_of, kinds, work
 
 
@@ -230,3 +233,49 @@ def test_a_lease_ends_by_the_stores_clock(deploy, clock):
     assert work(other, run).state.queued
     clock.advance(2)
     assert work(other, run).status == "finished"
+
+
+SLEEPER = """
+import sys, kortecx
+from kortecx.testing import ManualClock
+
+def listener(run_id, fact):
+    if isinstance(fact, kortecx.facts.WaitStarted):
+        print(run_id, flush=True)
+
+flow = kortecx.workflow(lambda: kortecx.sleep(600), name="follow_up")
+kortecx.open(sys.argv[1], clock=ManualClock(), hold_s=600).run(flow, listener=listener)
+"""
+
+
+def test_a_timer_survives_a_kill_and_a_deploy_that_lengthens_it(deploy, clock, location):
+    command = [sys.executable, "-c", SLEEPER, location]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as sleeper:
+        run_id = sleeper.stdout.readline().strip()
+        sleeper.kill()
+    store = deploy(follow_up(3))
+    clock.advance(599)
+    assert work(store, store.get(run_id)).status == "paused"
+    clock.advance(1)
+    assert work(store, store.get(run_id)).result() == "2030-01-01T00:10:00+00:00"
+
+
+class OwnBackend:
+    """Its `claim` knows nothing of timers, like one written before there were any."""
+
+    def __init__(self, inner):
+        self.location, self.close = inner.location, inner.close
+        self.journal, self.content = inner.journal, inner.content
+        self.leases = inner.leases
+        self.leases.claim = lambda *_: []
+
+
+def test_a_worker_wakes_runs_on_a_backend_that_knows_no_timers(clock):
+    backend = OwnBackend(open_backend(":memory:"))
+    with kortecx.open(backend, app=follow_up(3), clock=clock) as store:
+        run = store.run("follow_up")
+        assert work(store, run).status == "paused"
+        clock.advance(3 * DAY)
+        assert work(store, run).status == "finished"
+        with pytest.raises(InvalidInput, match="A delayed start needs a built-in store"):
+            store.start("follow_up", at=timedelta(days=1))

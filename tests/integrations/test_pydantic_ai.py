@@ -377,7 +377,12 @@ def test_replay_does_not_connect_to_an_mcp_server(disk):
     server = FastMCP("clock", lifespan=lifespan)
     server.tool(lambda: "noon", name="tick")
     agent = durable(calling("tick"), toolsets=[MCPToolset(server)])
-    assert recorded_and_replayed(disk, lambda: agent.run_sync("Go").output).result() == "noon"
+
+    async def ask():
+        async with agent:
+            return (await agent.run("Go")).output
+
+    assert recorded_and_replayed(disk, ask).result() == "noon"
     assert len(connections) == 1
 
 

@@ -172,7 +172,8 @@ class ToolWatch(Watch):
         self.step_id = step_id
 
     def close(self) -> None:
-        with self.ledger.settled():
+        with self.ledger.lock:
+            self.ledger.catch_up()
             self.start = None
             if self in self.ledger.tools:
                 self.ledger.tools.remove(self)
@@ -206,7 +207,8 @@ class ToolWatch(Watch):
             return invoke()
 
     def _join(self) -> float:
-        with self.ledger.settled():
+        with self.ledger.lock:
+            self.ledger.catch_up()
             self.ledger.tools.append(self)
         return time.monotonic() + TURN_S
 
@@ -270,6 +272,11 @@ class _Ledger:
         with self.lock:
             self.book(self._suspects())
             yield self._last
+
+    def catch_up(self) -> None:
+        """`settled`, without the look if it would be booked to nobody. A large context is slow."""
+        if suspects := self._suspects():
+            self.book(suspects)
 
     def book(self, watches: list[Watch]) -> None:
         """Put what has changed since the last look down to these steps."""

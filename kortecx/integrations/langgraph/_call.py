@@ -122,7 +122,8 @@ class GraphCall:
     def _restored(self, stored: Any) -> Any:
         result = self._state.unpack(stored)
         for message in _messages.messages_in(result):
-            message.id = self._task.invocation.with_id(message, self._place).id
+            if message.id is None:
+                message.id = str(self._task.invocation.next_id(self._place))
         return result
 
 

@@ -6,12 +6,11 @@ import functools
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-import langgraph.graph.message
 from anyio import to_thread
 from langchain_core.runnables.config import ensure_config, merge_configs
 from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.pregel import Pregel
+from langgraph.pregel import Pregel, _loop
 
 from kortecx.facts import derive_id
 from kortecx.integrations import _steps
@@ -38,7 +37,7 @@ def instrument() -> None:
     for name in ("aget_state", "abulk_update_state"):
         wrap(Pregel, name, _on_the_thread_async)
     wrap(Pregel, "aget_state_history", _history_async)
-    wrap(langgraph.graph.message, "convert_to_messages", _invocation.convert_to_messages)
+    wrap(_loop, "ensure_message_ids", _invocation.give_ids_to_input)
     for part in (_nodes, _tools, _models):
         part.install()
 

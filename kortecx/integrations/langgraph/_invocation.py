@@ -7,11 +7,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from attrs import Factory, define, frozen
-from langchain_core.messages import BaseMessage
 
 from kortecx.facts import derive_id
-from kortecx.integrations._keeping import plain
-from kortecx.integrations.langgraph._messages import readable
 
 
 @define
@@ -24,16 +21,12 @@ class Invocation:
     prefix: str = ""
     """What the names of a subgraph's steps begin with."""
     outermost: "Invocation | None" = None
-    _messages_seen: collections.Counter[str] = Factory(collections.Counter)
+    _ids_made: collections.Counter[str] = Factory(collections.Counter)
 
-    def with_id(self, message: BaseMessage, place: str) -> BaseMessage:
-        """LangGraph would make up a random id, and a node that is served may refer to it."""
-        if message.id is not None:
-            return message
-        content = plain.digest([place, readable(message)])
-        self._messages_seen[content] += 1
-        derived = derive_id("message", self.seed, content, self._messages_seen[content])
-        return message.model_copy(update={"id": str(uuid.UUID(derived[:32]))})
+    def next_id(self, place: str) -> uuid.UUID:
+        """LangGraph gives messages random ids, and a node that is served may refer to one."""
+        self._ids_made[place] += 1
+        return uuid.UUID(derive_id("message", self.seed, place, self._ids_made[place])[:32])
 
 
 @frozen
@@ -49,13 +42,12 @@ invocation: ContextVar[Invocation | None] = ContextVar("kortecx_invocation", def
 task: ContextVar[Task | None] = ContextVar("kortecx_graph_task", default=None)
 
 
-def convert_to_messages(original: Callable[[Any], list[BaseMessage]], given: Any) -> Any:
-    """Goes around the first thing that `add_messages` does."""
-    messages = original(given)
+def give_ids_to_input(
+    original: Callable[..., None], channels: Any, writes: Any, **more: Any
+) -> None:
+    """Goes around the function with which LangGraph gives ids to the messages in any writes."""
     running = invocation.get()
-    if running is None or running.place is None:
-        return messages
-    # A router looks at the state from inside its task. That must use up none of the graph's ids.
-    inside = task.get()
-    place = inside.place if inside and inside.invocation is running else ""
-    return [running.with_id(message, place) for message in messages]
+    is_input = "input_run_id" in more
+    if running and running.place is not None and is_input and more["input_run_id"] is None:
+        more["input_run_id"] = running.next_id("input")
+    original(channels, writes, **more)

@@ -15,6 +15,7 @@ from langgraph._internal._runnable import RunnableCallable, RunnableSeq
 from langgraph.graph._branch import BranchSpec
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel, _runner
+from langgraph.pregel._messages import ensure_message_ids
 from langgraph.pregel._write import ChannelWrite
 from langgraph.types import PregelExecutableTask
 
@@ -36,7 +37,9 @@ def install() -> None:
 def _run_task(original: Callable[..., Any], task: Any, *args: Any, **options: Any) -> Any:
     task, ours = _recorded(task)
     with _steps.setting(_invocation.task, ours):
-        return original(task, *args, **options)
+        result = original(task, *args, **options)
+    _give_ids(task, ours)
+    return result
 
 
 async def _arun_task(
@@ -44,7 +47,17 @@ async def _arun_task(
 ) -> Any:
     task, ours = _recorded(task)
     with _steps.setting(_invocation.task, ours):
-        return await original(task, *args, **options)
+        result = await original(task, *args, **options)
+    _give_ids(task, ours)
+    return result
+
+
+def _give_ids(task: Any, ours: Task | None) -> None:
+    """For the messages that a node wrote as text, pairs or dicts."""
+    if ours:
+        running = ours.invocation
+        seed = running.next_id(ours.place)
+        ensure_message_ids(running.graph.channels, task.writes, input_run_id=seed)
 
 
 def _recorded(task: PregelExecutableTask) -> tuple[PregelExecutableTask, Task | None]:

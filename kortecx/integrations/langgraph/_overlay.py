@@ -29,6 +29,9 @@ from kortecx.integrations.langgraph._messages import readable
 from kortecx.runtime import Proposal, current
 from kortecx.runtime.extending import active_execution, is_offline
 
+SAVE = "thread.save"
+"""The name of the effect that writes to the real checkpointer."""
+
 T = TypeVar("T")
 Calls: TypeAlias = Generator[tuple[Any, ...], Any, T]
 """Yields the name and arguments of each call of the real checkpointer, and is sent its result."""
@@ -112,7 +115,7 @@ class Overlay(BaseCheckpointSaver[Any]):
             "thread": str(self._thread_id),
             "state": _digest(self._memory.get_tuple(self._root)),
         }
-        return Operation("thread.save", "step", input, writes=True)
+        return Operation(SAVE, "step", input, writes=True)
 
     def _write(self) -> Calls[None]:
         unsaved, self._unsaved = self._unsaved, []

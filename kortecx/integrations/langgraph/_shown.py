@@ -12,6 +12,7 @@ from kortecx import facts
 from kortecx.errors import InvalidInput
 from kortecx.facts import clean_name, derive_id
 from kortecx.integrations.langgraph import _invocation, _messages
+from kortecx.integrations.langgraph._overlay import SAVE
 from kortecx.integrations.langgraph._records import Saved, Written
 from kortecx.integrations.langgraph._thread import Thread
 from kortecx.runtime import current
@@ -153,7 +154,7 @@ class Showing:
             if self._thread.state.keyed_usage.find(key):
                 continue
             # It was paid for elsewhere: before this thread, or in a workflow's own run.
-            if is_input or current().run_id:
+            if is_input or current().name == SAVE:
                 self._batch.add(facts.ModelUsed(key=key, withdrawn=True))
                 continue
             for name in ("model", "provider"):

@@ -18,7 +18,7 @@ from kortecx.integrations._steps import Operation, Reporter
 from kortecx.integrations._wrapping import wrap
 from kortecx.integrations.openai_agents._agent_run import current_run
 from kortecx.runtime import Proposal, current
-from kortecx.runtime.extending import Placed, active_execution, rules
+from kortecx.runtime.extending import Placed, active_execution, is_offline, rules
 
 _WRITES = ("add_items", "pop_item", "clear_session", "run_compaction")
 
@@ -29,6 +29,9 @@ Call = Callable[[], Awaitable[Any]]
 class _View:
     """One session as one pass over a run has seen it."""
 
+    session: Any
+    name: str | None
+    """None for one that gets its id when it is first used, and so is another in each pass."""
     items: list[Any] = Factory(list)
     """What was last read, with the writes since."""
     writes: list[object] = Factory(list)
@@ -36,7 +39,7 @@ class _View:
     """A write was only proposed, so the session itself lacks it."""
 
 
-_views: weakref.WeakKeyDictionary[object, dict[str, _View]] = weakref.WeakKeyDictionary()
+_views: weakref.WeakKeyDictionary[object, list[_View]] = weakref.WeakKeyDictionary()
 
 
 def install() -> None:
@@ -53,7 +56,7 @@ async def _call_session_method(
     verb = next((v for v in ("get_items", *_WRITES) if getattr(session, v, None) == method), None)
     if verb is None or not _steps.is_durable() or rules() == 1:
         return await call()
-    view = _views.setdefault(active_execution(), {}).setdefault(session.session_id, _View())  # type: ignore[union-attr]
+    view = _view_of(session)
     if verb == "get_items":
         return await _read(session, view, kwargs.get("limit"), call)
 
@@ -61,6 +64,20 @@ async def _call_session_method(
         return await original(session.get_items, wrapper=kwargs.get("wrapper"))  # type: ignore[union-attr]
 
     return await _write(session, view, verb, plain.plain(args), call, read_all)
+
+
+def _view_of(session: Any) -> _View:
+    views = _views.setdefault(active_execution(), [])
+    try:
+        name = session.session_id
+    except ValueError:  # an OpenAI conversation that has not been begun
+        name = None
+    for view in views:
+        is_alike = name is not None and name == view.name and type(session) is type(view.session)
+        if view.session is session or (is_alike and not _is_in_memory(session)):
+            return view
+    views.append(_View(session, name))
+    return views[-1]
 
 
 async def _read(session: Any, view: _View, limit: int | None, call: Call) -> list[Any]:
@@ -77,7 +94,7 @@ async def _read(session: Any, view: _View, limit: int | None, call: Call) -> lis
     operation = Operation(
         "session.get_items",
         "step",
-        {"session": session.session_id, "limit": limit},
+        {"session": view.name, "limit": limit},
         secrets=session,
         depends_on={
             "the session": (type(session), getattr(session, "session_settings", None)),
@@ -110,13 +127,13 @@ async def _write(
     operation = Operation(
         f"session.{verb}",
         "step",
-        {"session": session.session_id, "arguments": arguments},
+        {"session": view.name, "arguments": arguments},
         secrets=session,
         placed=Placed(place=current_run().place, watch=watch),
         writes=True,
     )
     result = await outcomes.arun(operation, work)
-    if _is_in_memory(session):
+    if _is_in_memory(session) or (view.name is None and not is_offline()):
         if carrying.is_new_to(session, current().previous_step_id) and not executed:
             result = await call()
     elif isinstance(result, Proposal):

@@ -127,6 +127,7 @@ class KortecxDurability(durable_exec.BaseDurabilityCapability[AgentDepsT]):
     # toolsets by name. Here the objects are at hand, so none of them needs one.
 
     def _bind_for_agent(self, agent: AbstractAgent[AgentDepsT, Any]) -> Self:
+        _toolsets.keep_mcp_offline()
         if self.name or agent.name:
             return super()._bind_for_agent(agent)
         labelled = copy.copy(self)

@@ -1,23 +1,27 @@
 """Toolsets whose calls are steps."""
 
+import contextlib
 import copy
 import functools
 import inspect
 import itertools
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
 
-import anyio
 from pydantic_ai import AbstractToolset, RunContext, ToolDefinition, ToolsetTool, WrapperToolset
 from pydantic_ai.durable_exec import JSON_CODEC
 from pydantic_ai.toolsets._dynamic import DynamicToolset
 
+from kortecx.integrations import _steps
 from kortecx.integrations._keeping import classes, objects, outcomes
 from kortecx.integrations._steps import Operation, Reporter
+from kortecx.integrations._wrapping import wrap
 from kortecx.integrations.pydantic_ai import _agent_run
 from kortecx.integrations.pydantic_ai._tool_call import Recording, ToolCall, function_of
-from kortecx.runtime.extending import Placed
+from kortecx.runtime.extending import Placed, is_offline
 
 
 def recorded(toolset: AbstractToolset[Any], recording: Recording) -> AbstractToolset[Any]:
@@ -28,6 +32,7 @@ def recorded(toolset: AbstractToolset[Any], recording: Recording) -> AbstractToo
         if isinstance(leaf, DynamicToolset):
             return _recorded_dynamic(leaf, recording)
         if any(base.__name__ == "MCPToolset" for base in type(leaf).__mro__):  # an optional module
+            keep_mcp_offline()
             return _RecordedMcpToolset(leaf, recording, leaf._explicit_id or next(unnamed))
         return _RecordedToolset(leaf, recording) if leaf._executes_tools else leaf
 
@@ -114,8 +119,8 @@ class _RecordedToolset(WrapperToolset[Any]):
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
 
         async def invoke(own: RunContext[Any]) -> Any:
-            await self._connect()
-            return await self.wrapped.call_tool(name, tool_args, own, tool)
+            async with self._in_use():
+                return await self.wrapped.call_tool(name, tool_args, own, tool)
 
         function = function_of(tool)
         call = ToolCall(self.recording, name, "tool", tool_args, ctx, function or self._code())
@@ -126,8 +131,9 @@ class _RecordedToolset(WrapperToolset[Any]):
             invoke, takes_context=schema.takes_ctx, in_thread=not schema.is_async
         )
 
-    async def _connect(self) -> None:
-        """Called inside a step, before the wrapped toolset is used."""
+    def _in_use(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Goes around each use of the wrapped toolset, inside the step."""
+        return contextlib.nullcontext()
 
     def _code(self) -> object:
         """What decides the results of tools that are not plain functions."""
@@ -137,38 +143,47 @@ class _RecordedToolset(WrapperToolset[Any]):
         return True
 
 
-@dataclass
-class _Connection:
-    is_open: bool = False
+_is_needed: ContextVar[bool] = ContextVar("kortecx_needs_mcp", default=False)
 
-    @functools.cached_property
-    def lock(self) -> anyio.Lock:
-        return anyio.Lock()
+
+def keep_mcp_offline() -> None:
+    """In a replay, entering an MCP toolset connects to nothing, whoever enters it."""
+    if "pydantic_ai.mcp" in sys.modules:  # Otherwise the program has no such toolset.
+        _wrap_mcp(sys.modules["pydantic_ai.mcp"].MCPToolset)
+
+
+@functools.cache
+def _wrap_mcp(cls: type) -> None:
+    wrap(cls, "__aenter__", _enter_mcp)
+    wrap(cls, "__aexit__", _exit_mcp)
+
+
+def _stays_offline() -> bool:
+    return is_offline() and not _is_needed.get()
+
+
+async def _enter_mcp(original: Callable[..., Awaitable[Any]], toolset: object) -> Any:
+    return toolset if _stays_offline() else await original(toolset)
+
+
+async def _exit_mcp(original: Callable[..., Awaitable[Any]], toolset: object, *args: Any) -> Any:
+    return None if _stays_offline() else await original(toolset, *args)
 
 
 @dataclass
 class _RecordedMcpToolset(_RecordedToolset):
-    """Connects when a step first executes, so a pass that is served whole never does."""
+    """What the server lists is recorded too."""
 
     wrapped: Any
     server: str | int
     """Its id, or else its place among the servers that have none."""
-    connection: _Connection = field(default_factory=_Connection)
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *args: Any) -> bool | None:
-        if self.connection.is_open:
-            self.connection.is_open = False
-            await self.wrapped.__aexit__(*args)
-        return None
-
-    async def _connect(self) -> None:
-        async with self.connection.lock:
-            if not self.connection.is_open:
-                await self.wrapped.__aenter__()
-                self.connection.is_open = True
+    @contextlib.asynccontextmanager
+    async def _in_use(self) -> AsyncIterator[None]:
+        """A replay that is told to execute this step connects for it."""
+        with _steps.setting(_is_needed, True):
+            async with self.wrapped:
+                yield
 
     def _code(self) -> object:
         settings = ("url", "headers", "auth", "command", "args", "env", "cwd", "server")
@@ -201,8 +216,8 @@ class _RecordedMcpToolset(_RecordedToolset):
 
     async def _ask(self, what: str, ask: Callable[[], Awaitable[Any]]) -> Any:
         async def work(reporter: Reporter) -> Any:
-            await self._connect()
-            return await ask()
+            async with self._in_use():
+                return await ask()
 
         operation = Operation(
             f"{self.recording.agent}.mcp.{what}",

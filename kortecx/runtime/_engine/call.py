@@ -37,6 +37,7 @@ from kortecx.runtime._write.writer import Batch
 Performer: TypeAlias = "Callable[[Call], Script[Any]]"
 """Takes a call to its result, or raises `Deliver`. A run and a replay each have their own."""
 
+_UNWATCHED = (BUILTIN, "model")
 _IMMUTABLE = frozenset((str, int, float, bool, bytes, type(None)))
 
 
@@ -454,11 +455,15 @@ class Call:
             stop, blocking=is_alone or self.blocks_loop, is_moving=lambda: root.can_move("none", 0)
         )
 
+    def _runs_users_code(self) -> bool:
+        """An integration's own step says what it watches. What changes during it is not its own."""
+        return self.watch is None and not self.placed.place and self.step.kind not in _UNWATCHED
+
     def script(self) -> Script[Any]:
         """Give the caller the step's result, or raise its failure."""
         execution = self.execution
         frame = self.frame
-        if self.watch is None and frame.caller and frame.caller.watch and self.step.kind != BUILTIN:
+        if frame.caller and frame.caller.watch and self._runs_users_code():
             self.watch = frame.caller.watch.child()
         try:
             execution.latch.check()

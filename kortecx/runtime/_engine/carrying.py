@@ -4,19 +4,23 @@ The integration's `Watch` sees and makes the changes. This module decides when: 
 one write with the step's outcome, and made again when that outcome has its turn.
 """
 
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from kortecx import facts
 from kortecx.facts import notes
 from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Script
 from kortecx.runtime._engine import divergence
-from kortecx.runtime._engine.call import Call
+from kortecx.runtime._engine.call import Call, Frame
 from kortecx.runtime._recorded.accepted import Divergence
 from kortecx.runtime._recorded.record import RunRecord, has_outcome
 from kortecx.runtime._write.writer import Batch
 
 _indexed: WeakKeyDictionary[RunRecord, dict[str | None, facts.Pointer | None]] = WeakKeyDictionary()
+_loaded: WeakKeyDictionary[Frame, WeakValueDictionary[str, Call]] = WeakKeyDictionary()
+"""The served calls whose changes have yet to be made."""
+_in_doubt: WeakSet[Frame] = WeakSet()
+"""The frames whose context could not be restored. No step of theirs may begin on it."""
 
 
 def _changes_in(record: RunRecord) -> dict[str | None, facts.Pointer | None]:
@@ -37,17 +41,34 @@ def begin(call: Call) -> Script[None]:
     """The step's code is about to execute. It must find what the steps before it left."""
     if call.watch is None:
         return
-    record = call.execution.record
-    if call.frame.is_concurrent and not call.blocks_loop and _changes_in(record):
-        own = record.find(call.id)
-        finished = call.cursor.order.finished
-        ahead = {
-            step.id
-            for step in record.children.get(call.frame.context.step_id, ())
-            if step.id in _changes_in(record) and _ended_before(step, own)
-        }
-        yield from call.wait_until(lambda: ahead <= finished, call.frame, "none")
+    if call.frame.is_concurrent and not call.blocks_loop and _changes_in(call.execution.record):
+        yield from _after_those_ahead(call)
     call.watch.begin(call.id)
+
+
+def _after_those_ahead(call: Call) -> Script[None]:
+    record = call.execution.record
+    own = record.find(call.id)
+    finished = call.cursor.order.finished
+    loaded = _loaded.setdefault(call.frame, WeakValueDictionary())
+    ahead = [
+        step
+        for step in record.children.get(call.frame.context.step_id, ())
+        if step.id in _changes_in(record) and step.id not in finished and _ended_before(step, own)
+    ]
+
+    def is_ready(step: StepState) -> bool:
+        # An outcome may be held back until this very step has claimed its part of the record.
+        # Its changes are then made ahead of it.
+        is_held_back = step.id in loaded and call.execution.cursor.has_unclaimed()
+        return step.id in finished or is_held_back or call.frame in _in_doubt
+
+    yield from call.wait_until(lambda: all(map(is_ready, ahead)), call.frame, "none")
+    for step in sorted(ahead, key=_ended_seq):
+        if served := loaded.get(step.id):
+            yield from restore(served, waiting=call)
+    if call.frame in _in_doubt:
+        yield from call.wait(None)
 
 
 def _ended_before(step: StepState, other: StepState | None) -> bool:
@@ -55,7 +76,11 @@ def _ended_before(step: StepState, other: StepState | None) -> bool:
         return False
     if other is None or not has_outcome(other):
         return True
-    return (step.committed_seq or step.failed_seq) < (other.committed_seq or other.failed_seq)
+    return _ended_seq(step) < _ended_seq(other)
+
+
+def _ended_seq(step: StepState) -> int:
+    return step.committed_seq or step.failed_seq
 
 
 def note(call: Call, batch: Batch) -> None:
@@ -72,11 +97,16 @@ def load(call: Call, step: StepState, record: RunRecord) -> Script[None]:
     if call.watch and not call.has_facts and step.id in _changes_in(record):
         report = yield from record.load(_changes_in(record)[step.id])
         call.served_changes = (step, report, record)
+        _loaded.setdefault(call.frame, WeakValueDictionary())[call.id] = call
 
 
-def restore(call: Call) -> Script[None]:
-    """Make the changes that `load` read. If that is not enough, a person must accept it."""
-    if call.watch is None or call.served_changes is None:
+def restore(call: Call, *, waiting: Call | None = None) -> Script[None]:
+    """Make the changes that `load` read. If that is not enough, a person must accept it.
+
+    waiting: the call whose script this is, if that is another.
+    """
+    is_due = _loaded[call.frame].pop(call.id, None) is not None
+    if not is_due or call.watch is None or call.served_changes is None:
         return
     step, report, record = call.served_changes
     execution = call.execution
@@ -92,5 +122,6 @@ def restore(call: Call) -> Script[None]:
             f"What {step.name} did to its context cannot all be done again. {doubt} "
             "If you accept, the run goes on with the context as it is."
         )
+        _in_doubt.add(call.frame)
         stop = yield from divergence.report(execution, Divergence("result", (call.id,)), detail)
-        yield from call.wait(stop)
+        yield from (waiting or call).wait(stop)

@@ -97,7 +97,13 @@ def _play(function, plan, folder, expected):
     workflow = kortecx.workflow(body, name=function.__name__)
     options = function.options
     subject = Subject(
-        workflow, None, None, options["approve"], options["answers"], {"app": [workflow]}
+        workflow=workflow,
+        args=None,
+        deps=None,
+        approve=options["approve"],
+        answers=options["answers"],
+        messages=(),
+        options={"app": [workflow]},
     )
     with open_backend(":memory:") as backend:
         trial = Trial(subject, plan, backend)

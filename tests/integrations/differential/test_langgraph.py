@@ -199,7 +199,10 @@ def old_messages_are_removed_by_id(world):
     def trim(state):
         return {"messages": [RemoveMessage(message.id) for message in state["messages"][1:-1]]}
 
-    graph = chat(world, "Noted").add_node(trim).add_edge("agent", "trim").compile()
+    def remark(state):
+        return {"messages": [{"role": "user", "content": "three"}, "four"]}
+
+    graph = chat(world, "Noted").add_sequence([remark, trim]).add_edge("agent", "remark").compile()
     return texts(graph.invoke({"messages": [RULES, "one", ("user", "two")]}))
 
 

@@ -147,6 +147,31 @@ async def step_inside_a_tool_changes_deps_before_an_approval(world):
     return [(await agent.run("Book", deps=trip)).output, repr(trip)]
 
 
+@program(at_once=2)
+async def tool_that_waited_for_approval_finds_what_its_sibling_left(world):
+    both = calls(("pay", {}), ("visit", {}))
+    agent = agent_of(world, model(world, both, "Done."), deps_type=Trip)
+
+    @world.step(effect=True, approval=True)
+    async def charge() -> None:
+        world.effects.append("charge")
+
+    @agent.tool
+    async def pay(ctx: RunContext[Trip]) -> str:
+        await charge()
+        ctx.deps.visits += 10
+        return "paid"
+
+    @agent.tool
+    async def visit(ctx: RunContext[Trip]) -> str:
+        ctx.deps.visits += 1
+        return "seen"
+
+    trip = Trip()
+    await agent.run("Go", deps=trip)
+    return trip.visits
+
+
 @program
 async def delegate_adds_to_the_shared_usage_and_meets_its_limit(world):
     writer = agent_of(world, model(world, "A joke."), name="writer")

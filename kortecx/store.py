@@ -485,6 +485,7 @@ class Store:
         run_id: str,
         changes: Args = None,
         *,
+        results: Mapping[str, Any] | None = None,
         redo: Iterable[str] = (),
         effects: EffectsPolicy = "ask",
         key: str | None = None,
@@ -496,6 +497,8 @@ class Store:
     ) -> Run[Any]:
         """Run again with `changes` to the arguments, executing only the steps that differ.
 
+        results: go on as if these steps had returned these values. A step is given by its name,
+            as "lookup#2" for the second of that name, or by its id.
         redo: names of steps to execute even so.
         effects: an effect that the source did not commit will "ask" (the default), "propose" or
             "fire".
@@ -513,6 +516,7 @@ class Store:
                 run_id,
                 changes,
                 supplies,
+                results=results,
                 redo=redo,
                 effects=effects,
                 wait=wait,
@@ -525,6 +529,7 @@ class Store:
         run_id: str,
         changes: Args = None,
         *,
+        results: Mapping[str, Any] | None = None,
         redo: Iterable[str] = (),
         effects: EffectsPolicy = "ask",
         key: str | None = None,
@@ -544,6 +549,7 @@ class Store:
                 run_id,
                 changes,
                 supplies,
+                results=results,
                 redo=redo,
                 effects=effects,
                 wait=wait,

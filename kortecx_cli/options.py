@@ -259,12 +259,18 @@ def assignments(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     return {name: text for name, _, text in pairs}
 
 
+def typed_assignments(
+    ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
+) -> dict[str, Any]:
+    return {name: json_or_text(text) for name, text in assignments(ctx, param, given).items()}
+
+
 set_option = click.option(
     "--set",
     "values",
     multiple=True,
     metavar="NAME=VALUE",
-    callback=lambda *given: {k: json_or_text(text) for k, text in assignments(*given).items()},
+    callback=typed_assignments,
     help="An argument. A value that parses as JSON keeps its type; any other is text.",
 )
 

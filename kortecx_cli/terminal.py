@@ -26,7 +26,7 @@ Cell: TypeAlias = Part | int | None
 _STATUS_COLOURS = {
     "green": ("finished", "committed", "answer", "reranked", "approved", "success", "up", "added"),
     "red": ("failed", "dead_lettered", "failed_closed", "error", "down", "removed"),
-    "yellow": ("paused", "waiting", "interrupted", "in_doubt", "rejected", "changed"),
+    "yellow": ("paused", "waiting", "interrupted", "in_doubt", "rejected", "changed", "edited"),
     "cyan": ("running", "queued", "pending", "reused", "firing"),
     "dim": ("cancelled", "skipped", "abandoned", "lapsed", "same"),
 }

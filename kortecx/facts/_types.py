@@ -97,6 +97,12 @@ class RunRegistered(_Fact, frozen=True, tag="run_registered"):
     """The default arguments that it began with, by name. A resume uses these."""
     start_ms: UnixMs | None = None
     """No process starts it before this."""
+    results: Pointer | None = None
+    """For a fork, the results that steps are given."""
+    edits: tuple[Name, ...] = ()
+    """The labels of those steps, such as lookup#2."""
+    siblings: tuple[RunId, ...] = ()
+    """For an experiment's re-run, other re-runs that may have what its source does not."""
 
 
 class RunResumed(_Fact, frozen=True, tag="run_resumed"):
@@ -249,6 +255,10 @@ class Committed(_Fact, frozen=True, tag="committed"):
     result: Pointer | None = None
     depends: Pointer | None = None
     """What the step was seen to depend on, where its fingerprint does not say all."""
+    edit: Name | None = None
+    """The step did not execute: a fork was given this result, under this label."""
+    saved: "tuple[ModelUsed, ...] | None" = None
+    """With `edit`, as in `Reused`."""
 
 
 class Reused(_Fact, frozen=True, tag="reused"):

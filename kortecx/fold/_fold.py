@@ -90,7 +90,8 @@ def _step_after(step: StepState | None, fact: facts.StepFact, seq: int) -> StepS
     if step is None:  # best-effort recording can lose a start
         step = StepState(Proposed(fact.step, "", at_ms=fact.at_ms), seq)
     if isinstance(fact, Committed):
-        return _committed(step, fact.result, seq, fact.at_ms)
+        step = _committed(step, fact.result, seq, fact.at_ms)
+        return step if fact.edit == step.edit else replace(step, edit=fact.edit)
     match fact:
         case facts.Reused():
             return replace(

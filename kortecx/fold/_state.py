@@ -79,6 +79,8 @@ class StepState(Struct, frozen=True, gc=False):
     """What its latest attempt waits or waited for, other than a person."""
     message: int | None = None
     """The number of the message that it received."""
+    edit: str | None = None
+    """Its result is not the code's own: a fork was given it, under this label."""
 
     @property
     def id(self) -> str:

@@ -222,6 +222,7 @@ def _leaf_counts(state: RunState) -> tuple[int, int]:
     steps = [step for step in state.steps.values() if step.proposed.kind != "builtin"]
     parents = {step.parent for step in steps}
     leaves = [s for s in steps if s.id not in parents and s.state in ("committed", "failed")]
+    leaves = [step for step in leaves if not step.edit]
     reused = sum(step.reused_from is not None for step in leaves)
     return len(leaves) - reused, reused
 

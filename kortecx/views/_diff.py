@@ -44,6 +44,8 @@ class DiffSide(Struct, frozen=True):
     duration_ms: int | None
     fresh_usage: UsageTotals | None
     """What it uses when it executes."""
+    edited: bool = False
+    """It did not execute: a fork was given its result."""
 
 
 class StepDiff(Struct, frozen=True):
@@ -235,6 +237,7 @@ def _side(history: History, step: StepState | None, usage: FreshUsage) -> DiffSi
         mote_id=step.id,
         state=step_state(step, history.status),
         reused=step.reused_from is not None,
+        edited=step.edit is not None,
         usage=totals(calls) if calls else None,
         duration_ms=tried[-1].duration_ms,
         fresh_usage=usage.by_step.get(step.id),

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from kortecx.facts import Entry, ModelUsed, Proposed, Reused
+from kortecx.facts import Committed, Entry, ModelUsed, Proposed, Reused
 from kortecx.views._history import History
 from kortecx.views._usage import UsageTotals, run_totals, totals
 
@@ -44,6 +44,8 @@ def fresh_usage_of(history: History, read_run: ReadRun | None) -> FreshUsage:
     for step, tried in history.by_step.items():
         end = tried[-1].end
         avoided = sources.saved(tried[-1].start, end) if isinstance(end, Reused) else ()
+        if isinstance(end, Committed):
+            avoided = end.saved or ()
         if avoided is None:
             is_known = False
             by_step[step] = _UNKNOWN

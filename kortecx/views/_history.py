@@ -16,7 +16,9 @@ from kortecx.views.content import Content, Load
 Ending: TypeAlias = (
     facts.Committed | facts.Reused | facts.Failed | facts.Skipped | facts.EffectSettled
 )
-Outcome: TypeAlias = Literal["committed", "reused", "failed", "in_doubt", "skipped", "abandoned"]
+Outcome: TypeAlias = Literal[
+    "committed", "reused", "edited", "failed", "in_doubt", "skipped", "abandoned"
+]
 
 
 class Attempt(Struct):
@@ -41,6 +43,8 @@ class Attempt(Struct):
                 return "in_doubt" if in_doubt else "failed"
             case facts.Reused():
                 return "reused"
+            case facts.Committed(edit=str()):
+                return "edited"
             case facts.Skipped():
                 return "skipped"
             case facts.EffectSettled(happened=False):

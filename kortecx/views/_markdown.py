@@ -63,7 +63,7 @@ def _ending(record: Record, run: StepRun) -> str:
         open_as = {"running": "running", "paused": "waiting"} if run.latest else {}
         return open_as.get(record.status or "", NO_END)
     outcome = run.outcome.replace("_", " ")
-    if run.duration_ms is None or run.outcome in ("reused", "skipped"):
+    if run.duration_ms is None or run.outcome in ("reused", "edited", "skipped"):
         return outcome
     return f"{outcome}, {words.duration_words(run.duration_ms)}"
 

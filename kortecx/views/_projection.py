@@ -44,6 +44,8 @@ class Mote(Struct, frozen=True):
     why: str | None
     """In a re-run, why the step executed."""
     error_type: str | None
+    edited: bool = False
+    """It did not execute: a fork was given its result."""
 
 
 class Projection(Struct, frozen=True):
@@ -133,6 +135,7 @@ def _mote(step: StepState, run: DisplayStatus, pause: RunPaused | None) -> Mote:
         started_unix_ms=start.at_ms or None,
         ended_unix_ms=step.ended_ms or None,
         reused_from=step.reused_from,
+        edited=step.edit is not None,
         why=start.why,
         error_type=step.failure.error_type if step.failure else None,
     )

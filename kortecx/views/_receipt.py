@@ -49,6 +49,10 @@ class Receipt(Struct, frozen=True):
     step_count: int
     duration_ms: int | None
     trace_path: str | None
+    edited: list[str] = []
+    """In a fork, the steps whose results were given and are not the code's own."""
+    edits_unreached: list[str] = []
+    """The steps that an ended fork was given results for, and never came to."""
 
 
 def receipt(
@@ -60,6 +64,8 @@ def receipt(
     unwritten = {note.ref for _, note in notes_in(history.entries, notes.TRACE_UNWRITTEN)}
     noted = [note.ref for _, note in notes_in(history.entries, notes.TRACE_PATH)]
     paths = [path for path in noted if path not in unwritten]
+    asked = history.state.registered.edits if history.state.registered and end else ()
+    edited = [step.edit for step in history.state.steps.values() if step.edit]
     return Receipt(
         instance_id=history.run_id,
         message_id=history.run_id,
@@ -81,6 +87,8 @@ def receipt(
         step_count=len(history.by_step),
         duration_ms=history.duration_ms,
         trace_path=content.text(paths[-1]) if paths else None,
+        edited=edited,
+        edits_unreached=[label for label in asked if label not in edited],
     )
 
 

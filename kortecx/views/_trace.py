@@ -33,6 +33,8 @@ class Span(Struct, frozen=True, omit_defaults=True):
     events: int = 0
     errors: int = 0
     guardrails: int = 0
+    edited: bool = False
+    """It did not execute: a fork was given its result."""
 
 
 class Trace(Struct, frozen=True):
@@ -85,6 +87,7 @@ def span_of(history: History, step: str, parent: str | None, depth: int) -> Span
         usage=totals(calls) if calls else None,
         attempts=len(tried),
         reused=state.reused_from is not None,
+        edited=state.edit is not None,
         has_output=state.result is not None,
         tool_calls=len(tool_calls_of(tried)) if remarks else 0,
         events=sum(map(is_event, noted)) + sum(isinstance(fact, facts.Own) for fact in remarks),

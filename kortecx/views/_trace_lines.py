@@ -161,6 +161,8 @@ def _detail(
             detail = {"errorType": end.error_type, "message": content.text(end.error)} | detail
         case facts.Reused(from_run=from_run):
             detail["reusedFrom"] = from_run
+        case facts.Committed(edit=str() as label):
+            detail["editedAs"] = label
         case facts.Skipped(reason=facts.Pointer() as reason):
             detail.setdefault("reason", content.text(reason))
     return detail

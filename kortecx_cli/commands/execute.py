@@ -150,10 +150,19 @@ def resume(
     epilog=examples(
         "kx runs rerun latest --set topic=hello --wait",
         "kx runs rerun 3f9a --set count=3 --wait --out result.txt",
+        "kx runs rerun 3f9a --result 'lookup#2={\"stock\": 0}' --wait",
     )
 )
 @options.names_run
 @options.set_option
+@click.option(
+    "--result",
+    "results",
+    multiple=True,
+    metavar="STEP=VALUE",
+    callback=options.typed_assignments,
+    help="Go on as if this step had returned this. STEP#2 is the second step of that name.",
+)
 @click.option(
     "--redo",
     multiple=True,
@@ -181,6 +190,7 @@ def rerun(
     target: Target,
     run: str,
     values: dict[str, Any],
+    results: dict[str, Any],
     redo: list[str],
     effects: EffectsPolicy,
     key: str | None,
@@ -196,7 +206,13 @@ def rerun(
     """
     client = target.client_with_code()
     source = full_id(client, run)
-    how: dict[str, Any] = {"redo": redo, "effects": effects, "key": key, "tags": tags}
+    how: dict[str, Any] = {
+        "results": results or None,
+        "redo": redo,
+        "effects": effects,
+        "key": key,
+        "tags": tags,
+    }
     if wait := wait or bool(out_path) or timeout_s is not None:
         outcome = watching.watch(
             target,

@@ -25,6 +25,7 @@ _TREE_DEPTH_MAX = 20
 _MARKS = {
     "committed": "✓",
     "reused": "=",
+    "edited": "✎",
     "failed": "✗",
     "in_doubt": "?",
     "skipped": "-",

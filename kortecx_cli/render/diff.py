@@ -51,6 +51,9 @@ def _steps(steps: list[views.StepDiff]) -> None:
             change = _CHANGES[step.change]
             if step.a and step.b and step.a.state != step.b.state:
                 change = f"{step.a.state} in A, {step.b.state} in B"
+            for letter, side in (("A", step.a), ("B", step.b)):
+                if side and side.edited:
+                    change += f", edited in {letter}"
             out.line(
                 "  ", status(step.change, f"{_SIGNS[step.change]} {_label(step)}"), f": {change}"
             )

@@ -20,7 +20,7 @@ _SHOWN = {
     "run_paused": ("reason",),
     "run_ended": ("status", "error_type", "result_ref"),
     "proposed": ("nd_class", "why"),
-    "committed": ("result_ref",),
+    "committed": ("result_ref", "edit"),
     "reused": ("from_run",),
     "failed": ("error_type", "reason_class", "will_retry", "in_doubt"),
     "effect_staged": ("idempotent",),

@@ -77,7 +77,9 @@ def _mote_row(mote: views.Mote, label: str, labels: dict[str, str]) -> Sequence[
         edges[_EDGES_SHOWN_MAX - 1 :] = [f"{len(edges) - _EDGES_SHOWN_MAX + 1} more"]
     return (
         label,
-        common.state_words("reused" if mote.reused_from else mote.state),
+        common.state_words(
+            "edited" if mote.edited else "reused" if mote.reused_from else mote.state
+        ),
         mote.nd_class,
         mote.committed_seq,
         dim(short(mote.mote_id)),
@@ -113,6 +115,8 @@ def trace(tree: views.Trace) -> None:
 
 
 def _span_status(span: views.Span) -> Ink:
+    if span.edited:
+        return status("edited")
     if span.reused:
         return status("reused")
     word = {"committed": "OK", "failed": "ERR"}.get(span.state)

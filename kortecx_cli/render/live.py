@@ -96,7 +96,9 @@ class StepPrinter:
             remarks += ["in doubt"] * event.data["in_doubt"]
         elif state == "skipped":
             said = self._text(event, "reason")
-        if state in ("reused", "skipped"):
+        elif event.data.get("edit"):
+            state = "edited"
+        if state in ("reused", "edited", "skipped"):
             remarks.append(state)
         elif step.started_ms and event.at_unix_ms:
             remarks.append(common.took(max(event.at_unix_ms - step.started_ms, 0)))

@@ -12,6 +12,7 @@ def receipt(it: views.Receipt) -> None:
     steps, took = words.plural(it.step_count, "step"), common.took(it.duration_ms)
     common.run_heading(it.name, it.instance_id, it.status, steps, took)
     _ending(it)
+    _edits(it)
     if it.sources:
         common.heading("Sources")
     for number, source in enumerate(it.sources, 1):
@@ -51,6 +52,15 @@ def _ending(it: views.Receipt) -> None:
     if it.pause_reason:
         common.heading(f"Paused: {it.pause_reason.replace('_', ' ')}")
         out.text(it.pause_detail or "", "  ")
+
+
+def _edits(it: views.Receipt) -> None:
+    if it.edited or it.edits_unreached:
+        common.heading("Edited results (not the code's own)")
+    for label in it.edited:
+        out.line("  ", common.mark("edited"), f" {label}")
+    for label in it.edits_unreached:
+        out.line("  ", common.mark("skipped"), f" {label}: never came to it, so it had no effect")
 
 
 def _proposed_writes(it: views.Receipt) -> None:

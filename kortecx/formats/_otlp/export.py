@@ -115,6 +115,7 @@ class _Exporter:
             STEP_STATE: "running" if step.failure and self._may_retry(step.failure) else step.state,
             "kortecx.step.attempt": begun.attempt,
             "kortecx.step.reused_from": step.reused_from,
+            "kortecx.step.edit": step.edit,
             "gen_ai.agent.name": begun.agent,
             "gen_ai.operation.name": _OPERATIONS.get(begun.kind),
         }

@@ -112,6 +112,7 @@ class Execution(Namespace[Mode]):
         instance_id: RunRef,
         changes: Values | None = None,
         *,
+        results: Values | None = None,
         redo: Sequence[Name] = (),
         effects: EffectsPolicy = "ask",
         key: Name | None = None,
@@ -122,6 +123,8 @@ class Execution(Namespace[Mode]):
     ) -> Outcome:
         """Start a new run with some arguments changed, reusing every step that they do not reach.
 
+        `results` makes a fork, which goes on as if these steps had returned these values. A step is
+        given by its name, as `lookup#2` for the second of that name, or by its id.
         `redo` names steps to execute regardless. Without `wait`, the new run is queued. If nothing
         differs, the answer is the source run itself. The same `key` gives the same re-run, so a
         request that is sent twice starts one. `tags` are added to those of the source.
@@ -134,6 +137,7 @@ class Execution(Namespace[Mode]):
             lambda watch: store.rerun(
                 run_id,
                 changes,
+                results=results,
                 redo=redo,
                 effects=effects,
                 key=key,

@@ -7,7 +7,7 @@ from msgspec import Struct
 from kortecx.fold import StepState
 from kortecx.runtime._recorded.call_key import CallKey
 from kortecx.runtime._recorded.record import has_failed
-from kortecx.runtime._recorded.source import Offer
+from kortecx.runtime._recorded.source import Offer, SourceRun
 
 
 class Serve(Struct, frozen=True):
@@ -20,6 +20,8 @@ class Reuse(Struct, frozen=True):
     """Take the result from the source run, and record that."""
 
     twin: StepState
+    sibling: SourceRun | None = None
+    """The run that has the twin, if that is not the source."""
 
 
 class Propose(Struct, frozen=True):
@@ -80,7 +82,7 @@ def decide(
     elif source is not None:
         why = source.objection or _why_not_inherited(call, source.twin)
         if source.twin and why is None:
-            return Reuse(source.twin)
+            return Reuse(source.twin, source.sibling)
     return Propose(why) if call.proposes else Execute(why)
 
 

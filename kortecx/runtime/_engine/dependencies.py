@@ -64,9 +64,9 @@ def observed(call: Call, frame: Frame | None, batch: Batch) -> facts.Pointer | N
     return _kept(call, call.fingerprint, manifest, batch)
 
 
-def inherited(call: Call, twin: StepState, batch: Batch) -> facts.Pointer | None:
+def inherited(call: Call, twin: StepState, record: RunRecord, batch: Batch) -> facts.Pointer | None:
     """The same for a step that is reused, so that the re-run can be re-run in its turn."""
-    checker = call.execution.checker
+    checker = call.execution.checkers.get(record)
     if call.fingerprint is None:
         return None
     manifest = checker.recorded.manifest_of(twin.id) if checker else BARE
@@ -92,6 +92,22 @@ def offer(call: Call, source: SourceRun, twin: StepState | None) -> Script[Offer
     return Offer(twin, objection and facts.clean_name(objection))
 
 
+def best_offer(call: Call, source: SourceRun) -> Script[Offer]:
+    """The source's offer, or where that is of no use, one that a sibling makes."""
+    own = yield from offer(call, source, source.match(call.key))
+    is_of_use = own.twin and own.twin.state == "committed" and own.objection is None
+    if is_of_use or not source.may_ask_siblings(call.key):
+        return own
+    siblings: list[SourceRun] = yield Blocking(lambda: source.siblings)
+    for sibling in siblings:
+        twin = sibling.match(call.key) if sibling.shares(call.key) else None
+        if twin and twin.state == "committed" and not (twin.request or twin.wait):
+            theirs = yield from offer(call, sibling, twin)
+            if theirs.objection is None:
+                return Offer(twin, None, sibling)
+    return own
+
+
 def is_edited(call: Call, recorded: StepState, record: RunRecord) -> Script[bool | None]:
     """Whether the code or data of a recorded step has changed. None if that cannot be told."""
     if not is_current(recorded.proposed.fingerprint):
@@ -102,11 +118,11 @@ def is_edited(call: Call, recorded: StepState, record: RunRecord) -> Script[bool
 
 def _checker(call: Call, record: RunRecord) -> Script[Checker]:
     execution = call.execution
-    if execution.checker is None:
+    if record not in execution.checkers:
         content = execution.services.backend.content
         recorded: Recorded = yield Blocking(lambda: Recorded(content, record.entries))
-        execution.checker = Checker(execution.fingerprinter, recorded)
-    return execution.checker
+        execution.checkers[record] = Checker(execution.fingerprinter, recorded)
+    return execution.checkers[record]
 
 
 def may_use_deps(call: Call) -> bool:

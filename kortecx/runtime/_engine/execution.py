@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 from attrs import Factory, define
 
 from kortecx import facts
+from kortecx.fold import Usage
 from kortecx.runtime._define.workflow import Workflow
 from kortecx.runtime._drive.stop import Latch, Stop, Unwind, pause
 from kortecx.runtime._drive.threads import in_thread
@@ -28,6 +29,9 @@ from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.kickbacks import Kickbacks
 from kortecx.runtime._write.redaction import AllSecret
 from kortecx.runtime._write.writer import RunWriter
+
+SharedLimit: TypeAlias = Callable[[str, Usage], str | None]
+"""Is told a run's id and usage before each step executes. It answers why the run must pause."""
 
 NO_DEPS = pause(
     "deps",
@@ -107,6 +111,7 @@ class Execution:
         connections: Mapping[str, Any] | None = None,
         source: SourceRun | None = None,
         limits: facts.Limits | None = None,
+        shared_limit: SharedLimit | None = None,
         resumed: bool = False,
         is_live: bool = True,
     ) -> None:
@@ -123,6 +128,7 @@ class Execution:
         self.run_id = writer.run_id
         self.family = self.registered.family or self.run_id
         self.limits = limits or record.state.limits
+        self.shared_limit = shared_limit
         self.resumed = resumed
         self.is_live = is_live
         """False for a replay and its like, which write nothing and fire nothing."""
@@ -141,8 +147,8 @@ class Execution:
         self.own_facts = OwnFacts(record.entries, services.backend.content)
         supplied = {"deps": deps, "connections": self.connections}
         self.fingerprinter = Fingerprinter(workflow.fn, supplied)
-        self.checker: Checker | None = None
-        """Of the record that steps are taken from, once one has been asked for."""
+        self.checkers: dict[RunRecord, Checker] = {}
+        """Of each record that steps are taken from, once one has been asked for."""
         writer.on_cancel = self.stopping.cancel
 
     @property

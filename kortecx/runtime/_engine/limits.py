@@ -6,7 +6,7 @@ from kortecx.runtime._drive.script import Script
 from kortecx.runtime._drive.stop import Unwind, pause
 from kortecx.runtime._engine.call import Call, Frame
 from kortecx.runtime._engine.spending import tokens_of
-from kortecx.runtime._recorded.call_key import WORKFLOW_KINDS
+from kortecx.runtime._recorded.call_key import BUILTIN, WORKFLOW_KINDS
 
 
 def admit(call: Call, frame: Frame) -> Script[None]:
@@ -24,6 +24,15 @@ def admit(call: Call, frame: Frame) -> Script[None]:
             yield line.rest(place)
     detail = f"The run has {reached}. Resume it with a higher limit to go on to {call.step.name}."
     yield from call.wait(pause("limit", None, detail))
+
+
+def wait_if_shared_limit_is_reached(call: Call) -> Script[None]:
+    """Is passed before a step executes. The runs of an experiment have one limit between them."""
+    execution = call.execution
+    if execution.shared_limit is None or call.step.kind == BUILTIN:
+        return
+    if detail := execution.shared_limit(execution.run_id, execution.log.state().usage):
+        yield from call.wait(pause("limit", None, detail))
 
 
 def _start(call: Call, frame: Frame, *, regardless: bool) -> bool:

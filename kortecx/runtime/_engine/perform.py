@@ -14,6 +14,8 @@ from kortecx.runtime._engine import (
     dependencies,
     divergence,
     edits,
+    forking,
+    limits,
     serve,
 )
 from kortecx.runtime._engine.call import Call
@@ -44,6 +46,8 @@ def perform(call: Call, *, again: bool = False) -> Script[Any]:
         execution.latch.check()
         yield Sleep(0.01)
     recorded = execution.log.state().steps.find(call.id) if again else call.recorded()
+    if recorded is None and (given := forking.given_for(call)):
+        return (yield from forking.commit(call, given))
     decision = yield from decision_for(call, recorded)
     match decision:
         case Execute():
@@ -54,7 +58,7 @@ def perform(call: Call, *, again: bool = False) -> Script[Any]:
             except NoLongerFits as misfit:
                 return (yield from _set_result_aside(call, decision.step, str(misfit)))
         case Reuse():
-            return (yield from _reuse(call, decision.twin))
+            return (yield from _reuse(call, decision))
         case Propose():
             return (yield from serve.propose(call, attempts.start_of(call, recorded, decision.why)))
         case Wait():
@@ -71,7 +75,7 @@ def decision_for(call: Call, recorded: StepState | None) -> Script[Decision]:
     if recorded is None:
         offer = None
         if source:
-            offer = yield from dependencies.offer(call, source, source.match(call.key))
+            offer = yield from dependencies.best_offer(call, source)
         return decide(call.key, None, offer)
     redone = None
     if rests_on_an_answer(recorded):
@@ -85,11 +89,11 @@ def decision_for(call: Call, recorded: StepState | None) -> Script[Decision]:
     )
 
 
-def _reuse(call: Call, twin: StepState) -> Script[Any]:
-    source = call.execution.source
+def _reuse(call: Call, decision: Reuse) -> Script[Any]:
+    source = decision.sibling or call.execution.source
     assert source is not None
     try:
-        return (yield from serve.reuse(call, attempts.start_of(call, None), twin, source.record))
+        return (yield from serve.reuse(call, attempts.start_of(call, None), decision.twin, source))
     except NoLongerFits:  # An effect will then ask first, as its family has fired it.
         return (yield from _execute(call, None, Execute("the class of its result changed")))
 
@@ -143,6 +147,7 @@ def _execute(call: Call, recorded: StepState | None, decision: Execute) -> Scrip
         # Found out now, and not halfway through, which would leave an effect in doubt.
         if call.execution.lacks_deps and dependencies.may_use_deps(call):
             yield from call.wait(NO_DEPS)
+    yield from limits.wait_if_shared_limit_is_reached(call)
     if recorded and recorded.decision and recorded.decision.edits:
         edits.apply(call, (yield from edits.edited(call, recorded.decision)))
     try:

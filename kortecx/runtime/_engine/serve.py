@@ -12,6 +12,7 @@ from kortecx.runtime._engine.call import Call, Deliver
 from kortecx.runtime._engine.turns import unless_seen
 from kortecx.runtime._recorded.call_key import BUILTIN
 from kortecx.runtime._recorded.record import RunRecord
+from kortecx.runtime._recorded.source import SourceRun
 from kortecx.runtime._write import failures, results
 from kortecx.runtime._write.results import Proposal
 from kortecx.runtime._write.writer import Batch
@@ -63,8 +64,9 @@ def _recorded_failure(call: Call, failure: facts.Failed, record: RunRecord) -> S
     return error
 
 
-def reuse(call: Call, start: facts.Proposed, twin: StepState, source: RunRecord) -> Script[Any]:
+def reuse(call: Call, start: facts.Proposed, twin: StepState, lender: SourceRun) -> Script[Any]:
     """Commit the call with its twin's result, and with what its twin said of itself."""
+    source = lender.record
     result = yield from serve(call, twin, source)
     said = [replace(fact, step=call.id, at_ms=start.at_ms) for fact in source.said_by(twin)]
     if said:
@@ -74,8 +76,8 @@ def reuse(call: Call, start: facts.Proposed, twin: StepState, source: RunRecord)
         step=call.id,
         result=twin.result,
         from_run=source.state.run_id or "",
-        depends=dependencies.inherited(call, twin, batch),
-        saved=call.execution.source.saved_by(twin) if call.execution.source else None,
+        depends=dependencies.inherited(call, twin, source, batch),
+        saved=lender.saved_by(twin),
         at_ms=start.at_ms,
     )
     # If a power cut loses this, the source still has the result.

@@ -13,6 +13,7 @@ from kortecx.facts import Entry, clean_name
 from kortecx.fold import RunState, StepState, fold
 from kortecx.runtime._recorded.accepted import Accepted
 from kortecx.runtime._recorded.call_key import BUILTIN, DIVERGENCE, WORKFLOW_KINDS
+from kortecx.runtime._recorded.given import GivenResults
 from kortecx.runtime._recorded.stored_values import StoredValues
 from kortecx.storage.protocols import ContentStore
 
@@ -49,6 +50,7 @@ class RunRecord:
     """A run's facts as they stood when it was read."""
 
     def __init__(self, content: ContentStore, entries: list[Entry]) -> None:
+        self.content = content
         self.entries = entries
         self.state: RunState = fold(entries)
         self.find = self.state.steps.find
@@ -67,6 +69,7 @@ class RunRecord:
             if start.kind != BUILTIN:
                 self.children.setdefault(start.parent, []).append(step)
         self.accepted = Accepted(content, () if self.state.erased else self.divergences)
+        self.given = GivenResults(content, self.state)
 
     def calls_of(self, parent: str | None) -> list[StepState]:
         """The steps that a step or the workflow called, built-in ones too."""

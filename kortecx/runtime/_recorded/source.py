@@ -23,6 +23,8 @@ class Offer(NamedTuple):
     """The source's step for the same call."""
     objection: str | None
     """Why the call cannot take what its twin left, in words that follow "because"."""
+    sibling: "SourceRun | None" = None
+    """The run that has the twin, if that is not the source."""
 
 
 class SourceRun:
@@ -30,6 +32,8 @@ class SourceRun:
 
     def __init__(self, journal: Journal, record: RunRecord, rerun: facts.RunRegistered) -> None:
         self.record = record
+        self._journal = journal
+        self._rerun = rerun
         self._redo = rerun.redo
         self._proposes_all = rerun.effects == "propose"
         steps = record.state.steps.values()
@@ -40,6 +44,32 @@ class SourceRun:
             journal, record.state.family or "", record.state.seq
         )
         """An effect has been staged since the source ended, so what it read may be out of date."""
+
+    @cached_property
+    def siblings(self) -> list["SourceRun"]:
+        """The other re-runs that steps may be taken from. The first use blocks on the store."""
+        found = []
+        for run_id in self._rerun.siblings:
+            record = RunRecord(self.record.content, self._journal.read(run_id=run_id))
+            state = record.state
+            if state.registered and not (state.erased or state.erased_quotes):
+                found.append(SourceRun(self._journal, record, self._rerun))
+        return found
+
+    def may_ask_siblings(self, key: CallKey) -> bool:
+        """Effects, times and ids are the source's own, and `redo` asks for a fresh result."""
+        is_own = key.nd_class == "effect" or key.kind == BUILTIN or key.name in self._redo
+        return bool(self._rerun.siblings) and not is_own
+
+    def shares(self, key: CallKey) -> bool:
+        """As a sibling, whether it lends this step.
+
+        Re-runs of different runs share only pure steps. If they shared a model's sample, an
+        experiment's rows would no longer be independent.
+        """
+        registered = self.record.state.registered
+        has_same_source = registered is not None and registered.source_run == self._rerun.source_run
+        return has_same_source or key.nd_class == "pure"
 
     def match(self, key: CallKey) -> StepState | None:
         """The twin of a call."""
@@ -52,6 +82,12 @@ class SourceRun:
         calls = self._model_calls.get(twin.id, [])
         return None if calls is None or len(calls) > _SAVED_CALLS_MAX else tuple(calls)
 
+    def saved_within(self, twin: StepState) -> tuple[facts.ModelUsed, ...] | None:
+        """The same for `twin` and the steps inside it."""
+        steps = (twin, *self.record.below(twin.id))
+        calls = [call for step in steps for call in self._model_calls.get(step.id) or ()]
+        return tuple(calls) if len(calls) <= _SAVED_CALLS_MAX else None
+
     @cached_property
     def _model_calls(self) -> dict[str | None, list[facts.ModelUsed] | None]:
         found: dict[str | None, list[facts.ModelUsed]] = {}
@@ -61,7 +97,9 @@ class SourceRun:
             if isinstance(fact, facts.ModelUsed):
                 call = replace(fact, step=None, key=None, wall_ms=None, at_ms=0)
                 found.setdefault(fact.step, []).append(call)
-            elif isinstance(fact, facts.Reused):
+            elif isinstance(fact, facts.Reused) or (
+                isinstance(fact, facts.Committed) and fact.edit
+            ):
                 inherited[fact.step] = None if fact.saved is None else list(fact.saved)
         return {**found, **inherited}
 
@@ -71,6 +109,8 @@ class SourceRun:
             return "it was named in redo"
         if twin is None:
             return "its input changed" if key.name in self._names else "it is new"
+        if twin.edit:
+            return "its recorded result was an edit"
         if key.kind in WORKFLOW_KINDS or not self.record.is_leaf(twin):
             return "it calls other steps"
         if self.record.is_proposal(twin):

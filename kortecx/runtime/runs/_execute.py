@@ -12,7 +12,7 @@ from kortecx.runtime._define.workflow import Workflow
 from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.stop import Stop
 from kortecx.runtime._engine import divergence, resting
-from kortecx.runtime._engine.execution import Execution
+from kortecx.runtime._engine.execution import Execution, SharedLimit
 from kortecx.runtime._engine.perform import perform
 from kortecx.runtime._engine.play import Ending, on_its_driver, play
 from kortecx.runtime._services import StoreServices
@@ -29,6 +29,8 @@ class Supplies:
     deps: Any = None
     connections: Mapping[str, Any] | None = None
     listener: Listener | None = None
+    shared_limit: SharedLimit | None = None
+    """A limit on what several runs spend together."""
     within_session: str | None = None
     """That of the run whose code is the caller. It does not wait for its own turn to end."""
 

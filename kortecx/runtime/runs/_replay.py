@@ -161,7 +161,8 @@ class _Replay:
         request = recorded.request
         # A re-run asks about effects of its own accord, and says so in the prompt.
         is_runtimes = request is not None and request.prompt is not None and call.step.is_effect
-        if is_runtimes or recorded.reused_from or self._record.is_proposal(recorded):
+        was_given = recorded.reused_from or recorded.edit
+        if is_runtimes or was_given or self._record.is_proposal(recorded):
             return
         with contextlib.suppress(Deliver):  # The rule may need deps that a replay lacks.
             if approvals.is_wanted(call) != (request is not None):

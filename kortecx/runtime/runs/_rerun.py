@@ -9,11 +9,13 @@ from msgspec.structs import replace
 
 from kortecx import facts
 from kortecx.errors import InvalidInput, ReplayDiverged, RunHeld
+from kortecx.fold import RunState
 from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._recorded.record import RunRecord, executable
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.registration import Labels
 from kortecx.runtime.runs._execute import Supplies
+from kortecx.runtime.runs._fork import with_results
 from kortecx.runtime.runs._replay import probe
 from kortecx.runtime.runs._resume import require_connections
 from kortecx.runtime.runs._run import Run
@@ -27,6 +29,7 @@ def rerun(
     changes: Mapping[str, Any] | None,
     supplies: Supplies,
     *,
+    results: Mapping[str, Any] | None,
     redo: Iterable[str],
     effects: facts.EffectsPolicy,
     wait: bool,
@@ -41,24 +44,42 @@ def rerun(
     if supplies.connections and not wait:
         raise InvalidInput("Connections are never stored, so a re-run that has them must wait.")
     plan: Plan = yield Blocking(
-        lambda: _plan(services, run_id, changes, redo, effects, labels, supplies)
+        lambda: plan_rerun(services, run_id, changes, redo, effects, labels, supplies)
     )
-    assert plan.source is not None
-    was = plan.source.state
-    same_args = was.registered is not None and was.registered.args == plan.args.pointer
+    source = plan.source
+    assert source is not None
+    if results:
+        plan = yield from with_results(services, plan, results, supplies)
     asked_before = yield Blocking(lambda: run_with_key(services, plan))
-    if same_args and was.status == "finished" and not plan.registered.redo and not asked_before:
-        deps = yield Blocking(lambda: supplies.deps_for(services, plan.workflow))
-        supplies = evolve(supplies, deps=deps)
-        with contextlib.suppress(ReplayDiverged):
-            return (yield from probe(services, plan.source, plan.registered, supplies))
+    if not asked_before:
+        yield Blocking(lambda: _refuse_if_executing(services, source.state))
+        if may_be_the_same(plan, source):
+            deps = yield Blocking(lambda: supplies.deps_for(services, plan.workflow))
+            supplies = evolve(supplies, deps=deps)
+            with contextlib.suppress(ReplayDiverged):
+                return (yield from probe(services, source, plan.registered, supplies))
     if wait:
         return (yield from execute_plan(services, lambda: plan, supplies))
     queued: Run[Any] = yield Blocking(lambda: queue(services, plan))
     return queued
 
 
-def _plan(
+def may_be_the_same(plan: Plan, record: RunRecord) -> bool:
+    """Whether only a probe can tell that the planned run would differ from a recorded one."""
+    was = record.state.registered
+    asks_for_more = plan.registered.redo or plan.results
+    has_same_args = was is not None and was.args == plan.args.pointer
+    return has_same_args and record.state.status == "finished" and not asks_for_more
+
+
+def _refuse_if_executing(services: StoreServices, source: RunState) -> None:
+    run_id = source.run_id or ""
+    row = None if source.ended else services.backend.journal.run(run_id)
+    if row and row.held:
+        raise RunHeld(f"Run {run_id[:8]} is executing. Re-run it once it has paused or ended.")
+
+
+def plan_rerun(
     services: StoreServices,
     run_id: str,
     changes: Mapping[str, Any] | None,
@@ -67,6 +88,7 @@ def _plan(
     labels: Labels,
     supplies: Supplies,
 ) -> Plan:
+    """Check a re-run's source and arguments. Nothing is written."""
     backend = services.backend
     source = RunRecord(backend.content, read_run(backend, run_id))
     state = source.state
@@ -88,8 +110,4 @@ def _plan(
         had_deps=was.had_deps,
         rules=was.rules,  # or it would not know the effects that its family has fired
     )
-    plan = evolve(plan, registered=registered, source=source)
-    is_executing = not state.ended and (row := backend.journal.run(run_id)) and row.held
-    if is_executing and not run_with_key(services, plan):
-        raise RunHeld(f"Run {run_id[:8]} is executing. Re-run it once it has paused or ended.")
-    return plan
+    return evolve(plan, registered=registered, source=source)

@@ -117,6 +117,7 @@ def carry_on(
         deps=supplies.deps_for(services, workflow),
         connections=supplies.connections,
         source=source,
+        shared_limit=supplies.shared_limit,
         limits=limits,
         resumed=True,
     )

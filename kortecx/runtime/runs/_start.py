@@ -32,7 +32,7 @@ from kortecx.storage.engine import Turn
 from kortecx.storage.reading import read_run
 
 _WORKER_PICKUP_S = 1.0
-_WHAT_A_RERUN_ASKS = ("source_run", "redo", "effects")
+_WHAT_A_RERUN_ASKS = ("source_run", "redo", "effects", "results")
 
 
 @frozen
@@ -46,10 +46,12 @@ class Plan:
     """As the workflow gets them."""
     defaults: Blob | None = None
     source: RunRecord | None = None
+    results: Blob | None = None
+    """Those that a fork is given."""
 
     def opening(self) -> Batch:
         """A batch with the values that its first fact points to."""
-        return Batch(blobs=[self.args, self.defaults] if self.defaults else [self.args])
+        return Batch(blobs=[blob for blob in (self.args, self.defaults, self.results) if blob])
 
 
 def run(
@@ -260,6 +262,7 @@ def create(services: StoreServices, plan: Plan, supplies: Supplies) -> Execution
         deps=deps,
         connections=supplies.connections,
         source=source,
+        shared_limit=supplies.shared_limit,
     )
     services.heartbeat.add(writer)
     return execution

@@ -327,6 +327,7 @@ export interface Mote {
   reusedFrom: string | null;
   why: string | null;
   errorType: string | null;
+  edited?: boolean;
 }
 
 /** A link to a step that this one depends on, for its data or only for its order. */
@@ -400,7 +401,7 @@ export interface StepRun {
   agent: string | null;
   inside: string | null;
   kickbacks: Kickback[];
-  outcome: "abandoned" | "committed" | "failed" | "in_doubt" | "reused" | "skipped" | null;
+  outcome: "abandoned" | "committed" | "edited" | "failed" | "in_doubt" | "reused" | "skipped" | null;
   latest: boolean;
   startedUnixMs: number | null;
   endedUnixMs: number | null;
@@ -454,6 +455,7 @@ export interface Span {
   events?: number;
   errors?: number;
   guardrails?: number;
+  edited?: boolean;
 }
 
 /** `msgspec.json.encode` gives the line. What is unknown is left out. */
@@ -568,6 +570,8 @@ export interface Receipt {
   stepCount: number;
   durationMs: number | null;
   tracePath: string | null;
+  edited?: string[];
+  editsUnreached?: string[];
 }
 
 /** What differs between the runs `a` and `b`, step by step. */
@@ -620,6 +624,7 @@ export interface DiffSide {
   usage: UsageTotals | null;
   durationMs: number | null;
   freshUsage: UsageTotals | null;
+  edited?: boolean;
 }
 
 export interface Imported {
@@ -1177,14 +1182,17 @@ export interface RunsApi {
   ): Promise<Outcome>;
   /**
    * Start a new run with some arguments changed, reusing every step that they do not reach.
-   * `redo` names steps to execute regardless. Without `wait`, the new run is queued. If
-   * nothing differs, the answer is the source run itself. The same `key` gives the same re-
-   * run, so a request that is sent twice starts one. `tags` are added to those of the source.
+   * `results` makes a fork, which goes on as if these steps had returned these values. A step
+   * is given by its name, as `lookup#2` for the second of that name, or by its id. `redo`
+   * names steps to execute regardless. Without `wait`, the new run is queued. If nothing
+   * differs, the answer is the source run itself. The same `key` gives the same re-run, so a
+   * request that is sent twice starts one. `tags` are added to those of the source.
    */
   rerun(
     instanceId: string,
     changes?: { [key: string]: unknown } | null,
     options?: WatchOptions & {
+      results?: { [key: string]: unknown } | null;
       redo?: string[];
       effects?: "ask" | "fire" | "propose";
       key?: string | null;

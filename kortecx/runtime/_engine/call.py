@@ -201,6 +201,30 @@ class Call:
     """One call of a step. Its identity is fixed when it is made, before anything is awaited."""
 
     key: CallKey
+    marks: str | None = None
+    """For `Proposed.branch`."""
+    # What it gains on its way. Most calls need few of these.
+    inside: Frame | None = None
+    """The attempt whose code is running."""
+    waiting = False
+    """It is held up by kortecx, and cannot go on until some other branch has."""
+    slot: int | None = None
+    """Its slot under the step's throttle, while it holds one."""
+    has_facts = False
+    """This pass has recorded something about it."""
+    was_abandoned = False
+    """Its caller has given up on it, just as the record says."""
+    served_changes: tuple[StepState, Any, RunRecord] | None = None
+    """What the step that is served for it changed, until that has been done again."""
+    fingerprint: Fingerprint | None = None
+    result: facts.Blob | None = None
+    """As it is stored, once the step has executed."""
+    staged_key: str | None = None
+    """The idempotency key with which an earlier pass staged this effect."""
+    relatives_staged: int | None = None
+    """How often its family had staged this effect when permission was decided."""
+    relatives_committed = 0
+    """How often its family has fired it. Each further firing needs a key of its own."""
 
     def __init__(
         self,
@@ -224,35 +248,13 @@ class Call:
         identifying = self.pointer if known_by is None else values.encode(known_by).pointer
         self.identity = facts.call_id(step.name, identifying, scope)
         self.watch: Watch | None = self.placed.watch
-        self.served_changes: tuple[StepState, Any, RunRecord] | None = None
-        """What the step that is served for it changed, until that has been done again."""
         self.agent: str | None = step.agent or frame.agent
         self.after = frame.context.previous_step_id
         self.branch = frame.branches.current()
         """The one that made the call. Another may await it."""
-        self.inside: Frame | None = None
-        """The attempt whose code is running."""
-        self.waiting = False
-        self.slot: int | None = None
-        """Its slot under the step's throttle, while it holds one."""
-        self.has_facts = False
-        """This pass has recorded something about it."""
-        self.was_abandoned = False
-        """Its caller has given up on it, just as the record says."""
-        self.fingerprint: Fingerprint | None = None
-        self.result: facts.Blob | None = None
-        """As it is stored, once the step has executed."""
-        self.staged_key: str | None = None
-        """The idempotency key with which an earlier pass staged this effect."""
-        self.relatives_staged: int | None = None
-        """How often its family had staged this effect when permission was decided."""
-        self.relatives_committed = 0
-        """How often its family has fired it. Each further firing needs a key of its own."""
         if step.kind != BUILTIN and frame.caller and not frame.is_parent:
             self._nest(frame.caller.step)
         self.cursor = frame.cursor
-        self.marks: str | None = None
-        """For `Proposed.branch`."""
         self._whereabouts = self._locate()
         numbering = self.cursor.numbering
         # A call that has a place needs no branch to tell it from its like.
@@ -275,13 +277,13 @@ class Call:
             identity = facts.derive_id("placed", identity, self.placed.place)
         in_branch, since_origin = branch.count_call((identity, definition.mark))
         return Whereabouts(
-            identity=identity,
-            path=branch.path,
-            origin=branch.origin,
-            nth_in_branch=in_branch,
-            nth_since_origin=since_origin,
-            id_for=functools.partial(facts.step_id, identity, self.frame.context.step_id),
-            owns=lambda recorded: definition.owns(recorded.proposed.defined, workflow_name),
+            identity,
+            branch.path,
+            branch.origin,
+            in_branch,
+            since_origin,
+            functools.partial(facts.step_id, identity, self.frame.context.step_id),
+            lambda recorded: definition.owns(recorded.proposed.defined, workflow_name),
         )
 
     def _become(self, numbered: Numbered) -> None:
@@ -290,6 +292,7 @@ class Call:
         is_rerun = registered.source_run is not None and self.execution.is_live
         proposes_all = is_rerun and registered.effects == "propose"
         self.is_in_doubt = False
+        self.id = numbered.id
         self.marks = numbered.marks
         self.key = CallKey(
             id=numbered.id,
@@ -302,11 +305,10 @@ class Call:
             proposes=step.is_effect and (step.propose or proposes_all),
         )
 
-    @property
+    @functools.cached_property
     def id(self) -> str:
         """The step's id. Asking for it while that is in doubt settles the doubt at once."""
-        if self.is_in_doubt:
-            self.end_doubt(has_waited=False)
+        self.end_doubt(has_waited=False)
         return self.key.id
 
     def rivals(self) -> list[StepState]:

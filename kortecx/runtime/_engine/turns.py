@@ -34,7 +34,8 @@ def in_order(performer: Performer) -> Performer:
     """`performer`, with the outcomes of its calls handed over in the record's order."""
 
     def perform(call: Call) -> Script[Any]:
-        branch = call.frame.branches.current()
+        # A `def` step runs where it was called. A coroutine may be awaited by another task.
+        branch = call.frame.branches.current() if call.step.is_async else call.branch
         outer = branch.call
         branch.call = call
         try:
@@ -63,19 +64,22 @@ def _to_its_outcome(call: Call, branch: Branch, performer: Performer) -> Script[
     try:
         if branch.owes_cancel and not order.was_seen(call.id):
             _cancel_after_all(branch)
-        if (abandoned := _recorded_abandonment(call)) and not call.blocks_loop:
-            yield from _wait_to_be_abandoned(call, abandoned)
-        if call.execution.cursor.has_unclaimed():
+        recorded = call.recorded()
+        if recorded and recorded.abandoned_seq and _is_still_abandoned(call, recorded):
+            yield from _wait_to_be_abandoned(call, recorded)
+        if call.step.is_async and call.execution.cursor.has_unclaimed():
             yield from _start_after_earlier_claims(call)
         try:
             result = yield from performer(call)
         except Deliver:
             yield from _take_turn(call, branch)
             raise
-        yield from _take_turn(call, branch)
+        if call.served_changes or call.frame.is_concurrent:
+            yield from _take_turn(call, branch)
         if call.execution.resumed or call.frame.failed_seq:
-            recorded = None if call.has_facts else call.recorded()
-            call.cursor.note_seen(recorded.committed_seq if recorded else None)
+            call.cursor.note_seen(
+                recorded.committed_seq if recorded and not call.has_facts else None
+            )
     except BaseException as error:
         if is_cancellation(error):
             _note_abandoned(call)
@@ -94,7 +98,7 @@ def _start_after_earlier_claims(call: Call) -> Script[None]:
     is_served = recorded is not None and has_outcome(recorded)
     if is_served or call.step.is_effect or call.step.approval or not execution.is_live:
         return
-    if call.step.is_async and call.frame.is_concurrent:
+    if call.frame.is_concurrent:
         inside = execution.record.calls_of(call.id)
         yield from _let_others_claim(call, inside[0].proposed_seq if inside else math.inf)
 
@@ -207,11 +211,8 @@ def _cancel_after_all(branch: Branch) -> None:
         raise asyncio.CancelledError
 
 
-def _recorded_abandonment(call: Call) -> StepState | None:
-    recorded = call.recorded()
-    if recorded and recorded.abandoned_seq and call.cursor.stands(recorded, recorded.abandoned_seq):
-        return recorded
-    return None
+def _is_still_abandoned(call: Call, recorded: StepState) -> bool:
+    return not call.blocks_loop and call.cursor.stands(recorded, recorded.abandoned_seq)
 
 
 def _wait_to_be_abandoned(call: Call, recorded: StepState) -> Script[None]:

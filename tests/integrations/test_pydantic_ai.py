@@ -401,3 +401,25 @@ def test_result_keeps_no_credential_that_the_model_is_not_shown(disk, tmp_path):
     run = recorded_and_replayed(disk, lambda: agent.run_sync("Go", deps=ann).output)
     assert "Ann" in run.result()
     assert not files_with("k-31415926", tmp_path / "store")
+
+
+def test_text_that_was_read_before_a_cancellation_is_read_again(disk):
+    async def reply(messages, info):
+        yield "half"
+        await asyncio.Event().wait()
+
+    async def chat():
+        seen = asyncio.Queue()
+
+        async def read():
+            async with durable(FunctionModel(stream_function=reply)).run_stream("Go") as result:
+                async for text in result.stream_text(delta=True, debounce_by=None):
+                    seen.put_nowait(text)
+
+        reading = asyncio.create_task(read())
+        first = await seen.get()
+        reading.cancel()
+        await asyncio.wait([reading])
+        return first
+
+    assert recorded_and_replayed(disk, chat).result() == "half"

@@ -1,6 +1,7 @@
 """Running a framework's operation so that its caller gets the same, executed or served."""
 
 import contextlib
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TypeAlias
 
@@ -11,7 +12,9 @@ from kortecx.integrations import _steps
 from kortecx.integrations._keeping import errors
 from kortecx.integrations._relay import AsyncRelay
 from kortecx.integrations._steps import FailedAs, Operation, Reporter, Unsuccessful
-from kortecx.runtime.extending import stands_for
+from kortecx.runtime.extending import active_execution, stands_for
+
+_GIVING_UP_S = 5.0
 
 
 def unsuccessful(error: BaseException, reply: dict[str, Any]) -> Unsuccessful:
@@ -99,13 +102,20 @@ class Stream:
         self._relay = AsyncRelay()
         self._producing = anyio.CancelScope()
         self._holding = False
+        self._released = 0
+        """How many events the reader may have before the step ends."""
+        self._news = anyio.Event()
+        self._ended = anyio.Event()
+        self._began = time.monotonic()
+        self._cancelled_after_s: float | None = None
         self._reading = self._read()
 
     def send(self, event: Any) -> None:
         """Add an event, which the reader gets at once unless one before it is held."""
         self.events.append(event)
         if not self._holding:
-            self._relay.send(event)
+            self._released += 1
+            self._news.set()
 
     def hold(self, event: Any) -> None:
         """Add an event that the reader acts on, and so must not get before the step commits."""
@@ -117,33 +127,51 @@ class Stream:
         self._producing.cancel()
 
     async def __aenter__(self) -> "Stream":
-        self._relay.start(self._operation.arun(self._work))
+        self._relay.start(self._to_its_end(self._operation.arun(self._work)))
         return self
 
     async def __aexit__(self, cls: type[BaseException] | None, *_: object) -> None:
+        execution = active_execution()
+        is_cancelled = cls is not None and issubclass(cls, anyio.get_cancelled_exc_class())
+        # The workflow may act on what it read before it gave up, so that must be in the record.
+        # A pause or Ctrl-C is no outcome, and a resume then executes the step again.
+        gave_up = is_cancelled and execution is not None and not execution.stopping.is_under_way
         try:
-            # Being cancelled is no outcome, so a resume then executes the step again.
-            if cls is None or issubclass(cls, Exception | GeneratorExit):
+            if gave_up:
+                self._cancelled_after_s = time.monotonic() - self._began
+            if gave_up or cls is None or issubclass(cls, Exception | GeneratorExit):
                 self.stop()
-                async for _event in self._relay:
-                    pass
+                with anyio.CancelScope(shield=True):
+                    await self._ended.wait()
         finally:
             self._relay.abort()
 
     def __aiter__(self) -> AsyncIterator[Any]:
         return self._reading
 
+    async def _to_its_end(self, step: Awaitable[Any]) -> Any:
+        try:
+            return await step
+        finally:
+            self._ended.set()
+            self._news.set()
+
     async def _work(self, reporter: Reporter) -> dict[str, Any]:
         storing = _storing_errors(events=self.events)
         with storing if self._is_durable else contextlib.nullcontext(), self._producing:
             return await self._produce(reporter, self) | {"events": self.events}
-        raise Unsuccessful("Its reader left before the stream ended.", {"events": self.events})
+        reply = {"events": self.events, "cancelled_after_s": self._cancelled_after_s}
+        raise Unsuccessful("Its reader left before the stream ended.", reply)
 
     async def _read(self) -> AsyncIterator[Any]:
-        relayed = 0
-        async for event in self._relay:
-            relayed += 1
-            yield event
+        count = 0
+        while not self._ended.is_set():
+            if count < self._released:
+                count += 1
+                yield self.events[count - 1]
+            else:
+                self._news = anyio.Event()
+                await self._news.wait()
         result = None
         error = None
         try:
@@ -151,8 +179,11 @@ class Stream:
         except Unsuccessful as failure:
             reply = failure.reply
             error = _error_in(failure) if "error" in reply else None
-        for event in reply["events"][relayed:]:
+        for event in reply["events"][count:]:
             yield event
         if error is not None:
             raise error
+        if (cancelled_after_s := reply.get("cancelled_after_s")) is not None:
+            # The reader is about to give up again. If it does not, the stream ends as cut short.
+            await anyio.sleep(cancelled_after_s + _GIVING_UP_S)
         self.result = result

@@ -4,9 +4,12 @@ import logging
 import subprocess
 import sys
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from types import SimpleNamespace
 
+import msgspec
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -340,6 +343,84 @@ def test_ordinary_states_come_back_from_a_checkpoint_as_they_were(quick, folded,
     state = quick.project(projection)
     assert folded() == [added]
     assert repr(state) == repr(projection.fold(quick.entries(run_id)))
+
+
+@dataclass(frozen=True)
+class Held:
+    keys: list[str] = field(default_factory=list)
+
+    @cached_property
+    def size(self):
+        return len(self.keys)
+
+
+class HeldInStruct(msgspec.Struct, frozen=True):
+    keys: list[str] = []
+
+
+class HeldInModel(pydantic.BaseModel):
+    keys: list[str] = []
+    _count: int = 0
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda keys: [1, {"a": []}, keys],
+        lambda keys: (keys, (keys,)),
+        lambda keys: Held(keys),
+        lambda keys: HeldInStruct(keys),
+        lambda keys: HeldInModel.model_construct(keys=keys),
+    ],
+)
+def test_a_list_that_a_state_holds_twice_is_one_list_after_a_checkpoint(quick, folded, hold):
+    def first():
+        keys = []
+        return {"open": keys, "all": hold(keys), "other": []}
+
+    @kortecx.projection(initial=first, kinds=[Saved])
+    def turns(state, entry) -> dict[str, Held | HeldInStruct | HeldInModel | list | tuple]:
+        state["open"].append(entry.fact.key)
+        return state
+
+    run_id = recorded(quick, Saved("a"))
+    for key in "bc":
+        quick.project(turns)
+        added = quick.append(run_id, Saved(key))
+    folded()
+    assert quick.project(turns) == {"open": list("abc"), "all": hold(list("abc")), "other": []}
+    assert folded() == [added]
+
+
+@dataclass
+class Undeclared:
+    def __post_init__(self):
+        self._count = 0
+
+
+@pytest.mark.parametrize("initial", [Undeclared, HeldInModel])
+def test_what_a_state_keeps_outside_its_fields_is_not_lost(quick, initial):
+    @kortecx.projection(initial=initial, kinds=[Saved])
+    def counted(state, entry):
+        state._count += 1
+        return state
+
+    run_id = recorded(quick, Saved("a"))
+    quick.project(counted)
+    quick.append(run_id, Saved("b"))
+    assert quick.project(counted)._count == 2
+
+
+def test_a_cached_property_does_not_cost_a_state_its_checkpoint(quick, folded):
+    @kortecx.projection(initial=Held, kinds=[Saved])
+    def sized(state, entry):
+        after = Held([*state.keys, entry.fact.key])
+        return after if after.size < 9 else state
+
+    recorded(quick, Saved("a"))
+    quick.project(sized)
+    folded()
+    assert (quick.project(sized).size, folded()) == (1, [])
 
 
 def test_a_state_that_cannot_be_stored_is_still_right_and_says_why_it_is_slow(quick, caplog):

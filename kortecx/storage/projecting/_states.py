@@ -10,6 +10,7 @@ from kortecx import values
 from kortecx.errors import Corrupt, Unencodable
 from kortecx.facts import Pointer, blob, declaration
 from kortecx.fold import Projection
+from kortecx.storage.projecting import _objects
 
 _DICT_KINDS = (Counter, OrderedDict, defaultdict)
 _CONTAINERS_DEEP = 3
@@ -22,6 +23,7 @@ class Form(Struct, frozen=True):
     has_instances: bool
     is_dict_kind: bool
     """Like the first state it was a Counter, defaultdict or OrderedDict, stored as a dict."""
+    repeats: _objects.Repeats
 
 
 class StateCodec:
@@ -39,9 +41,16 @@ class StateCodec:
             stored, _ = values.encode_result(plain, what="state")
             has_instances = False
         except Unencodable:
-            stored, _ = values.encode_result(plain, self._hint(own_kinds), what="state")
+            stored, read_back = values.encode_result(plain, self._hint(own_kinds), what="state")
+            _objects.check_nothing_is_lost(plain, read_back)
             has_instances = True
-        return Form(stored.pointer, has_instances, is_dict_kind), stored.data
+        form = Form(
+            pointer=stored.pointer,
+            has_instances=has_instances,
+            is_dict_kind=is_dict_kind,
+            repeats=_objects.repeats_in(plain),
+        )
+        return form, stored.data
 
     def decode(self, form: Form, data: bytes, own_kinds: Iterable[str]) -> Any:
         """Raises `Corrupt` unless this gives just the state that was stored."""
@@ -53,6 +62,7 @@ class StateCodec:
             plain = values.decode(data, encoding, hint)
         else:
             plain = values.decode(data, encoding)
+        plain = _objects.with_repeats(plain, form.repeats)
         if not form.is_dict_kind:
             return plain
         state = self._first_state.copy()

@@ -2,8 +2,14 @@
 
 import asyncio
 import itertools
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from uuid import UUID, uuid4
 
+import attrs
+import msgspec
+import pydantic
 import pytest
 
 import kortecx
@@ -185,6 +191,62 @@ def test_a_deploy_that_changes_the_class_and_inserts_an_append_repeats_nothing(s
     with kortecx.open(Unclosed(store.backend), app=after) as deployed:
         assert answered(deployed, run).status == "finished"
     assert own_facts(store, run.id) == [New(["kept"]), New(["inserted"])]
+
+
+@kortecx.fact("test.stamped.dataclass")
+@dataclass(frozen=True)
+class Stamped:
+    key: str
+    id: str = field(default_factory=lambda: uuid4().hex)
+    tags: list[str] = field(default_factory=list)
+
+
+@kortecx.fact("test.stamped.attrs")
+@attrs.frozen
+class StampedAttrs:
+    key: str
+    at: int = attrs.Factory(time.perf_counter_ns)
+
+
+@kortecx.fact("test.stamped.struct")
+class StampedStruct(msgspec.Struct, rename="camel"):
+    key: str
+    event_id: UUID = msgspec.field(default_factory=uuid4)
+
+
+@kortecx.fact("test.stamped.model")
+class StampedModel(pydantic.BaseModel):
+    key: str
+    made_at: datetime = pydantic.Field(default_factory=lambda: datetime.now(UTC), alias="madeAt")
+
+
+@pytest.mark.parametrize("cls", [Stamped, StampedAttrs, StampedStruct, StampedModel])
+def test_a_fact_that_stamps_itself_with_an_id_or_the_time_is_stored_once(store, cls):
+    @kortecx.workflow
+    def flow() -> None:
+        for key in ("a", "b", "a"):
+            kortecx.current().append(cls(key=key), cls(key="every time"))
+            kortecx.ask("Go on?")
+
+    run = store.run(flow)
+    first = own_facts(store, run.id)
+    assert answered(store, answered(store, answered(store, run))).status == "finished"
+    assert keys(store, run) == ["a", "every time", "b", "every time", "a", "every time"]
+    assert own_facts(store, run.id)[:2] == first
+
+
+def test_a_fact_whose_id_the_code_gave_is_not_taken_for_another(store):
+    facts = [Stamped("a", id="kept")]
+
+    @kortecx.workflow
+    def flow() -> None:
+        kortecx.current().append(*facts)
+        kortecx.ask("Go on?")
+
+    run = store.run(flow)
+    facts[:0] = [Stamped("a", id="tagged", tags=["new"]), Stamped("a", id="inserted")]
+    answered(store, run)
+    assert [fact.id for fact in own_facts(store, run.id)] == ["kept", "tagged", "inserted"]
 
 
 class Unclosed:

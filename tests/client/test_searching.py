@@ -86,6 +86,19 @@ def test_search_text_is_only_text_in_any_script(store):
     assert found(store, contains="привет") == [runs["ПРИВЕТ"]]
 
 
+def test_text_is_found_as_it_is_typed_however_a_program_or_a_model_wrote_it(store):
+    written = {
+        "北京": '{"city": "\\u5317\\u4eac"}',
+        "müller 🦓": '["M\\u00DCller \\ud83e\\udd93"]',
+        "i can't": "Sorry, I can\u2019t do that.",
+        'the "blue" one': "the \u201cblue\u201d one",
+        "istanbul": "\u0130stanbul",
+    }
+    runs = {typed: answered(store, text) for typed, text in written.items()}
+    for typed, run_id in runs.items():
+        assert found(store, contains=typed) == found(store, contains=written[typed]) == [run_id]
+
+
 def test_text_that_no_database_column_takes_is_indexed_all_the_same(store):
     run_id = answered(store, ["nul\0here", "lone \udc00 half", b"raw bytes", b"\xff\xfe", 2**9000])
     for text in ("nul\0here", "half", "raw bytes"):

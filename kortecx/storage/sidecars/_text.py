@@ -1,10 +1,12 @@
 """From a run's values to the passages that are searched, and from a query to its trigrams.
 
-Both sides are folded alike, so a match ignores case, the width of a character and how words are
-spaced. Beyond that a search is for a plain substring: there are no words, and so no language is
-assumed, and no sign is an operator.
+Both sides are folded alike, so a match ignores case, the width of a character, the shape of a
+quotation mark, JSON's escapes and how words are spaced. Beyond that a search is for a plain
+substring: there are no words, and so no language is assumed, and no sign is an operator.
 """
 
+import json
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -24,11 +26,19 @@ _RUN_LENGTH = 16
 """How many short texts make a passage, and how many passages a bundle, on average."""
 _RUN_LENGTH_MAX = 48
 
+# `json.dumps` writes all but ASCII so, and a tool's arguments and results are often such text.
+_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+_DOTTED_I = "\u0130".casefold()
+"""What the capital of a Turkish i folds to: an i, and a second dot."""
+
 
 def folded(text: str) -> str:
     """`text` as it is compared. It has no line break, which can therefore part two texts."""
+    text = _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).encode(errors="replace").decode()
+        text = text.casefold().replace(_DOTTED_I, "i").translate(_STRAIGHT_QUOTES)
     return " ".join(text.casefold().replace("\0", " ").split())
 
 

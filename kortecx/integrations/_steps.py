@@ -20,6 +20,7 @@ Reporter: TypeAlias = Context | StepRecorder
 _CREDENTIALS = frozenset(
     ("api_key", "authorization", "authorization_token", "headers", "extra_headers", "extra_query")
 )
+_IN_DOUBT = "The process ended during this call, so it may or may not have been carried out."
 
 _recorder: ContextVar[RunRecorder | None] = ContextVar("kortecx_recorder", default=None)
 _in_model_step: ContextVar[bool] = ContextVar("kortecx_in_model_step", default=False)
@@ -126,6 +127,19 @@ async def _aperform(
     **_: Any,
 ) -> Any:
     return await work(current())
+
+
+@kortecx.step(name="repeat", approval=True)
+def approve_repeat(call: str, because: str = _IN_DOUBT) -> None:
+    """Wait until a person approves doing `call` again, and raise `Rejected` if they refuse.
+
+    This is an approval and not a question, since answering a question with "no" would approve it.
+    """
+
+
+@kortecx.step(name="repeat", approval=True)
+async def aapprove_repeat(call: str, because: str = _IN_DOUBT) -> None:
+    """`approve_repeat`, for async code."""
 
 
 @contextlib.contextmanager

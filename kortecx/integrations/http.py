@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Self
 
 from kortecx import credentials
-from kortecx.errors import MissingExtra
+from kortecx.errors import MissingExtra, Rejected
 from kortecx.integrations import _steps
 from kortecx.integrations._relay import AsyncRelay, Relay, interrupted
 from kortecx.integrations._steps import Location, Reporter, Unsuccessful
@@ -80,12 +80,19 @@ class KortecxTransport(_Recording, httpx2.BaseTransport):
             reply = relay.outcome.result(0)
         else:
             reply = self._step(exchange, lambda _: None)
+        if "in_doubt" in reply:
+            try:
+                _steps.approve_repeat(exchange.request.name)
+            except Rejected as refusal:
+                return _not_sent_again(refusal)
+            return self.handle_request(request)
         if _must_be_sent_again(exchange, reply):
             return self._inner.handle_request(request)
         return exchange.response(reply)
 
     def _step(self, exchange: Exchange, forward: Callable[[object], None]) -> Kept:
         def work(reporter: Reporter) -> Kept:
+            _fail_if_in_doubt(exchange)
             with exchange.receiving(reporter, forward):
                 response = self._inner.handle_request(exchange.request.sent)
                 with contextlib.closing(response):
@@ -138,12 +145,19 @@ class AsyncKortecxTransport(_Recording, httpx2.AsyncBaseTransport):
             reply = relay.outcome.result(0)
         else:
             reply = await self._step(exchange, lambda _: None)
+        if "in_doubt" in reply:
+            try:
+                await _steps.aapprove_repeat(exchange.request.name)
+            except Rejected as refusal:
+                return _not_sent_again(refusal)
+            return await self.handle_async_request(request)
         if _must_be_sent_again(exchange, reply):
             return await self._inner.handle_async_request(request)
         return exchange.response(reply)
 
     async def _step(self, exchange: Exchange, forward: Callable[[object], None]) -> Kept:
         async def work(reporter: Reporter) -> Kept:
+            _fail_if_in_doubt(exchange)
             with exchange.receiving(reporter, forward):
                 response = await self._inner.handle_async_request(exchange.request.sent)
                 async with contextlib.aclosing(response):
@@ -188,6 +202,18 @@ def _token_for_replay() -> httpx2.Response | None:
 def _must_be_sent_again(exchange: Exchange, reply: Kept) -> bool:
     """The record lacks the credential that the reply issued, and later requests will need one."""
     return "withheld" in reply and not exchange.was_sent and not extending.is_replay()
+
+
+def _fail_if_in_doubt(exchange: Exchange) -> None:
+    """A request that makes a file or a job, and was in flight at a crash, is not sent unasked."""
+    if exchange.request.creates_something and _steps.is_durable() and extending.was_cut_short():
+        raise Unsuccessful("The process ended while the request was in flight.", {"in_doubt": True})
+
+
+def _not_sent_again(refusal: Rejected) -> httpx2.Response:
+    """A reply and not an exception, which the SDKs would take for a network error and retry."""
+    message = f"The request was in doubt after a crash, and was not sent again. {refusal}"
+    return httpx2.Response(httpx2.codes.BAD_REQUEST, json={"error": {"message": message}})
 
 
 def _count_once(exchange: Exchange, reply: Kept) -> None:

@@ -83,6 +83,7 @@ __all__ = [
     "stands_for",
     "start_of",
     "value_diff",
+    "was_cut_short",
 ]
 
 
@@ -102,6 +103,17 @@ def is_replay() -> bool:
     """Whether the current code runs in a replay, where nothing may be sent."""
     execution = active_execution()
     return isinstance(execution, OfflineExecution) and execution.is_replay
+
+
+def was_cut_short() -> bool:
+    """Whether the current step's last attempt was stopped midway, by a crash or by Ctrl-C."""
+    execution = active_execution()
+    here = current()
+    recorded = execution.record.find(here.step_id) if execution and here.step_id else None
+    if recorded is None or here.attempt != recorded.proposed.attempt + 1:
+        return False
+    was_interrupted = recorded.failure is not None and recorded.failure.reason_class == "cancelled"
+    return recorded.state == "running" or was_interrupted
 
 
 def record_call(reporter: Reporter, call: ModelUsed) -> None:

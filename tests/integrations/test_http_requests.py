@@ -21,6 +21,7 @@ from kortecx.integrations.http import AsyncKortecxTransport, KortecxTransport
 from tests.integrations.apps import first_release
 from tests.integrations.apps.provider import completion
 from tests.integrations.test_http import ASK, HELLO, Api, recorded_and_replayed, states, whole
+from tests.support.processes import python
 from tests.support.written import files_with
 
 SECRET = "hush-4711-hush"
@@ -117,6 +118,80 @@ def test_connection_that_a_request_quotes_is_not_stored_and_may_be_rotated(disk,
         disk.run(ask, key="k", connections={"hook": SECRET})
     assert not files_with(SECRET, tmp_path / "store")
     assert disk.run(ask, key="k", connections={"hook": "other-0815"}).result() == {"n": 1}
+
+
+BATCH = {"input_file_id": "f1", "endpoint": "/v1/responses", "completion_window": "24h"}
+
+
+def batch_workflow(flavour, sent):
+    """It is interrupted once the provider has the first request."""
+
+    def provider(request):
+        sent.append(request)
+        if len(sent) == 1:
+            raise Stop
+        return httpx2.Response(200, json={"id": f"batch-{len(sent)}"})
+
+    inner = httpx2.MockTransport(provider)
+
+    def submit():
+        http = httpx2.Client(transport=KortecxTransport(inner))
+        return openai.OpenAI(api_key="none", http_client=http).batches.create(**BATCH).id
+
+    async def asubmit():
+        http = httpx2.AsyncClient(transport=AsyncKortecxTransport(inner))
+        client = openai.AsyncOpenAI(api_key="none", http_client=http)
+        return (await client.batches.create(**BATCH)).id
+
+    return kortecx.workflow(submit if flavour == "sync" else asubmit)
+
+
+@pytest.mark.parametrize("flavour", ["sync", "async"])
+@pytest.mark.parametrize("approved", [True, False])
+def test_batch_that_was_in_flight_is_sent_again_only_if_approved(disk, flavour, approved):
+    sent = []
+    submit = batch_workflow(flavour, sent)
+    with pytest.raises(Stop):
+        disk.run(submit, key="k")
+    run = disk.run(submit, key="k")
+    assert (run.status, len(sent)) == ("paused", 1)
+
+    [asked] = disk.journal.pending("approval", run_id=run.id)
+    (disk.approve if approved else disk.reject)(asked.approval_id)
+    run = disk.resume(run.id)
+    if approved:
+        assert run.result() == disk.replay(run.id).result() == "batch-2"
+    else:
+        with pytest.raises(kortecx.RunNotFinished, match="was not sent again"):
+            run.result()
+    assert len(sent) == 1 + approved
+
+
+def test_batch_in_flight_at_a_kill_is_not_sent_again_by_the_resume(disk):
+    source = """
+        import sys, httpx2, kortecx
+        from kortecx.integrations.http import KortecxTransport
+
+        provider = httpx2.MockTransport(lambda request: input("received\\n"))
+        client = httpx2.Client(transport=KortecxTransport(provider))
+        submit = kortecx.workflow(lambda: client.post("http://a.test/v1/batches"), name="submit")
+        kortecx.open(sys.argv[1]).run(submit, key="k")
+    """
+    with python(source, disk.location) as process:
+        assert process.stdout.readline() == "received\n"
+    api, client = echoing()
+    submit = kortecx.workflow(lambda: client.post("http://a.test/v1/batches").text, name="submit")
+    assert (disk.run(submit, key="k").status, api.requests) == ("paused", [])
+
+
+def test_batch_that_the_provider_refused_is_retried_without_a_question(disk):
+    client = Api(whole({}, 429), whole({"id": "batch-2"})).http()
+
+    @kortecx.step(retries=1, backoff_s=0)
+    def submit():
+        return client.post("http://a.test/v1/batches").raise_for_status().json()["id"]
+
+    assert disk.run(kortecx.workflow(lambda: submit(), name="nightly")).result() == "batch-2"
 
 
 def test_path_is_content_that_an_erase_removes(disk):

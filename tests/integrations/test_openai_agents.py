@@ -279,7 +279,9 @@ def test_command_that_was_cut_short_is_not_run_again_unasked(disk):
     with pytest.raises(KeyboardInterrupt):
         disk.run(flow, key="k")
     run = disk.run(flow, key="k")
-    assert "git push" in disk.load(run.state.paused.detail)
+    [asked] = kortecx.KxClient(disk).approvals.list().approvals
+    assert "git push" in asked.arguments.value["call"]
+    assert "may or may not" in asked.arguments.value["because"]
     disk.reject(disk.journal.pending("approval")[0].approval_id, comment="It went through.")
     assert "It went through." in disk.resume(run.id).result()
     assert commands == ["git push"]

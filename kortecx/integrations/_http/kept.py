@@ -7,6 +7,8 @@ It has `status`, `headers` and `body`, and may have:
 - `marker`: the word that stands, with a label, wherever it quoted a credential of the request;
 - `withheld`: it issued a credential, so only a replay can do with this copy;
 - `counted`: the input, cached and output tokens that were recorded for it.
+
+A request that a crash cut short, and that must not simply be sent again, has only `in_doubt`.
 """
 
 import json

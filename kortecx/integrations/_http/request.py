@@ -46,6 +46,11 @@ _UNBILLED_APIS = (
     *("/assistants", "/realtime/sessions"),
 )
 """These name a model without calling it."""
+_CREATING_APIS = (
+    *("/files", "/uploads", "/batches", "/file_batches", "/fine_tuning/jobs", "/videos"),
+    *("/vector_stores", "/assistants", "/conversations", "/items", "/threads", "/runs"),
+)
+"""A POST to one of these leaves something with the provider, which a second would leave twice."""
 _STREAMING_APIS = ("-stream", ":streamRawPredict", ":streamGenerateContent")
 _FORM_FIELD = re.compile(rb'; name="(model|stream)"\r\n\r\n([^\r]{1,200})\r\n')
 
@@ -136,6 +141,10 @@ class Request:
         if self.sent.method != "POST" or path.endswith(_UNBILLED_APIS):
             return False
         return self.model is not None or path.endswith(_MODEL_APIS)
+
+    @property
+    def creates_something(self) -> bool:
+        return self.sent.method == "POST" and self.sent.url.path.endswith(_CREATING_APIS)
 
     @property
     def goes_to_provider(self) -> bool:

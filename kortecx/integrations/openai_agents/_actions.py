@@ -24,7 +24,7 @@ from kortecx.integrations._keeping.carrying import ToolWatch
 from kortecx.integrations._steps import Operation, Reporter, Unsuccessful
 from kortecx.integrations._wrapping import wrap
 from kortecx.integrations.openai_agents._agent_run import current_run, is_recorded
-from kortecx.runtime import aask, current
+from kortecx.runtime import current
 from kortecx.runtime.extending import Placed
 
 _PATCH_VERBS = ("create_file", "update_file", "delete_file")
@@ -62,10 +62,7 @@ class _Action:
                 return await self._attempt(asked, code, invoke, earlier, changes_the_world)
             except Unsuccessful:
                 # A refusal raises `Rejected`, which the SDK treats as the tool's own failure.
-                await aask(
-                    f"The process ended during a call of {self.name}, which may or may not have "
-                    f"been carried out: {asked!s:.2000}. Carry it out again?"
-                )
+                await _steps.aapprove_repeat(f"{self.name}: {asked!s:.2000}")
 
     async def _attempt(
         self, asked: Any, code: Any, invoke: Callable[[], Any], earlier: object, once: bool

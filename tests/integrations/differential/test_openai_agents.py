@@ -169,18 +169,7 @@ async def session_that_outlives_the_pass_is_left_alone(world):
     return await two_turns_in(ListSession(world.kept.setdefault("items", [])), world)
 
 
-class EveryQuestion(dict):
-    def __contains__(self, question):
-        return True
-
-    def __missing__(self, question):
-        return "yes"
-
-
-CARRY_IT_OUT_AGAIN = EveryQuestion(any="yes")
-
-
-@program(answers=CARRY_IT_OUT_AGAIN)
+@program
 async def coding_agent_runs_commands_and_patches(world):
     class Editor:
         def create_file(self, operation):
@@ -212,7 +201,7 @@ async def coding_agent_runs_commands_and_patches(world):
     return (await Runner.run(agent, "Fix it")).final_output
 
 
-@program(answers=CARRY_IT_OUT_AGAIN)
+@program
 async def computer_is_clicked_once(world):
     class Screen(Computer):
         environment = "browser"

@@ -126,3 +126,23 @@ def test_object_that_cannot_be_stored_may_be_handed_on_but_not_made(disk):
     assert disk.run(kortecx.workflow(flow(hand_on), name="hands_on")).result() is True
     refused = disk.run(kortecx.workflow(flow(connect), name="connects"))
     assert "the result of connect['client'] is a lock" in disk.load(refused.state.ended.error)
+
+
+def test_killed_workflow_goes_on_from_its_last_node_and_returns_its_state(disk, world, tmp_path):
+    args = {"threads": str(tmp_path / "threads")}
+    world.killed_at(
+        "write",
+        f"import kortecx, {app.__name__} as app\n"
+        f"kortecx.open({disk.location!r}).run(app.turn, {args!r}, key='k')",
+    )
+    run = disk.run(app.turn, args, key="k")
+    assert [message.text for message in run.result()["messages"]] == [
+        "hi",
+        "plan",
+        "write",
+        "check",
+    ]
+    assert disk.replay(run.id).result() == run.result()
+    assert world.happened() == ["plan", "write", "write", "check"]
+    with kortecx.open(args["threads"]) as threads:
+        assert app.graph(threads).get_state(THREAD).values == run.result()

@@ -101,7 +101,7 @@ def _is_textual(cls: type) -> bool:
     return issubclass(cls, _WRITTEN_AS_TEXT) or issubclass(cls, url)
 
 
-def _base_of(cls: type) -> type | None:
+def _base_of(cls: Any) -> type | None:
     """The built-in class that gives instances their content, or None if `cls` is not data."""
     if hasattr(cls, "__del__"):  # It owns something that must be let go of.
         return None

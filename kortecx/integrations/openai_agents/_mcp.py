@@ -27,7 +27,7 @@ _unconnected: weakref.WeakSet[MCPServer] = weakref.WeakSet()
 
 def install() -> None:
     wrap(MCPUtil, "_list_tools_with_span", _list_tools)
-    waiting: list[type[MCPServer]] = [MCPServer]
+    waiting: list[Any] = [MCPServer]
     for cls in waiting:
         waiting += [subclass for subclass in cls.__subclasses__() if subclass not in waiting]
         _wrap_server_class(cls)

@@ -3,6 +3,7 @@ import time
 from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
 
+import kortecx
 from kortecx.integrations.langgraph import KortecxSaver
 from tests.integrations.apps import world
 
@@ -41,3 +42,9 @@ def graph_with_late_writes(store, seconds):
 
     late.checkpointer.put_writes = delayed
     return late
+
+
+@kortecx.workflow
+def turn(threads: str) -> MessagesState:
+    with kortecx.open(threads) as store:
+        return graph(store).invoke({"messages": ["hi"]}, THREAD)

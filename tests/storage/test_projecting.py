@@ -342,7 +342,10 @@ def test_ordinary_states_come_back_from_a_checkpoint_as_they_were(quick, folded,
     folded()
     state = quick.project(projection)
     assert folded() == [added]
-    assert repr(state) == repr(projection.fold(quick.entries(run_id)))
+    whole = projection.fold(quick.entries(run_id))
+    assert state == whole
+    # Two equal sets may print in different orders.
+    assert sorted(repr(state)) == sorted(repr(whole))
 
 
 @dataclass(frozen=True)

@@ -99,9 +99,10 @@ def _parts(item: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(item, list | tuple):
         return enumerate(item)
     kind: type = type(item)
-    if not _is_record(kind):
+    layout = _layout(kind)
+    if layout is None:
         return ()
-    slots, left_out = _layout(kind)
+    slots, left_out = layout
     names = {*getattr(item, "__dict__", ()), *slots} - left_out
     return [(name, getattr(item, name)) for name in sorted(names) if hasattr(item, name)]
 
@@ -120,15 +121,16 @@ def _with_parts(item: Any, parts: dict[Any, Any]) -> Any:
     return item
 
 
-@lru_cache(maxsize=1024)
 def _is_record(kind: type) -> bool:
-    return any(mark in vars(base) for base in kind.__mro__ for mark in _RECORD_MARKS)
+    return _layout(kind) is not None
 
 
 @lru_cache(maxsize=1024)
-def _layout(kind: type) -> tuple[frozenset[str], frozenset[str]]:
-    """A record's slots, and the attributes that it makes again by itself."""
+def _layout(kind: type) -> tuple[frozenset[str], frozenset[str]] | None:
+    """A record's slots, and the attributes that it makes again by itself. None if no record."""
     declared = [pair for base in kind.__mro__ for pair in vars(base).items()]
+    if not any(name in _RECORD_MARKS for name, _ in declared):
+        return None
     slots = frozenset(name for name, what in declared if type(what) is MemberDescriptorType)
     cached = frozenset(name for name, what in declared if isinstance(what, cached_property))
     return slots, cached | _BOOKKEEPING

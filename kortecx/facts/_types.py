@@ -286,7 +286,10 @@ class Failed(_Fact, frozen=True, tag="failed"):
     in_doubt: bool = False
     """An effect that may have happened all the same."""
     detail: Pointer | None = None
-    """The state of an exception whose class the step declared."""
+    """The state of an exception whose class the step declared.
+
+    If strings were withheld from `error`, it is that state and the message, with gaps for them.
+    """
     depends: Pointer | None = None
     """As in `Committed`."""
     cause: Hash | None = None
@@ -363,6 +366,10 @@ class ToolUsed(_Fact, frozen=True, tag="tool_used"):
     """The file, command or URL that it touched."""
     wall_ms: Count | None = None
     failed: bool = False
+    call_id: Name | None = None
+    """The provider's id for the call, by which two spans of one call are matched."""
+    seen_by: Name | None = None
+    """The instrumentation that reported it, if it came as a span."""
 
 
 class TurnTaken(_Fact, frozen=True, tag="turn_taken"):

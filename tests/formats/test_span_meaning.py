@@ -12,6 +12,7 @@ from kortecx.formats import OtlpReceiver, export_otlp, import_runs
 from kortecx.formats._otlp import bounds
 from kortecx.formats._planning import prices
 from kortecx.storage import open_backend
+from kortecx.views.words import usage_words
 from tests.support.traces import (
     T0_MS,
     TRACE,
@@ -115,7 +116,7 @@ PRICED = request(span(1, None, chat(1000, 100, model="gpt-4o")))
 
 def test_call_is_priced_as_an_estimate_that_stays_one_through_an_export(backend, other):
     usage = imported(backend, PRICED).receipt.usage
-    assert views.words.usage_words(usage).endswith("cost $0.0035 (estimated)")
+    assert usage_words(usage).endswith("cost $0.0035 (estimated)")
     import_bytes(other, b"".join(export_otlp(backend, TRACE)))
     assert Read(other, TRACE).receipt.usage == usage
 
@@ -225,3 +226,39 @@ def test_text_that_looks_like_structure_counts_against_no_limit(backend, monkeyp
     monkeypatch.setattr(bounds, "PARTS_MAX", 50)
     body = as_body(request(span(1, None, {"input.value": '{"a": [1,\n\0' * 500})), protobuf)
     assert OtlpReceiver(backend).receive(body, protobuf=protobuf).runs[0].created
+
+
+def tool_span(number, parent, library, call_id=None, arguments=None, name="lookup", later=False):
+    about = tool(name) | ({"gen_ai.tool.call.id": call_id} if call_id else {})
+    about |= {"gen_ai.tool.call.arguments": arguments} if arguments else {}
+    times = {"startTimeUnixNano": str((T0_MS + 200_000) * 10**6)} if later else {}
+    times |= {"endTimeUnixNano": str((T0_MS + 200_050) * 10**6)} if later else {}
+    return seen_by(library, span(number, parent, about, **times))
+
+
+@pytest.mark.parametrize(
+    ("spans", "expected"),
+    [
+        ([tool_span(2, 1, "a", arguments="x"), tool_span(3, 2, "b", arguments="[x]")], 1),
+        ([tool_span(2, 1, "a"), tool_span(3, 2, "a"), tool_span(4, 3, "b")], 1),
+        ([tool_span(2, 1, "a", "c1"), tool_span(3, 1, "a", "c1")], 1),
+        ([tool_span(2, 1, "a"), tool_span(3, 1, "b")], 1),
+        ([tool_span(2, 1, "a"), tool_span(3, 1, "a")], 2),
+        ([tool_span(2, 1, "a", "c1"), tool_span(3, 1, "b", "c2")], 2),
+        ([tool_span(2, 1, "a", "c1"), tool_span(3, 1, "a", "c1", later=True)], 2),
+        ([tool_span(2, 1, "a", "c1", "x"), tool_span(3, 1, "a", "c1", "y")], 2),
+        ([tool_span(2, 1, "a", arguments="x"), tool_span(3, 2, "a", arguments="y")], 2),
+        ([tool_span(2, 1, "a"), tool_span(3, 2, "b", name="fetch")], 2),
+    ],
+)
+def test_one_tool_call_in_several_spans_counts_once(spans, expected):
+    for run in in_every_order(*spans):
+        assert run.totals["tool_calls"] == expected
+
+
+@pytest.mark.parametrize(("between", "expected"), [({}, 1), (agent("helper"), 2)])
+def test_a_tool_is_called_again_only_by_an_agent_beneath_it(between, expected):
+    spans = [span(2, 1, tool()), span(3, 2, between), span(4, 3, tool())]
+    with open_backend(":memory:") as backend:
+        import_bytes(backend, json.dumps(request(*spans)).encode())
+        assert Read(backend, TRACE).totals["tool_calls"] == expected

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from kortecx import facts
 from kortecx.facts import Entry, Fact, notes
 from kortecx.formats._planning.calls import CallTree
+from kortecx.formats._planning.tools import ToolCalls
 from kortecx.formats._reading.source import Source
 
 
@@ -63,6 +64,7 @@ class SpanRun:
         self._open: dict[str, facts.Proposed] = {}
         self._results: list[Result] = []
         self._calls = CallTree()
+        self._tools = ToolCalls()
 
     def __len__(self) -> int:
         return len(self._calls)
@@ -75,6 +77,9 @@ class SpanRun:
                     self._agents[fact.step] = fact.agent
                     self._open[fact.step] = fact
                     self._calls.add(fact.step, fact.parent, fact.kind)
+                    self._tools.add_span(fact)
+                case facts.ToolUsed():
+                    self._tools.count(fact)
                 case facts.Committed() | facts.Failed() | facts.Skipped():
                     self._close(fact)
                 case facts.ModelUsed():
@@ -115,12 +120,13 @@ class SpanRun:
         """The facts for those of `spans` that are news, in the order in which things happened."""
         timed: list[tuple[tuple[int, int, int], list[Fact]]] = []
         closings: dict[str | None, list[Fact]] = {}
+        tool_calls: list[facts.ToolUsed] = []
         for order, span in enumerate(_parents_first(self._news(spans))):
             step = span.begun.step
             closing = closings[step] = []
             if step not in self._agents:
                 timed.append(((span.start_ns, 0, order), [self._begin(span, source)]))
-                closing += [span.tool] if span.tool else []
+                tool_calls += [span.tool] if span.tool else []
             if span.usage:
                 self.measured = True
                 self._calls.report(step, replace(span.usage, step=step, key=step[:32]))
@@ -129,6 +135,11 @@ class SpanRun:
                 self._close(span.ending)
                 closing.append(span.ending)
             timed.append(((max(span.end_ns, span.start_ns), 1, -order), closing))
+        # Inner spans first, which is how they come when each is sent as it ends.
+        for call in reversed(tool_calls):
+            if not self._tools.is_counted(call):
+                self._tools.count(call)
+                closings[call.step].insert(0, call)
         corrections: list[Fact] = []
         for usage in self._calls.changes():
             closings.get(usage.step, corrections).insert(0, usage)
@@ -159,6 +170,7 @@ class SpanRun:
             begun = replace(begun, parent=None)
         agent = self._agents[begun.step] = begun.agent or self._agents.get(begun.parent or "")
         self._open[begun.step] = begun
+        self._tools.add_span(begun)
         return replace(begun, agent=agent)
 
 

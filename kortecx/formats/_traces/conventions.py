@@ -264,6 +264,11 @@ def agent_of(given: Fields) -> str | None:
     return given.name("gen_ai.agent.name", "agent.name", "graph.node.id")
 
 
+def tool_call_id_of(given: Fields) -> str | None:
+    """The id that the model's provider gave to a tool call."""
+    return given.name("gen_ai.tool.call.id", "ai.toolCall.id", "tool_call.id")
+
+
 def tool_of(given: Fields) -> str | None:
     return given.name("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
 

@@ -75,6 +75,8 @@ def step_from(context: Context, record: SpanRecord, raw: Pointer | None) -> Trac
             target=context.value(given.get("kortecx.tool.target")),
             wall_ms=wall_ms,
             failed=isinstance(span.ending, facts.Failed),
+            call_id=conventions.tool_call_id_of(given),
+            seen_by=record.instrumentation,
             at_ms=at_ms,
         )
     return TraceSpan(span, context.fields(given.pick(*_ABOUT_THE_RUN)), is_root)

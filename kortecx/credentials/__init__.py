@@ -7,14 +7,25 @@ other string is ordinary text and is left alone.
 - `strip` takes credentials out of data that is about to be stored, and says what it took, so that
   the caller can still count it as a hash.
 - `find` collects the credentials that live objects hold, such as `deps` or an SDK's client.
-- `redact` replaces those, and anything with a credential's form, in text that may quote them.
+- `find_possible` collects every string of theirs that could be one, however ordinary it looks.
+- `redact` replaces known ones, and anything with a credential's form, in text that may quote them.
 
 This package does no I/O, and calls no property or other code of the objects that it searches.
 """
 
-from kortecx.credentials._find import find, may_be_one
+from kortecx.credentials._find import find, find_possible, may_be_one
 from kortecx.credentials._forms import REDACTED
 from kortecx.credentials._names import is_credential_name
-from kortecx.credentials._strip import Stripped, redact, strip
+from kortecx.credentials._strip import Stripped, redact, spellings, strip
 
-__all__ = ["REDACTED", "Stripped", "find", "is_credential_name", "may_be_one", "redact", "strip"]
+__all__ = [
+    "REDACTED",
+    "Stripped",
+    "find",
+    "find_possible",
+    "is_credential_name",
+    "may_be_one",
+    "redact",
+    "spellings",
+    "strip",
+]

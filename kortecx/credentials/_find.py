@@ -38,8 +38,21 @@ def find(*holders: object, all_secret: bool = False) -> set[str]:
     To have a lone value judged by its name, pass it in a dict. With `all_secret`, the holders
     exist to carry credentials, so each string counts unless its name says otherwise (`region`).
     """
-    found: set[str] = set()
-    start: Meaning = "credential" if all_secret else "perhaps"
+    named = _strings_in(holders, "credential" if all_secret else "perhaps")
+    return _long_enough(found for text, meaning in named for found in _in_text(text, meaning))
+
+
+def find_possible(*holders: object) -> set[str]:
+    """Every string in `holders`, except those whose name only describes something (`region`)."""
+    named = _strings_in(holders, "credential")
+    return _long_enough(text for text, meaning in named if meaning != "description")
+
+
+def _long_enough(texts: Iterable[str]) -> set[str]:
+    return {text for text in texts if len(text) >= CREDENTIAL_CHARS_MIN and text != REDACTED}
+
+
+def _strings_in(holders: Iterable[object], start: Meaning) -> Iterator[tuple[str, Meaning]]:
     waiting: list[tuple[object, Meaning]] = [(holder, start) for holder in holders]
     # Holding each object keeps its id from being given to another during the walk.
     seen: dict[tuple[int, Meaning], object] = {}
@@ -50,12 +63,11 @@ def find(*holders: object, all_secret: bool = False) -> set[str]:
             continue
         seen[id(item), meaning] = item
         if issubclass(kind, str | bytes):
-            found.update(_in_text(_text_of(item), meaning))
+            yield _text_of(item), meaning
         else:
             # Any object at all can be here, and another thread may be changing it.
             with contextlib.suppress(Exception):
                 waiting.extend(_members(item, meaning))
-    return {text for text in found if len(text) >= CREDENTIAL_CHARS_MIN and text != REDACTED}
 
 
 def _text_of(item: Any) -> str:
@@ -77,7 +89,7 @@ def _in_text(text: str, meaning: Meaning) -> Iterator[str]:
     if meaning == "credential":
         yield text
         yield from _after_scheme(text)
-    elif meaning != "description" and (
+    elif meaning not in ("description", "listed") and (
         looks_random(text) or (meaning == "perhaps" and could_be_a_key(text))
     ):
         yield text
@@ -122,9 +134,9 @@ def _listed(item: Any, meaning: Meaning) -> Iterator[tuple[object, Meaning]]:
     if base is tuple and len(members) in (2, 3) and is_credential_pair(members[0], members[-1]):
         yield members[-1], "credential"
         return
-    inherited = "unknown" if meaning == "perhaps" else meaning
+    inherited: Meaning = "unknown" if meaning == "perhaps" else meaning
     if meaning == "unknown" and base is not tuple:
-        inherited = "description"  # A list of strings that look generated is a list of ids.
+        inherited = "listed"  # A list of strings that look generated is a list of ids.
     for member in members:
         yield member, inherited
 

@@ -4,7 +4,8 @@ import re
 from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
-Meaning: TypeAlias = Literal["credential", "perhaps", "headers", "description", "unknown"]
+Meaning: TypeAlias = Literal["credential", "perhaps", "headers", "description", "listed", "unknown"]
+"""What a value is likely to be. No name gives "listed": it is for the members of a plain list."""
 
 # A name is judged by its last word: `secret_name` and `token_url` hold no credential.
 _CREDENTIAL_WORDS = frozenset(

@@ -42,7 +42,7 @@ def redact(value: Any, known: Collection[str] = ()) -> Any:
 class _Remover:
     def __init__(self, known: Collection[str]) -> None:
         self.removed: list[str] = []
-        self._known = {spelling for text in known if text for spelling in _spellings(text)}
+        self._known = {spelling for text in known if text for spelling in spellings(text)}
 
     def by_name(self, data: Any, secret: bool = False) -> Any:
         """`secret` says that `data` stands under a credential's name."""
@@ -111,7 +111,7 @@ class _Remover:
                 start = text.find(known, start + len(known))
 
 
-def _spellings(text: str) -> set[str]:
+def spellings(text: str) -> set[str]:
     """A credential as it is, and as Python, JSON and URLs quote it."""
     raw = text.encode(errors="replace")
     return {text, repr(text)[1:-1], json.dumps(text)[1:-1], quote(raw, safe=""), quote_plus(raw)}

@@ -77,8 +77,9 @@ class _Trial:
         if ending.stop.kind != "end" and not ending.escaping:
             seen.trouble = str(ending.stop.error or ending.stop.detail or "It was interrupted.")
         elif error := ending.escaping or ending.error:
-            seen.error_type, message = runtime.describe(error, self.execution.failures.secrets())
-            seen.trouble = f"It fails with {seen.error_type}: {message}"
+            secrets = self.execution.failures.secrets()
+            seen.error_type, message = runtime.describe(error, secrets)
+            seen.trouble = f"It fails with {seen.error_type}: {secrets.for_the_record(message)}"
         else:
             seen.answered, seen.answer = True, plain(ending.result)
         return seen

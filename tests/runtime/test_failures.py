@@ -139,8 +139,18 @@ def test_credentials_are_redacted_from_an_error_and_ordinary_strings_are_not(mem
         deps = current().deps
         raise ValueError(f"{login} {deps['token']} {request_id} {deps['tool']} {deps['orders']}")
 
+    told = []
+
+    def flow():
+        try:
+            refund("open sesame", "req-12345")
+        except StepFailed as error:
+            told.append(error.message)
+            raise
+
     deps = {"token": "plainword", "tool": "lookup_order", "orders": ["ORD-100123"]}
-    run = memory.run(workflow(lambda: refund("open sesame", "req-12345")), deps=deps)
+    run = memory.run(workflow(flow), deps=deps)
+    assert told == ["[redacted] [redacted] req-12345 lookup_order ['ORD-100123']"]
     assert memory.load(run.state.ended.error) == (
-        "[redacted] [redacted] req-12345 lookup_order ['ORD-100123']"
+        "[redacted] [redacted] req-12345 [redacted] ['[redacted]']"
     )

@@ -338,6 +338,7 @@ def fail(
     secrets = execution.failures.secrets(*call.frame.ignored_arguments())
     type_name, message = failures.describe(error, secrets)
     state = failures.state_of(error, declared, secrets)
+    shown, detail = failures.as_stored(message, state, secrets, salt=call.id)
     origin, its_reason = execution.failures.origin(error)
     batch = _tool_use(call, frame, failed=True)
     if frame and not again:
@@ -347,17 +348,17 @@ def fail(
     failed = facts.Failed(
         step=call.id,
         error_type=type_name,
-        error=batch.keep(message),
+        error=batch.keep(shown),
         reason_class=reason_class,
         will_retry=again,
         in_doubt=doubt,
-        detail=batch.keep(state),
+        detail=batch.keep(detail),
         cause=origin,
         depends=observed(call, frame, batch),
         at_ms=execution.log.now_ms(),
     )
     if doubt:
-        execution.latch.expect(in_doubt(call, f"{type_name}: {message}"))
+        execution.latch.expect(in_doubt(call, f"{type_name}: {shown}"))
     yield from store(call, batch.add(failed), flush=True)
     rebuilt = failures.rebuild(type_name, message, state, declared)
     rebuilt.__cause__ = secrets.printable(error)

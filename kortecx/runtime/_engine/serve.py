@@ -1,5 +1,6 @@
 """Giving a call its outcome without executing it: from a record, or as a proposal."""
 
+from itertools import dropwhile, islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,9 +14,12 @@ from kortecx.runtime._engine.turns import unless_seen
 from kortecx.runtime._recorded.call_key import BUILTIN
 from kortecx.runtime._recorded.record import RunRecord
 from kortecx.runtime._recorded.source import SourceRun
-from kortecx.runtime._write import failures, results
+from kortecx.runtime._write import failures, results, withheld
 from kortecx.runtime._write.results import Proposal
 from kortecx.runtime._write.writer import Batch
+
+_VALUES_SEARCHED_MAX = 200
+"""How far after a failure its withheld strings are looked for. Code passes an error on at once."""
 
 
 def serve(call: Call, step: StepState, record: RunRecord) -> Script[Any]:
@@ -59,9 +63,39 @@ def _recorded_failure(call: Call, failure: facts.Failed, record: RunRecord) -> S
     message = yield from record.load(failure.error)
     state = yield from record.load(failure.detail)
     call.note_failure()
+    if gaps := failures.gaps_in(state):
+        yield from _fill(gaps, call, failure, record)
+        message, state = failures.made_whole(state, gaps)
     error = failures.rebuild(failure.error_type, message or "", state, call.step.raises)
     call.execution.failures.blame(error, call.id, failure.reason_class)
     return error
+
+
+def _fill(
+    gaps: withheld.Gaps, call: Call, failure: facts.Failed, record: RunRecord
+) -> Script[None]:
+    """Find the strings that were withheld from a failure's record."""
+    secrets = call.execution.failures.secrets(*call.frame.ignored_arguments())
+    gaps.fill_from_strings(secrets.possible)
+    later = dropwhile(lambda entry: entry.fact != failure, record.entries)
+    pointers = (pointer for entry in later for pointer in _passed_on_in(entry.fact))
+    for pointer in islice(pointers, _VALUES_SEARCHED_MAX):
+        if gaps.are_filled:
+            break
+        gaps.fill_from_quotes((yield from record.load(pointer)))
+
+
+def _passed_on_in(fact: facts.Fact) -> list[facts.Pointer]:
+    """The values of a fact in which workflow code can have put the text of an error."""
+    pointer = None
+    match fact:
+        case facts.Proposed():
+            pointer = fact.input
+        case facts.Committed() | facts.Reused() | facts.RunEnded():
+            pointer = fact.result
+        case facts.Own():
+            pointer = fact.fields
+    return [pointer] if pointer else []
 
 
 def reuse(call: Call, start: facts.Proposed, twin: StepState, lender: SourceRun) -> Script[Any]:

@@ -10,6 +10,7 @@ from typing import Any
 from kortecx import values
 from kortecx.errors import InvalidInput, Rejected, StepFailed
 from kortecx.facts import clean_name
+from kortecx.runtime._write import withheld
 from kortecx.runtime._write.redaction import Holders, Secrets
 
 Declared = Sequence[type[Exception]]
@@ -50,6 +51,34 @@ def state_of(error: Exception, declared: Declared, secrets: Holders) -> Any:
     }
     redact = Secrets.of(secrets).redact
     return state | {"args": redact(state["args"]), "attributes": redact(state["attributes"])}
+
+
+def as_stored(message: str, state: Any, secrets: Secrets, *, salt: str) -> tuple[str, Any]:
+    """The `error` and the `detail` of a failed step, with possible credentials `withheld`."""
+    said = [message, state["args"], state["attributes"]] if state else [message, [], {}]
+    quoted = secrets.to_withhold(said)
+    if not quoted:
+        return message, state
+    detail = {
+        "class": state["class"] if state else None,
+        "salt": salt,
+        "gapped": withheld.with_gaps(said, quoted, salt),
+    }
+    return withheld.redacted(message, quoted), detail
+
+
+def gaps_in(detail: Any) -> withheld.Gaps | None:
+    """What a failed step's `detail` lacks, if anything was withheld from it."""
+    if not detail or "gapped" not in detail:
+        return None
+    return withheld.Gaps(detail["gapped"], detail["salt"])
+
+
+def made_whole(detail: Any, gaps: withheld.Gaps) -> tuple[str, Any]:
+    """The message and the state that `as_stored` was given."""
+    message, args, attributes = gaps.filled()
+    state = {"class": detail["class"], "args": args, "attributes": attributes}
+    return message, state if detail["class"] else None
 
 
 def rebuild(type_name: str, message: str, state: Any, declared: Declared) -> Exception:

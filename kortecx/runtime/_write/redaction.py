@@ -10,6 +10,7 @@ from typing import Any
 from attrs import frozen
 
 from kortecx import credentials
+from kortecx.runtime._write import withheld
 
 
 @frozen
@@ -38,10 +39,31 @@ class Secrets:
 
     @cached_property
     def known(self) -> set[str]:
-        stored = [each.data for each in self._holders if type(each) is Stored]
         whole = [each.holder for each in self._holders if type(each) is AllSecret]
-        others = [each for each in self._holders if type(each) not in (Stored, AllSecret)]
-        found = credentials.find(*others) | credentials.find(*whole, all_secret=True)
+        found = credentials.find(*self._mixed) | credentials.find(*whole, all_secret=True)
+        return self._unless_stored(found)
+
+    @cached_property
+    def possible(self) -> set[str]:
+        """The strings that may be credentials for all that anyone can tell: see `withheld`."""
+        return credentials.find_possible(*self._mixed)
+
+    def to_withhold(self, value: Any) -> set[str]:
+        """The possible credentials that `value` quotes."""
+        return self._unless_stored(withheld.quoted_in(value, self.possible))
+
+    def for_the_record(self, text: str) -> str:
+        """The text of an error that no code will be given, without any possible credential."""
+        shown: str = withheld.redacted(text, self.to_withhold(text))
+        return shown
+
+    @property
+    def _mixed(self) -> list[object]:
+        """The holders that have ordinary data too."""
+        return [each for each in self._holders if type(each) not in (Stored, AllSecret)]
+
+    def _unless_stored(self, found: set[str]) -> set[str]:
+        stored = [each.data for each in self._holders if type(each) is Stored]
         return {
             text
             for text in found

@@ -127,12 +127,13 @@ def _last_batch(execution: Execution, ending: Ending) -> Batch:
         pointer = ending.result.pointer if ending.result else None
         return batch.add(facts.RunEnded(status="finished", result=pointer, at_ms=at_ms))
     step_id, reason_class = execution.failures.origin(ending.error)
-    type_name, message = failures.describe(ending.error, execution.failures.secrets())
+    secrets = execution.failures.secrets()
+    type_name, message = failures.describe(ending.error, secrets)
     failed = facts.RunEnded(
         status="failed",
         reason_class=ending.reason_class or reason_class,
         error_type=type_name,
-        error=batch.keep(message),
+        error=batch.keep(secrets.for_the_record(message)),
         step=step_id,
         at_ms=at_ms,
     )

@@ -153,9 +153,9 @@ class _Packer:
         if cls is dict and all(type(key) is str and key != CLASS for key in value):
             return {key: self.pack(member, f"{what}[{key!r:.40}]") for key, member in value.items()}
         return {
-            CLASS: classes.remember(cls),
             **self._content(value, base, what),
             **self._attributes(value, what),
+            CLASS: classes.remember(cls),  # It comes last, so that a preview shows the fields.
         }
 
     def _members(self, members: Iterable[object], what: str) -> list[Any]:

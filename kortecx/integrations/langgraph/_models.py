@@ -41,7 +41,7 @@ def _generate(
     def work(reporter: Reporter) -> Any:
         return _stored(reporter, model, original(model, messages, *args, **options))
 
-    return objects.unpack(outcomes.run(_operation(model, messages, options), work))
+    return objects.unpack(outcomes.run(_operation(model, messages, options), work)["result"])
 
 
 async def _agenerate(
@@ -53,7 +53,8 @@ async def _agenerate(
     async def work(reporter: Reporter) -> Any:
         return _stored(reporter, model, await original(model, messages, *args, **options))
 
-    return objects.unpack(await outcomes.arun(_operation(model, messages, options), work))
+    stored = await outcomes.arun(_operation(model, messages, options), work)
+    return objects.unpack(stored["result"])
 
 
 def _stream(
@@ -113,8 +114,9 @@ def _name_of(model: BaseChatModel) -> str:
 
 def _stored(reporter: Reporter, model: BaseChatModel, result: Any) -> Any:
     # Each of several choices repeats the usage of the one call.
-    _report(reporter, model, result.generations[0].message)
-    return objects.pack(result, _REPLY)
+    reply = result.generations[0].message
+    _report(reporter, model, reply)
+    return {"reply": _messages.readable(reply), "result": objects.pack(result, _REPLY)}
 
 
 def _report_chunks(reporter: Reporter, model: BaseChatModel, chunks: list[Any]) -> None:

@@ -231,6 +231,22 @@ def test_a_rerun_marks_what_it_reused_and_shows_the_difference(visit, store):
     expect(page.locator(".runs .card").last).to_contain_text("Cost$0.0100Spentnothing")
 
 
+def test_a_steps_result_is_edited_to_fork_the_run(visit, store):
+    source = store.run("essay", {"topic": "tides"})
+    page = visit(f"runs/{source.id}")
+    page.get_by_role("button", name="outline, committed").click()
+    page.get_by_role("button", name="Edit the result").click()
+    result = page.get_by_role("dialog").get_by_role("textbox")
+    expect(result).to_have_value("An outline of tides")
+    result.fill("3.10")
+    page.get_by_role("button", name="Fork", exact=True).click()
+    expect(page.get_by_role("button", name="outline, edited")).to_be_visible()
+    expect(page.get_by_role("region", name="Output")).to_contain_text("3.10 in 2 parts")
+    for tab in ("Trace", "Record", "Receipt", "Diff"):
+        page.get_by_role("tab", name=tab).click()
+        expect(page.get_by_role("tabpanel", name=tab)).to_contain_text("edited")
+
+
 def test_an_unchanged_rerun_says_that_the_result_stands(visit, store):
     source = store.run("essay", {"topic": "tides"})
     page = visit(f"runs/{source.id}")

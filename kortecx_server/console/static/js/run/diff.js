@@ -15,7 +15,7 @@ import {
 import { kx } from "../core/gateway.js";
 import { useQuery } from "../core/hooks.js";
 import { amend, runHref } from "../core/route.js";
-import { Badge, Button, Pairs, Section, Status, bind } from "../ui/basics.js";
+import { Badge, Button, Pairs, Section, Status, bind, stateOf } from "../ui/basics.js";
 import { Paged } from "../ui/lists.js";
 import { Empty, Loaded, Notice } from "../ui/states.js";
 
@@ -126,7 +126,7 @@ function StepDiff({ step: { name, occurrence, change, a, b, inputDiff, outputDif
       ${it && html`
         <strong class="clip">${name}</strong>
         ${occurrence > 1 && html`<span class="muted">#${occurrence}</span>`}
-        <${Status} state=${it.reused ? "reused" : it.state} />`}
+        <${Status} state=${stateOf(it)} />`}
       <span class="grow" />${badge}
     </div>`;
   return html`

@@ -1,7 +1,7 @@
 import { html, useEffect, useMemo, useRef, useState } from "../../vendor/preact.js";
 import { between, duration, joined, plural } from "../core/format.js";
 import { useSize } from "../core/hooks.js";
-import { Button, Icon, Kind, classes, look } from "../ui/basics.js";
+import { Button, Icon, Kind, classes, look, stateOf } from "../ui/basics.js";
 import { Empty } from "../ui/states.js";
 import { KickbackArrow, SWING_PX, kickbackCaption } from "./kickbacks.js";
 import { layOut } from "./layout.js";
@@ -78,7 +78,7 @@ function Footer({ zoom, fit, onZoom, note }) {
 }
 
 function Step({ box, mote, kickback, isFocus, isFollowed, isSelected, onClick }) {
-  const state = mote.state === "committed" && mote.reusedFrom ? "reused" : mote.state;
+  const state = stateOf(mote);
   const { icon, tone, label } = look(state);
   const took = state === "committed" ? between(mote.startedUnixMs, mote.endedUnixMs) : null;
   const caption = joined(

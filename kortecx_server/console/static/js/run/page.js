@@ -38,7 +38,8 @@ function Run({ run, refresh }) {
   const runId = run.instanceId;
   // Views read the run again when this changes, so they need not listen for themselves.
   const version = `${run.lastSeq} ${run.status}`;
-  const selection = { step: query.step, onSelect: (step) => amend({ step }) };
+  const canFork = run.mode === "durable" && !run.erased && run.status !== "running";
+  const selection = { step: query.step, onSelect: (step) => amend({ step }), canFork };
   const at = /^\d{1,15}$/.test(query.at) ? Number(query.at) : null;
   const views = {
     graph: () => html`<${TimeTravel} run=${run} version=${version} at=${at} ...${selection} />`,

@@ -2,7 +2,7 @@ import { html } from "../../vendor/preact.js";
 import { kx } from "../core/gateway.js";
 import { useQuery } from "../core/hooks.js";
 import { Pairs, Section } from "../ui/basics.js";
-import { Loaded } from "../ui/states.js";
+import { Loaded, Notice } from "../ui/states.js";
 import { Preview } from "../ui/value.js";
 import { Rating } from "./rating.js";
 import { Remarks } from "./remarks.js";
@@ -15,6 +15,14 @@ export function ReceiptView({ runId, version }) {
     <${Loaded} query=${useReceipt(runId, version)}>
       ${(receipt) => html`
         <div class="document">
+          ${receipt.edited?.length > 0 && html`
+            <${Notice} tone="reused" icon="Pencil">
+              This is a fork, in which a person edited the result of ${receipt.edited.join(", ")}.
+            <//>`}
+          ${receipt.editsUnreached?.length > 0 && html`
+            <${Notice} tone="warn">
+              The run never came to ${receipt.editsUnreached.join(", ")}, so that edit is unused.
+            <//>`}
           <${Section} title="Answer">
             <div class="card">
               <${Preview} of=${receipt.answer} runId=${runId} isAnswer

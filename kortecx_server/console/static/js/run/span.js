@@ -15,10 +15,11 @@ import {
 import { kx } from "../core/gateway.js";
 import { useQuery } from "../core/hooks.js";
 import { runHref } from "../core/route.js";
-import { Badge, Button, CopyId, Kind, Pairs, Section, Status } from "../ui/basics.js";
+import { Badge, Button, CopyId, Kind, Pairs, Section, Status, stateOf } from "../ui/basics.js";
 import { Loaded, Notice } from "../ui/states.js";
 import { Tabs } from "../ui/tabs.js";
 import { Json, Preview, Value } from "../ui/value.js";
+import { ForkDialog } from "./fork.js";
 import { Checks, Guardrails, Items } from "./remarks.js";
 
 const TABS = {
@@ -66,7 +67,8 @@ const BODIES = {
       <${Section} title="As imported"><${Json} value=${rawRecords.map((it) => it.value)} /><//>`}`,
 };
 
-export function SpanPanel({ runId, moteId, version, atSeq, onClose }) {
+export function SpanPanel({ runId, moteId, version, atSeq, canFork, onClose }) {
+  const [isEditing, setEditing] = useState(false);
   const [tab, setTab] = useState("overview");
   const query = useQuery(() => kx.runs.span(runId, moteId, { atSeq }), [moteId, version, atSeq], {
     keep: true,
@@ -85,8 +87,11 @@ export function SpanPanel({ runId, moteId, version, atSeq, onClose }) {
             <header class="row tight">
               <${Kind} kind=${span.kind} ndClass=${detail.ndClass} />
               <h2 class="clip">${span.name}</h2>
-              <${Status} state=${span.reused ? "reused" : span.state} />
+              <${Status} state=${stateOf(span)} />
               <span class="grow" />
+              ${canFork && html`
+                <${Button} kind="ghost" icon="Pencil" label="Edit the result and fork" writes
+                  onClick=${() => setEditing(true)} />`}
               ${onClose && html`
                 <${Button} kind="ghost" icon="X" label="Close step" onClick=${onClose} />`}
             </header>
@@ -98,7 +103,10 @@ export function SpanPanel({ runId, moteId, version, atSeq, onClose }) {
                 <${Notice}>This step has more facts than are listed here.<//>`}
               ${BODIES[tab](detail)}
             </div>
-          </section>`;
+          </section>
+          ${isEditing && html`
+            <${ForkDialog} key=${span.moteId} detail=${detail}
+              onClose=${() => setEditing(false)} />`}`;
       }}
     <//>`;
 }

@@ -19,7 +19,7 @@ import { StreamedText } from "./streamed.js";
 const DRAWN_STEPS_MAX = 120;
 const TICKED_FACTS_MAX = 3000;
 
-export function TimeTravel({ run, version, at, step, onSelect }) {
+export function TimeTravel({ run, version, at, step, onSelect, canFork }) {
   const past = at !== null && at < run.lastSeq ? Math.max(at, run.registeredSeq) : null;
   const project = (atSeq) => kx.runs.projection(run.instanceId, { atSeq, last: DRAWN_STEPS_MAX });
   const head = useQuery(project, [version], { keep: true });
@@ -48,7 +48,7 @@ export function TimeTravel({ run, version, at, step, onSelect }) {
         <${Empty} icon="CircleDashed" title="Not started yet">Move the slider on to see it.<//>`;
     }
     return html`
-      <${SpanPanel} runId=${run.instanceId} moteId=${step} version=${version}
+      <${SpanPanel} runId=${run.instanceId} moteId=${step} version=${version} canFork=${canFork}
         atSeq=${isPast ? shown.currentSeq : null} onClose=${() => onSelect(null)} />`;
   }
 

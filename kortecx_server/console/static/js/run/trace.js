@@ -13,7 +13,7 @@ const INDENTS_MAX = 12;
 const VERDICTS = { committed: "OK", failed: "ERR" };
 
 /** `heading` adds the trace's id and totals, for where no run's header stands above it. */
-export function TraceView({ runId, version, step, onSelect, heading }) {
+export function TraceView({ runId, version, step, onSelect, canFork, heading }) {
   const query = useQuery(() => kx.runs.trace(runId), [version], { keep: true });
   return html`
     <${Loaded} query=${query}>
@@ -35,7 +35,8 @@ export function TraceView({ runId, version, step, onSelect, heading }) {
               <div class="split">
                 <${Waterfall} trace=${trace} selected=${selected} onSelect=${onSelect} />
                 <aside class="inspector">
-                  <${SpanPanel} runId=${runId} moteId=${selected} version=${version} />
+                  <${SpanPanel} runId=${runId} moteId=${selected} version=${version}
+                    canFork=${canFork} />
                 </aside>
               </div>`
             : html`<${Empty} icon="ListTree" title="This run has no spans" />`}`;
@@ -146,6 +147,7 @@ function SpanRow({ span, extent, isOpen, isSelected, onSelect, onFold }) {
   const share = (ms) => `${(100 * ms) / extent.length}%`;
   const chips = [
     span.reused && ["reused", "reused"],
+    span.edited && ["edited", "reused"],
     span.errors && [plural(span.errors, "error"), "bad"],
     span.guardrails && [plural(span.guardrails, "guardrail"), "warn"],
     span.toolCalls && [plural(span.toolCalls, "tool call")],

@@ -13,6 +13,7 @@ const STATES = {
   finished: ["Check", "good"],
   committed: ["Check", "good"],
   reused: ["Recycle", "reused"],
+  edited: ["Pencil", "reused"],
   failed: ["X", "bad"],
   cancelled: ["Ban", "quiet"],
   skipped: ["Ban", "quiet"],
@@ -33,6 +34,12 @@ const KIND_ICONS = new Map(
 export function look(state) {
   const [icon, tone, label = words(state)] = STATES[state] ?? ["Box", "quiet"];
   return { icon, tone, label };
+}
+
+/** A step's state, telling a result that it made itself from one that was reused or edited. */
+export function stateOf({ state, edited, reused, reusedFrom }) {
+  if (state !== "committed") return state;
+  return edited ? "edited" : reused || reusedFrom ? "reused" : state;
 }
 
 export const classes = (...names) => names.filter(Boolean).join(" ");

@@ -19,6 +19,7 @@ from kortecx.storage.reading import load, read_run
 if TYPE_CHECKING:
     from datetime import datetime, timedelta
 
+    from kortecx.experiments import ExperimentProgress, ExperimentReport, Scorers
     from kortecx.runtime import Clock, Run, RunCheck, RunRecorder, Worker, Workflow
     from kortecx.runtime.runs import Code, Listener, Prices, StoreServices
     from kortecx.storage.following import Followed
@@ -556,6 +557,86 @@ class Store:
                 labels=runs.Labels(key=key, tags=tags),
             )
         )
+
+    def experiment(
+        self,
+        run_ids: Iterable[str | Run[Any]],
+        changes: Args = None,
+        *,
+        scorers: Scorers | None = None,
+        redo: Iterable[str] = (),
+        name: str | None = None,
+        key: str | None = None,
+        concurrency: int = 4,
+        max_cost_usd: float | None = None,
+        progress: Callable[[ExperimentProgress], object] | bool = True,
+        deps: Any = None,
+        connections: Connections = None,
+    ) -> ExperimentReport:
+        """Re-run these runs with `changes` and today's code, firing no effect, and compare each.
+
+        If it stops early, the same call carries on, and pays for no step twice.
+
+        scorers: functions of a `Run` that give a number or a bool, by name. Higher is better.
+        redo: names of steps to execute even if nothing about them changed.
+        name: what lists call it. By default, the names of the changed arguments.
+        key: the same key is the same experiment. Its finished rows stand even if the code changes.
+        concurrency: how many runs execute at once.
+        max_cost_usd: no further step starts once the experiment has spent this much in all.
+        progress: a function to call after each row. True draws a bar in a terminal or notebook.
+        deps, connections: as for `run`. All of its re-runs share them.
+        """
+        from kortecx.experiments.running import Experiment
+
+        experiment = Experiment(
+            self._services,
+            run_ids,
+            changes,
+            scorers=scorers,
+            redo=redo,
+            name=name,
+            key=key,
+            concurrency=concurrency,
+            max_cost_usd=max_cost_usd,
+            progress=progress,
+            deps=deps,
+            connections=connections,
+        )
+        return experiment.carry_out()
+
+    async def aexperiment(
+        self,
+        run_ids: Iterable[str | Run[Any]],
+        changes: Args = None,
+        *,
+        scorers: Scorers | None = None,
+        redo: Iterable[str] = (),
+        name: str | None = None,
+        key: str | None = None,
+        concurrency: int = 4,
+        max_cost_usd: float | None = None,
+        progress: Callable[[ExperimentProgress], object] | bool = True,
+        deps: Any = None,
+        connections: Connections = None,
+    ) -> ExperimentReport:
+        """`experiment`, for async code. Cancelling it waits for the steps that are under way."""
+        from kortecx.experiments.running import Experiment
+
+        experiment = Experiment(
+            self._services,
+            run_ids,
+            changes,
+            scorers=scorers,
+            redo=redo,
+            name=name,
+            key=key,
+            concurrency=concurrency,
+            max_cost_usd=max_cost_usd,
+            progress=progress,
+            deps=deps,
+            connections=connections,
+        )
+        return await experiment.acarry_out()
 
     def replay(self, run_id: str, *, live: Iterable[str] = (), deps: Any = None) -> Run[Any]:
         """Run today's code against the record, writing nothing. Raises `ReplayDiverged`.

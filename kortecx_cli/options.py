@@ -110,6 +110,7 @@ SEQ = Count(0)
 TIMEOUT = _Duration("time", r"[0-9]{1,6}(\.[0-9]+)?[smh]?", "a time such as 30, 90s or 5m")
 AGE = _Duration("age", r"0|[0-9]{1,6}(\.[0-9]+)?[smhdw]", "an age such as 90m, 12h or 30d")
 WHEN = _When()
+DOLLARS = Pattern("usd", r"[0-9]{1,9}(\.[0-9]+)?", "an amount of dollars such as 0.50")
 LATER = _Later()
 
 
@@ -277,3 +278,13 @@ set_option = click.option(
 
 def comma_separated(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str]:
     return [word for each in given for word in map(str.strip, each.split(",")) if word]
+
+
+scorer_option = click.option(
+    "--scorer",
+    "scorers",
+    multiple=True,
+    metavar="NAME,...",
+    callback=comma_separated,
+    help="Score each run with these functions, from the dict `scorers` in the app's module.",
+)

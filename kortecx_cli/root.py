@@ -39,6 +39,8 @@ SECTIONS = {
         "alerts": "monitoring:alerts",
         "feedback": "monitoring:feedback",
         "eval": "reasoning:evaluate",
+        "experiment": "experiments:experiment",
+        "experiments": "experiments:experiments",
     },
     "Operate": {
         "serve": "serving:serve",

@@ -85,6 +85,10 @@ class _Client(Generic[Mode]):
         return operations.Feedback(self._transport)
 
     @cached_property
+    def experiments(self) -> operations.Experiments[Mode]:
+        return operations.Experiments(self._transport)
+
+    @cached_property
     def projections(self) -> operations.Projections[Mode]:
         return operations.Projections(self._transport)
 

@@ -38,5 +38,8 @@ CONTEXT = "context"
 RAW = "raw"
 """A record of an imported file, as it came."""
 
+EXPERIMENT = "kortecx.experiment"
+"""The name of a run that only holds an experiment's notes. No list of runs shows it."""
+
 GAP = "gap"
 """Best-effort recording lost facts before this one: `lost` (how many)."""

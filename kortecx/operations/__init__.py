@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from kortecx.operations.namespaces.decisions import Approvals, Effects
     from kortecx.operations.namespaces.deployed import AgentAnswer, Agents, Workflows
     from kortecx.operations.namespaces.events import EventPage, Events
+    from kortecx.operations.namespaces.experiments import Experiments
     from kortecx.operations.namespaces.projections import Projections, Subscriptions
     from kortecx.operations.namespaces.reasoning import Eval, React, Rerank
     from kortecx.operations.namespaces.runs import Runs
@@ -46,6 +47,7 @@ __all__ = [
     "Event",
     "EventPage",
     "Events",
+    "Experiments",
     "Feedback",
     "Listener",
     "Outcome",
@@ -75,6 +77,7 @@ if not TYPE_CHECKING:
             "kortecx.operations.namespaces.decisions": ["Approvals", "Effects"],
             "kortecx.operations.namespaces.deployed": ["AgentAnswer", "Agents", "Workflows"],
             "kortecx.operations.namespaces.events": ["EventPage", "Events"],
+            "kortecx.operations.namespaces.experiments": ["Experiments"],
             "kortecx.operations.namespaces.projections": ["Projections", "Subscriptions"],
             "kortecx.operations.namespaces.reasoning": ["Eval", "React", "Rerank"],
             "kortecx.operations.namespaces.runs": ["Runs"],

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kortecx import facts
 from kortecx.operations._rows import Outcome, outcome
@@ -17,6 +17,8 @@ from kortecx.storage.protocols import KeyRow
 
 if TYPE_CHECKING:
     from kortecx.runtime import Run
+
+T = TypeVar("T")
 
 _POLL_S = 0.25
 
@@ -78,7 +80,7 @@ def drive(
     if timeout_s is None:
         run = execute(watch if listener else None)
     else:
-        running = _in_a_thread(site, lambda: execute(watch))
+        running = in_a_thread(site, lambda: execute(watch))
         wait([running], min(timeout_s, threading.TIMEOUT_MAX))
         either: list[Future[Any]] = [running, watch.run_id]
         while not wait(either, _POLL_S, "FIRST_COMPLETED").done:
@@ -92,8 +94,9 @@ def drive(
     return outcome(site, run.state, (run.executed, run.reused))
 
 
-def _in_a_thread(site: Site, work: Callable[[], "Run[Any]"]) -> "Future[Run[Any]]":
-    future: Future[Run[Any]] = Future()
+def in_a_thread(site: Site, work: Callable[[], T]) -> Future[T]:
+    """For work that may outlive its call. A gateway bounds how much of that there is."""
+    future: Future[T] = Future()
 
     def run() -> None:
         try:

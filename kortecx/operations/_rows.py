@@ -11,7 +11,7 @@ from kortecx.fold import RunState, Usage, fold, open_waits
 from kortecx.operations._briefs import Brief
 from kortecx.operations.site import Site
 from kortecx.storage.protocols import RunRow
-from kortecx.views import DisplayStatus, display_status
+from kortecx.views import DisplayStatus, display_status, tables
 
 
 class RunUsage(Struct, frozen=True):
@@ -64,6 +64,32 @@ class RunList(Struct, frozen=True):
     has_more: bool
     head_seq: int
     """A tail from here sees every change that this list may lack."""
+
+    def rows(self) -> list[tables.Row]:
+        """One flat dict for each run, as `pandas.DataFrame` takes them."""
+        return [_flat(run) for run in self.runs]
+
+    def _repr_html_(self) -> str:
+        return tables.html_table(self.rows()) or tables.html_text("No runs.")
+
+
+def _flat(run: RunSummary) -> tables.Row:
+    began_ms = run.registered_unix_ms
+    ended_ms = run.ended_unix_ms
+    return {
+        "run_id": run.instance_id,
+        "name": run.name,
+        "status": run.status,
+        "started": tables.moment(began_ms),
+        "duration_ms": max(ended_ms - began_ms, 0) if began_ms and ended_ms else None,
+        "input": run.input_brief,
+        "answer": run.answer_brief,
+        **tables.usage_columns(run.usage),
+        "session": run.session,
+        "tags": ", ".join(run.tags) or None,
+        "source_id": run.source_run,
+        "parent_id": run.parent_run,
+    }
 
 
 class RunFailure(Struct, frozen=True):

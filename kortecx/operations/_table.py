@@ -6,6 +6,7 @@ from kortecx.operations.namespaces.content import Content
 from kortecx.operations.namespaces.decisions import Approvals, Effects
 from kortecx.operations.namespaces.deployed import Agents, Workflows
 from kortecx.operations.namespaces.events import Events
+from kortecx.operations.namespaces.experiments import Experiments
 from kortecx.operations.namespaces.projections import Projections, Subscriptions
 from kortecx.operations.namespaces.reasoning import Eval, React, Rerank
 from kortecx.operations.namespaces.runs import Runs
@@ -22,6 +23,7 @@ _NAMESPACES = (
     Alerts,
     Feedback,
     Eval,
+    Experiments,
     Approvals,
     Effects,
     Workflows,

@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Self
 
 from kortecx.errors import InvalidInput, NotFound
-from kortecx.facts import Entry, clean_name
+from kortecx.facts import Entry, clean_name, notes
 from kortecx.fold import Usage, fold
 from kortecx.storage.protocols import Backend, RunQuery, RunRow
 from kortecx.user import local_user
@@ -109,8 +109,11 @@ class Site:
         """The run that an id, the start of one, or `latest` stands for."""
         journal, ref = self.store.journal, ref.lower()
         if ref == "latest":
-            if rows := journal.runs(RunQuery(), 1):
-                return rows[0]
+            newest = journal.runs(RunQuery(), 1)
+            while newest and newest[0].name == notes.EXPERIMENT:
+                newest = journal.runs(RunQuery(before_seq=newest[0].registered_seq), 1)
+            if newest:
+                return newest[0]
             raise NotFound("The store has no runs yet. `kx demo` records one.")
         if len(ref) == 32:
             rows = [row] if (row := journal.run(ref)) else []

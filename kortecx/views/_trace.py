@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from kortecx import facts
 from kortecx.facts import Entry, notes
+from kortecx.views import tables
 from kortecx.views._history import Attempt, History, between
 from kortecx.views._status import DisplayState, DisplayStatus, step_state
 from kortecx.views._usage import UsageTotals, run_totals, totals
@@ -50,6 +51,27 @@ class Trace(Struct, frozen=True):
     usage: UsageTotals
     spans: list[Span]
     """Depth first: a span's descendants are the deeper spans that follow it."""
+
+    def rows(self) -> list[tables.Row]:
+        """One flat dict for each step, as `pandas.DataFrame` takes them."""
+        return [
+            {
+                "run_id": self.instance_id,
+                "step_id": span.mote_id,
+                "parent_id": span.parent_id,
+                "name": span.name,
+                "kind": span.kind,
+                "state": span.state,
+                "reused": span.reused,
+                "edited": span.edited,
+                "attempts": span.attempts,
+                "started": tables.moment(span.started_unix_ms),
+                "duration_ms": span.duration_ms,
+                "model": span.model,
+                **tables.usage_columns(span.usage),
+            }
+            for span in self.spans
+        ]
 
 
 def trace(entries: Iterable[Entry], *, live: bool | None = None) -> Trace:

@@ -21,13 +21,13 @@ if TYPE_CHECKING:
 
     from kortecx.client import KxClient, Outcome
 
-_DOLLARS = options.Pattern("usd", r"[0-9]{1,9}(\.[0-9]+)?", "an amount of dollars such as 0.50")
-
 _limit_options = options.together(
     click.option(
         "--max-tokens", "tokens", type=options.Count(0), help="Pause at this many tokens."
     ),
-    click.option("--max-cost", "cost_usd", type=_DOLLARS, help="Pause at this cost, in dollars."),
+    click.option(
+        "--max-cost", "cost_usd", type=options.DOLLARS, help="Pause at this cost, in dollars."
+    ),
     click.option(
         "--max-kickbacks",
         "kickbacks",

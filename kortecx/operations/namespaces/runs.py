@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from kortecx import views
-from kortecx.facts import Erased
+from kortecx.facts import Erased, notes
 from kortecx.operations import _rows
 from kortecx.operations._briefs import briefs
 from kortecx.operations._moments import unix_ms
@@ -98,6 +98,7 @@ class Runs(Execution[Mode], Waiting[Mode]):
             reruns=reruns,
         )
         found = find_runs(site.store.backend, query, search, limit + 1)
+        found = (row for row in found if row.name != notes.EXPERIMENT)
         rows, has_more = page((r for r in found if status in (None, _rows.status_of(r))), limit)
         in_brief = briefs(site.store.backend, rows) if brief else [None] * len(rows)
         runs = [

@@ -149,6 +149,13 @@ class App:
         module = self._homes.get(workflow.name) or sys.modules.get(workflow.__module__)
         return clean_name(_whereabouts(module)) if module else None
 
+    def scorers(self) -> dict[str, Any]:
+        """What the modules of its workflows declare as `scorers`, by name."""
+        self.load()
+        declared = (getattr(module, "scorers", None) for module in self._homes.values())
+        dicts = [scorers for scorers in declared if isinstance(scorers, dict)]
+        return {name: scorer for scorers in dicts for name, scorer in scorers.items()}
+
     def deps_for(self, workflow: Workflow[Any, Any]) -> Any:
         factory = self._deps
         if factory is None and (module := self._homes.get(workflow.name)):

@@ -11,10 +11,11 @@ the store's way into the runtime, and no part of the public API.
 
 from kortecx.runtime._define.app import Code
 from kortecx.runtime._drive.script import Blocking, adrive
+from kortecx.runtime._drive.threads import in_thread, on_trio, result_of
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.prices import Prices
 from kortecx.runtime._write.registration import Labels, loose_registration, registration
-from kortecx.runtime._write.writer import Listener
+from kortecx.runtime._write.writer import Batch, Listener
 from kortecx.runtime.runs._check import check
 from kortecx.runtime.runs._decisions import cancel, decide_approval, settle
 from kortecx.runtime.runs._execute import Supplies
@@ -27,9 +28,11 @@ from kortecx.runtime.runs._resume import resume
 from kortecx.runtime.runs._retry import retry
 from kortecx.runtime.runs._run import Run, as_it_stands
 from kortecx.runtime.runs._start import run, start
+from kortecx.runtime.runs._variations import Variations
 from kortecx.runtime.runs._worker import Worker
 
 __all__ = [
+    "Batch",
     "Blocking",
     "Code",
     "Labels",
@@ -39,6 +42,7 @@ __all__ = [
     "Run",
     "StoreServices",
     "Supplies",
+    "Variations",
     "Worker",
     "adrive",
     "as_it_stands",
@@ -46,11 +50,14 @@ __all__ = [
     "check",
     "decide_approval",
     "drive",
+    "in_thread",
     "loose_registration",
     "offline",
+    "on_trio",
     "registration",
     "replay",
     "rerun",
+    "result_of",
     "resume",
     "retry",
     "run",

@@ -844,6 +844,78 @@ export interface Score {
   toolBudgetUsedPerMille: number;
 }
 
+/** An experiment's totals and rows. */
+export interface ExperimentReport {
+  experimentId: string;
+  name: string;
+  status: "finished" | "running" | "stopped";
+  stoppedBecause: string | null;
+  changes: { [key: string]: unknown };
+  redo: string[];
+  total: number;
+  done: number;
+  changed: number;
+  failed: number;
+  costBeforeUsd: number | null;
+  costAfterUsd: number | null;
+  spentUsd: number | null;
+  savedUsd: number | null;
+  callsWithoutCost: number;
+  scores: ScoreSummary[];
+  results: ExperimentRow[];
+}
+
+/** One scorer, over the rows in which it scored both runs. */
+export interface ScoreSummary {
+  name: string;
+  pairs: number;
+  before: number | null;
+  after: number | null;
+  difference: number | null;
+  low: number | null;
+  high: number | null;
+  better: number;
+  worse: number;
+}
+
+/** One source run, and what the change made of it. */
+export interface ExperimentRow {
+  sourceId: string;
+  runId: string | null;
+  status: "failed" | "finished" | "paused" | "pending" | "refused";
+  changed: boolean | null;
+  before: { [key: string]: boolean | number | null };
+  after: { [key: string]: boolean | number | null };
+  costBeforeUsd: number | null;
+  costAfterUsd: number | null;
+  spentUsd: number | null;
+  callsWithoutCost: number;
+  executed: number;
+  reused: number;
+  proposed: number;
+  error: string | null;
+}
+
+/** A page of experiments, newest first. */
+export interface ExperimentPage {
+  experiments: ExperimentSummary[];
+  hasMore: boolean;
+}
+
+/** An experiment as it appears in a list. */
+export interface ExperimentSummary {
+  experimentId: string;
+  name: string;
+  status: "finished" | "running" | "stopped";
+  total: number;
+  done: number;
+  changed: number;
+  failed: number;
+  spentUsd: number | null;
+  registeredSeq: number;
+  registeredUnixMs: number;
+}
+
 export interface ApprovalPage {
   approvals: Approval[];
   hasMore: boolean;
@@ -1406,6 +1478,41 @@ export interface EvalApi {
   ): Promise<Score>;
 }
 
+export interface ExperimentsApi {
+  /**
+   * Re-run these runs with `changes` and today's code, firing no effect, and compare each.
+   * `scorers` are names in the app's `scorers`. The same request carries on with an experiment
+   * that has stopped, and joins one that is under way by giving its report so far. After
+   * `timeoutS` the answer is the report so far too, and the experiment goes on for as long as
+   * its process does.
+   */
+  run(
+    runIds: string[],
+    changes?: { [key: string]: unknown } | null,
+    options?: CallOptions & {
+      scorers?: string[];
+      redo?: string[];
+      name?: string | null;
+      key?: string | null;
+      concurrency?: number;
+      maxCostUsd?: number | null;
+      timeoutS?: number | null;
+    },
+  ): Promise<ExperimentReport>;
+  /** Experiments, newest first. Page with the lowest `registeredSeq` as `beforeSeq`. */
+  list(
+    options?: CallOptions & {
+      limit?: number;
+      beforeSeq?: number;
+    },
+  ): Promise<ExperimentPage>;
+  /** An experiment's report as it stands. Of a row's error it has the kind, and no message. */
+  get(
+    experimentId: string,
+    options?: CallOptions,
+  ): Promise<ExperimentReport>;
+}
+
 export interface ApprovalsApi {
   /** Steps that wait for a yes or an answer, newest first, with their arguments. */
   list(
@@ -1583,6 +1690,7 @@ export interface Api {
   readonly alerts: AlertsApi;
   readonly feedback: FeedbackApi;
   readonly eval: EvalApi;
+  readonly experiments: ExperimentsApi;
   readonly approvals: ApprovalsApi;
   readonly effects: EffectsApi;
   readonly workflows: WorkflowsApi;

@@ -60,6 +60,16 @@ def encode_result(value: object, as_type: Any = Any, *, what: str = "result") ->
     if not has_instances and _classes_in(as_type) is None:
         return stored, decode(stored.data, stored.pointer.encoding)
 
+    stored, returned = _stored_with_classes(value, stored, as_type, what)
+    if has_instances:
+        from kortecx.values._loose_state import refuse_if_lost
+
+        refuse_if_lost(value, returned, what)
+    return stored, returned
+
+
+def _stored_with_classes(value: object, stored: Blob, as_type: Any, what: str) -> tuple[Blob, Any]:
+    """`stored`, if the annotation reads it back as `value`, and otherwise the `exact` form."""
     given = _labelled(value, what)
     with suppress(NoLongerFits):
         returned = _read_back(stored, as_type, what, strict=True)

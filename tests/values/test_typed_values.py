@@ -3,6 +3,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, make_dataclass
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import (
     Annotated,
@@ -264,3 +265,38 @@ def test_unset_pydantic_fields_stay_unset_and_keep_their_values():
 def test_an_unstorable_field_is_named():
     with pytest.raises(Unencodable, match=r"result\.item\[0\] is of type function"):
         encode_result(Box([lambda: 0]), Box)
+
+
+class Scored(pydantic.BaseModel):
+    text: str
+    _score: float = 0.0
+
+
+@dataclass
+class Page:
+    text: str
+
+    def __post_init__(self):
+        self.words = self.text.split()
+
+    @cached_property
+    def length(self):
+        return len(self.text)
+
+
+def test_private_attribute_that_would_go_back_to_its_default_is_refused():
+    scored = Scored(text="tides")
+    assert encode_result(scored, Scored)[1] == scored
+    scored._score = 0.9
+    with pytest.raises(Unencodable, match=r"result.best\[0\]._score is not a field of Scored"):
+        encode_result({"best": [scored]}, dict[str, list[Scored]])
+
+
+def test_attribute_outside_the_fields_is_refused_unless_it_comes_back_by_itself():
+    page = Page("spring tide")
+    assert page.length == 11
+    _, returned = encode_result(page, Page)
+    assert (returned.words, returned.length) == (["spring", "tide"], 11)
+    page.source = "almanac"
+    with pytest.raises(Unencodable, match=r"result\.source is not a field of Page"):
+        encode_result(page, Page)

@@ -114,6 +114,9 @@ class _Trial:
             if step.propose:
                 return runtime.as_proposal(call)
             raise ReplayDiverged((yield from self._unrecorded(call)))
+        # A framework's model turn is known by its conversation, and its prompt is in its input.
+        if step.kind == "model" and recorded.proposed.input != call.pointer:
+            raise ReplayDiverged((yield from self._unrecorded(call, recorded)))
         unused.pop(recorded.id, None)
         if step.kind != BUILTIN and case.python in (None, PYTHON):
             is_edited = yield from runtime.is_edited(call, recorded, self._record)
@@ -125,10 +128,11 @@ class _Trial:
                 self._seen.stale.add(step.name)
         return (yield from runtime.serve(call, recorded, self._record))
 
-    def _unrecorded(self, call: Call) -> Script[str]:
+    def _unrecorded(self, call: Call, near: StepState | None = None) -> Script[str]:
         name = call.step.name
         unused = (step for steps in tuple(self._unused.values()) for step in tuple(steps.values()))
-        if near := next((step for step in unused if step.name == name), None):
+        near = near or next((step for step in unused if step.name == name), None)
+        if near:
             change = yield from runtime.call_diff(call, near)
             return f"It calls {name} with arguments that the recording has no result for.\n{change}"
         return f"It calls {name}, which is not pure or live and has no recorded result."

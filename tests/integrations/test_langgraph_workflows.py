@@ -1,5 +1,7 @@
 """A graph inside a workflow. The differential suite has its crashes and replays."""
 
+import subprocess
+import sys
 import threading
 from typing import TypedDict
 
@@ -10,10 +12,12 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
 import kortecx
+from kortecx.evals import run_suite
 from kortecx.integrations.langgraph import KortecxSaver, instrument
 from kortecx.storage.protocols import RunQuery
 from tests.integrations.apps import on_langgraph as app
 from tests.integrations.apps.on_langgraph import THREAD, said
+from tests.support.processes import ROOT
 
 STYLE = "plain"
 
@@ -146,3 +150,22 @@ def test_killed_workflow_goes_on_from_its_last_node_and_returns_its_state(disk, 
     assert world.happened() == ["plan", "write", "write", "check"]
     with kortecx.open(args["threads"]) as threads:
         assert app.graph(threads).get_state(THREAD).values == run.result()
+
+
+def test_run_is_a_case_of_a_suite_that_notices_an_edited_prompt(disk, tmp_path, monkeypatch):
+    def reply(state):
+        model = GenericFakeChatModel(messages=iter(["hello"]))
+        return {"messages": [model.invoke([("system", STYLE), *state["messages"]])]}
+
+    @kortecx.workflow(name="chat")
+    def chat():
+        return sequence(MessagesState, reply).invoke({"messages": ["hi"]})["messages"][-1].text
+
+    suite = tmp_path / "suite"
+    command = ["eval", "add", disk.run(chat).id, "--store", disk.location, "--suite", str(suite)]
+    subprocess.run([sys.executable, "-m", "kortecx_cli", *command], check=True, cwd=ROOT)
+    assert run_suite(suite, app=[chat]).cases[0].scores["task_success"] == 1000
+    monkeypatch.setitem(globals(), "STYLE", "florid")
+    (case,) = run_suite(suite, app=[chat]).cases
+    assert case.scores["task_success"] == 0
+    assert "florid" in "".join(case.remarks)

@@ -309,3 +309,28 @@ def test_sandbox_agent_is_refused_before_its_model_is_asked(disk):
     run = disk.run(kortecx.workflow(lambda: Runner.run_sync(agent, "hi").final_output, name="ask"))
     assert (run.status, steps(run)) == ("failed", [])
     assert "effect=True" in disk.load(run.state.ended.error)
+
+
+def test_streamed_run_that_is_cancelled_replays(disk):
+    async def endless():
+        yield provider.chunks({"content": "ab"})[0]
+        await asyncio.Event().wait()
+
+    def reply(request):
+        headers = {"content-type": "text/event-stream"}
+        return httpx2.Response(200, headers=headers, content=endless())
+
+    model = OpenAIChatCompletionsModel("m", provider.client(httpx2.MockTransport(reply)))
+
+    @kortecx.workflow
+    async def chat():
+        result = Runner.run_streamed(Agent("a", model=model), "hi")
+        text = ""
+        async for event in result.stream_events():
+            if delta := getattr(getattr(event, "data", None), "delta", None):
+                text += delta
+                result.cancel()
+        return text
+
+    run = disk.run(chat)
+    assert run.result() == disk.replay(run.id).result() == "a"

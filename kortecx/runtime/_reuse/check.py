@@ -16,6 +16,7 @@ from kortecx.runtime._reuse.fingerprint import (
     Fingerprinter,
     homes_of,
 )
+from kortecx.runtime._reuse.library_state import COMMAND_LINE, LOG_LEVELS, SETUP_OF
 from kortecx.runtime._reuse.manifest import Manifest
 from kortecx.runtime._reuse.observer import unobserved
 from kortecx.runtime._reuse.reach import Write
@@ -23,7 +24,10 @@ from kortecx.runtime._reuse.recorded import Recorded
 from kortecx.runtime._reuse.walk import OWN_CODE, Walk
 
 _NAMED_MAX = 3
-_OF_THE_MACHINE = ("the installed ", "the working directory", "__file__", "deps", "connections")
+_OF_THE_MACHINE = (
+    *("the installed ", "the working directory", "__file__", "deps", "connections"),
+    *(SETUP_OF, COMMAND_LINE, LOG_LEVELS),
+)
 _READ_ALL_ATTRIBUTES = ("vars", "__dict__", "asdict", "getattr")
 _FILE_READERS = frozenset(("read", "read_text", "read_bytes", "readline", "readlines"))
 _EMPTY_FILE = "af1349b9f5f9a1a6"
@@ -92,7 +96,10 @@ class Checker:
         described = self.recorded.describing(recorded)
         if described.parts is None:
             return ["what it depends on"]
-        if absent := [name for name in described.imports if name not in sys.modules]:
+        set_up = [
+            name.removeprefix(SETUP_OF) for name in described.parts if name.startswith(SETUP_OF)
+        ]
+        if absent := [name for name in (*described.imports, *set_up) if name not in sys.modules]:
             for name in absent:  # The step imported them as it ran, and would do so again.
                 with contextlib.suppress(Exception):
                     importlib.import_module(name)
@@ -106,7 +113,8 @@ class Checker:
         changed = changed or [label for label in was if label not in now.parts]
         # A module that has been loaded since adds parts, which the step did not come to before.
         if not changed and now.reach.imports.issubset(described.imports):
-            changed = [label for label in now.parts if label not in was]
+            added = [label for label in now.parts if label not in was]
+            changed = [label for label in added if not label.startswith(SETUP_OF)]
         # `Settings.model` says more than `Settings`.
         return [a for a in changed if not any(b.startswith(f"{a}.") for b in changed)]
 

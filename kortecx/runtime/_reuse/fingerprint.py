@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from kortecx.errors import NotFound
 from kortecx.facts import Blob
-from kortecx.runtime._reuse import loaded, origins, reads
+from kortecx.runtime._reuse import library_state, loaded, native, origins, reads
 from kortecx.runtime._reuse.caches import EntryId
 from kortecx.runtime._reuse.declared import DependsOn
 from kortecx.runtime._reuse.manifest import BARE, Manifest
@@ -70,6 +70,10 @@ class Fingerprint:
             self.homes, reach.ledgers, reach.cache_entries, reach.uses_threads, self.wants_times
         )
         attempt.cache_hits = _hits(reach) if reach.lru_caches else 0
+        if reach.databases:
+            with unobserved():
+                for path in reach.databases:
+                    attempt.reads[f"database {path}"] = reads.state_of(f"database {path}")
         return attempt
 
 
@@ -193,6 +197,8 @@ class Fingerprinter:
         walk.add_value("its version", subject.version)
         with unobserved():
             reach = walk.finish()
+            if not subject.vouched:
+                _look_into_libraries(walk, subject)
             parts = hex_parts(reach)
             for path in subject.depends:
                 label = os.path.basename(path)
@@ -206,6 +212,14 @@ class Fingerprinter:
         digest = blake3(ascii(sorted(parts.items())).encode()).hexdigest(FINGERPRINT_CHARS // 2)
         wants_times = not _FILE_TIMES.isdisjoint(reach.names)
         return Fingerprint(digest, parts, reach, walk.snapshot, homes, subject, wants_times)
+
+
+def _look_into_libraries(walk: Walk, subject: Subject) -> None:
+    library_state.add_library_state(walk)
+    reach = walk.reach
+    reach.unseen = reach.unseen or reach.hidden_data
+    if not (reach.unseen or subject.depends):  # Who names a step's files has named them all.
+        reach.unseen = native.hidden_reader(walk.packages, walk.installed, reach.names)
 
 
 def homes_of(*functions: object) -> frozenset[str]:

@@ -37,6 +37,24 @@ SET_UP_IN_SIGHT = frozenset(
 )
 """Libraries whose use at import either decides no result, or is observed where it lands."""
 
+KEEP_NO_SETTINGS = frozenset(
+    (
+        *_TELEMETRY,
+        *("openai", "anthropic", "httpx", "httpx2", "httpcore", "httpcore2", "requests", "urllib3"),
+        *("pydantic", "pydantic_core", "pydantic_settings", "attr", "attrs", "cattrs", "msgspec"),
+        *("typing_extensions", "anyio", "trio", "sniffio", "tenacity", "jinja2", "numpy", "redis"),
+        *("psycopg", "psycopg_pool", "sqlalchemy", "botocore", "aiohttp", "pytest", "_pytest"),
+        *("pydantic_ai", "pydantic_graph", "langgraph", "agents"),
+    )
+)
+"""Libraries whose settings are in the objects that a program makes, or in `global_settings`.
+
+Their own modules hold caches and the bookkeeping of the call that is under way.
+"""
+
+LANGCHAIN_CONFIG = "var_child_runnable_config"
+"""The context variable through which a runnable hands its config to those that it calls."""
+
 BYSTANDERS = (
     *_TELEMETRY,
     *("importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "zipimport"),
@@ -211,6 +229,8 @@ def global_settings(package: str, snapshot: Snapshot) -> Iterable[tuple[str, obj
         yield "the decimal context", snapshot.measure(_decimal_context, namespace["getcontext"])
     elif package in ("time", "datetime"):  # The C library reads TZ unseen.
         yield "the time zone", snapshot.look(getattr, time, "tzname")
+    elif package == "numpy":
+        yield "how NumPy prints", snapshot.measure(namespace["get_printoptions"])
     elif package == "locale":
         yield "the locale", snapshot.measure(namespace["setlocale"], namespace["LC_ALL"])
     elif package not in sys.stdlib_module_names and package not in (*_TELEMETRY, "kortecx"):
@@ -219,6 +239,16 @@ def global_settings(package: str, snapshot: Snapshot) -> Iterable[tuple[str, obj
             is_plain = type(value) in (str, int, float, bool, type(None))
             if is_setting and is_plain and snapshot.get(namespace, name) is not None:
                 yield f"{package}.{name}", value
+
+
+def configurable_of(variable: Any) -> dict[str, object]:
+    """What the program has put in LangChain's config. The rest is callbacks and ids of the run."""
+    configurable = (variable.get(None) or {}).get("configurable", {})
+    return {
+        name: value
+        for name, value in configurable.items()
+        if not str(name).startswith(("__", "checkpoint_"))
+    }
 
 
 def _decimal_context(getcontext: Any) -> tuple[object, ...]:

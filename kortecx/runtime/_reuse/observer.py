@@ -17,7 +17,7 @@ from contextvars import ContextVar
 from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any
 
-from kortecx.runtime._reuse import libraries, origins, reads
+from kortecx.runtime._reuse import libraries, native, origins, reads
 from kortecx.runtime._reuse.caches import EntryId, Ledger
 
 READS_MAX = 10_000
@@ -213,6 +213,11 @@ def _on_write(seen: Observation, frame: FrameType, is_own: bool, path: Any, repl
         seen.written[absolute] = replaces or seen.written.get(absolute, False)
 
 
+def _on_connect(seen: Observation, frame: FrameType, is_own: bool, address: Any) -> None:
+    if path := native.sqlite_file(address):
+        _on_path(seen, frame, is_own, "database", path)
+
+
 def _on_mkdir(seen: Observation, frame: FrameType, is_own: bool, path: Any, *_: object) -> None:
     if not os.path.exists(path):
         _on_write(seen, frame, is_own, path, True)
@@ -282,6 +287,7 @@ def _on_variable_set(seen: Observation, _: FrameType, is_own: bool, name: Any, *
 
 _HANDLERS: dict[str, Handler] = {
     "open": _on_open,
+    "sqlite3.connect": _on_connect,
     "os.listdir": _on_listing,
     "os.scandir": _on_listing,
     "os.mkdir": _on_mkdir,

@@ -18,6 +18,7 @@ PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.
 
 _STANDARD_FOLDER = sysconfig.get_path("stdlib") + os.sep
 _INSTALLED = re.compile(r"(.*[/\\](?:site|dist)-packages)[/\\]([^/\\.]+)")
+_COMPILED = re.compile(r"[^,]*\.(so|pyd|dylib|dll)[.\d]*,")
 _REQUIRED_NAME = re.compile(r"[\w.-]+")
 
 
@@ -98,6 +99,14 @@ def _installed_version(folder: str, package: str) -> str | None:
             versions[name], required = _version_and_requirements(name)
             waiting += required
     return blake3(repr((files, sorted(versions.items()))).encode()).hexdigest(8)
+
+
+@functools.lru_cache(1024)
+def has_compiled_code(file: str) -> bool:
+    """Whether the installed package that this file is part of came with a compiled module."""
+    place = _INSTALLED.match(file)
+    owners = _owners(*place.groups()) if place else []
+    return any(_COMPILED.match(line) for owner in owners for line in _record(owner))
 
 
 def _owners(folder: str, package: str) -> list["Distribution"]:

@@ -49,6 +49,8 @@ class Parts(Hasher, ABC):
         self._if_needed: list[tuple[Callable[[], object], Callable[[], object]]] = []
         self.packages: set[str] = set()
         """The libraries that have been met."""
+        self.installed: dict[str, str] = {}
+        """Those of them that are neither Python's nor kortecx, each with one of its files."""
         self._numbers: dict[int, tuple[bytes, object]] = {}
         self._namesakes: Counter[str] = Counter()
 
@@ -151,11 +153,13 @@ class Parts(Hasher, ABC):
     def is_project(self, namespace: Mapping[str, Any]) -> bool:
         """If it is not, the library's version and its global settings become parts."""
         package = origins.package_of(namespace.get("__name__"))
-        version = origins.library_version(package, origins.file_of(namespace), self.homes)
+        file = origins.file_of(namespace)
+        version = origins.library_version(package, file, self.homes)
         if version is not None and package not in self.packages:
             self.packages.add(package)
             self.reach.uses_threads |= package in _POOLS
-            if version:
+            if version and file:
+                self.installed[package] = file
                 self.add(f"the installed {package}", version.encode())
             for label, value in libraries.global_settings(package, self.snapshot):
                 self.soon(self.add_whole, label, value)

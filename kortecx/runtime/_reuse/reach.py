@@ -43,6 +43,10 @@ class Reach:
     cache_entries: set[EntryId] = Factory(set)
     cached_files: list[Callable[[], Iterable[str]]] = Factory(list)
     """Each gives the files that a library's object has in its cache."""
+    databases: set[str] = Factory(set)
+    """The SQLite files that it holds connections to."""
+    hidden_data: str | None = None
+    """Says which of its databases has no file that shows what is in it."""
     lru_caches: list[Any] = Factory(list)
     has_other_caches: bool = False
     has_stateful_objects: bool = False

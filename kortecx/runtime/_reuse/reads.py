@@ -8,6 +8,7 @@ would look.
 import functools
 import os
 import stat
+import time
 from collections.abc import Iterable
 
 from blake3 import blake3
@@ -20,6 +21,8 @@ UNREADABLE = "unreadable"
 
 _REMEMBERED_BYTES_MIN = 1 << 20
 _HASHED_BYTES_MAX = 256 << 20
+_CLOCK_TICK_NS = 16_000_000
+"""Two writes within one tick of the file system's clock leave the same time on a file."""
 
 
 def state_of(read: str) -> str:
@@ -33,6 +36,8 @@ def state_of(read: str) -> str:
                 return _variables(subject.upper())
             case "file":
                 return _file(subject)
+            case "database":
+                return _database(subject)
             case "folder":
                 return _hash(sorted(os.listdir(subject)))
             case "times":  # a folder, with the size and age of all that is in it
@@ -80,6 +85,19 @@ def _file(path: str) -> str:
     if found.st_size > _HASHED_BYTES_MAX:  # Touching it then counts as changing it.
         return _hash(map(str, version))
     return _remembered_contents(path, version)
+
+
+def _database(path: str) -> str:
+    """By size and age. Closing a SQLite file would drop this process's locks, so none is opened."""
+    versions = []
+    real = os.path.realpath(path)
+    for file in (real, f"{real}-wal"):
+        # Merely connecting makes an empty file.
+        if os.path.exists(file) and (found := os.stat(file)).st_size:
+            if abs(time.time_ns() - found.st_mtime_ns) < _CLOCK_TICK_NS:
+                return UNREADABLE
+            versions.append(f"{found.st_size} {found.st_mtime_ns}")
+    return _hash(versions)
 
 
 def _contents(path: str) -> str:

@@ -13,7 +13,16 @@ from functools import partial
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from kortecx.runtime._reuse import cached, classes, instances, library_setup, loaded, origins, paths
+from kortecx.runtime._reuse import (
+    cached,
+    classes,
+    instances,
+    library_setup,
+    loaded,
+    native,
+    origins,
+    paths,
+)
 from kortecx.runtime._reuse.bytecode import WRITERS, Use, parameters_of, scan
 from kortecx.runtime._reuse.caches import LRU_CACHE, EntryId
 from kortecx.runtime._reuse.objects import dict_of, join, scalar
@@ -282,7 +291,15 @@ class Walk(Parts):
             return self.each((value.__name__, value.__self__))
         if cls.__name__ == "Random" and value is getattr(sys.modules.get("random"), "_inst", None):
             return None if loaded.seeds_randomness(self._namespace) else b"chance"
+        self._note_databases(value)
         return None
+
+    def _note_databases(self, value: object) -> None:
+        files = native.sqlite_files_of(value)
+        if files is None:
+            self.reach.hidden_data = f"{self.label} holds a database that cannot be looked into"
+        else:
+            self.reach.databases.update(files)
 
     def _function_as_value(self, function: FunctionType) -> bytes:
         if self.is_project(function.__globals__):

@@ -32,7 +32,8 @@ def ask(text):
 }
 
 CHANGED = {
-    "a pydantic-settings class fed by a .env file": Row("""
+    "a pydantic-settings class fed by a .env file": Row(
+        """
         from pydantic_settings import BaseSettings, SettingsConfigDict
         class Settings(BaseSettings):
             model_config = SettingsConfigDict(env_file=".env", env_prefix="APP_")
@@ -45,30 +46,47 @@ CHANGED = {
         def work(x): return get_settings().model + x
         @workflow
         def flow(): return [first("x"), work("x")]
-    """, files={".env": "APP_MODEL=@@\n"}),
-    "a pydantic-settings class made in the step, and a variable that is newly set": Row("""
+    """,
+        files={".env": "APP_MODEL=@@\n"},
+    ),
+    "a pydantic-settings class made in the step, and a variable that is newly set": Row(
+        """
         from pydantic_settings import BaseSettings
         class Settings(BaseSettings):
             llm_name: str = "default"
         @step
         def work(x): return Settings().llm_name + x
-    """, before="", env={"LLM_NAME": "@@"}),
-    "load_dotenv inside the step": Row("""
+    """,
+        before="",
+        env={"LLM_NAME": "@@"},
+    ),
+    "load_dotenv inside the step": Row(
+        """
         from dotenv import load_dotenv
         @step
         def work(x):
             load_dotenv(".env")
             return os.getenv("TONE", "") + x
-    """, files={".env": "TONE=@@\n"}),
-    "variables picked by their prefix": Row("""
+    """,
+        files={".env": "TONE=@@\n"},
+    ),
+    "variables picked by their prefix": Row(
+        """
         @step
         def work(x): return sorted(k for k in os.environ if k.startswith("FEATURE_"))
-    """, before="", env={"FEATURE_RERANK": "@@"}),
-    "a variable expanded in a template": Row("""
+    """,
+        before="",
+        env={"FEATURE_RERANK": "@@"},
+    ),
+    "a variable expanded in a template": Row(
+        """
         @step
         def work(x): return os.path.expandvars("$TONE ") + x
-    """, env={"TONE": "@@"}),
-    "a YAML file behind a cached property": Row("""
+    """,
+        env={"TONE": "@@"},
+    ),
+    "a YAML file behind a cached property": Row(
+        """
         import yaml
         class Config:
             @functools.cached_property
@@ -80,16 +98,22 @@ CHANGED = {
         def work(x): return config.data["model"] + x
         @workflow
         def flow(): return [first("x"), work("x")]
-    """, files={"c.yaml": "a: 1\nmodel: @@\n"}),
-    "an INI file with interpolation": Row("""
+    """,
+        files={"c.yaml": "a: 1\nmodel: @@\n"},
+    ),
+    "an INI file with interpolation": Row(
+        """
         import configparser
         parser = configparser.ConfigParser()
         parser.read("app.ini")
         llm = parser["llm"]
         @step
         def work(x): return llm["prompt"] + x
-    """, files={"app.ini": "[DEFAULT]\ntone = @@\n[llm]\nprompt = be %(tone)s\n"}),
-    "a Jinja base template that an earlier step loaded": Row("""
+    """,
+        files={"app.ini": "[DEFAULT]\ntone = @@\n[llm]\nprompt = be %(tone)s\n"},
+    ),
+    "a Jinja base template that an earlier step loaded": Row(
+        """
         import jinja2
         env = jinja2.Environment(loader=jinja2.FileSystemLoader("prompts"), auto_reload=False)
         @step
@@ -98,7 +122,12 @@ CHANGED = {
         def work(x): return env.get_template("ask.j2").render(x=x)
         @workflow
         def flow(): return [first("x"), work("x")]
-    """, files={"prompts/base.j2": "@@ {% block b %}{% endblock %}", "prompts/ask.j2": "{% extends 'base.j2' %}{% block b %}{{ x }}{% endblock %}"}),
+    """,
+        files={
+            "prompts/base.j2": "@@ {% block b %}{% endblock %}",
+            "prompts/ask.j2": "{% extends 'base.j2' %}{% block b %}{{ x }}{% endblock %}",
+        },
+    ),
     "a Jinja template from a string": Row("""
         import jinja2
         TEMPLATE = jinja2.Template("Be @@: {{ x }}")
@@ -126,11 +155,14 @@ CHANGED = {
         @step
         def work(x): return "{TONE}".format(**globals()) + x
     """),
-    "a prompt picked from a module by name": Row("""
+    "a prompt picked from a module by name": Row(
+        """
         import prompts
         @step
         def work(x): return getattr(prompts, f"{x.upper()}_PROMPT")
-    """, files={"prompts.py": "X_PROMPT = '@@'\n"}),
+    """,
+        files={"prompts.py": "X_PROMPT = '@@'\n"},
+    ),
     "a tool's docstring": Row("""
         import inspect
         def search(query):
@@ -145,12 +177,18 @@ CHANGED = {
         @step
         def work(x): return str(get_type_hints(search, include_extras=True))
     """),
-    "a type alias named in a postponed annotation": Row("""
+    "a type alias named in a postponed annotation": Row(
+        """
         from typing import get_type_hints
         from tools import search
         @step
         def work(x): return str(get_type_hints(search))
-    """, files={"tools.py": "from __future__ import annotations\nfrom typing import Literal\nMode = Literal['@@']\ndef search(mode: Mode): ...\n"}),
+    """,
+        files={
+            "tools.py": "from __future__ import annotations\n"
+            "from typing import Literal\nMode = Literal['@@']\ndef search(mode: Mode): ...\n"
+        },
+    ),
     "the docstring of a step that is offered as a tool": Row("""
         @step
         def search(query):
@@ -217,12 +255,16 @@ CHANGED = {
             request._tone = "@@"
             return work(request)
     """),
-    "the order of a dict argument": Row("""
+    "the order of a dict argument": Row(
+        """
         @step
         def work(sections): return " ".join(sections)
         @workflow
         def flow(): return work(dict.fromkeys("@@", 1))
-    """, before="ab", after="ba"),
+    """,
+        before="ab",
+        after="ba",
+    ),
     "a method of a class that another step returned": Row("""
         @dataclasses.dataclass
         class Doc:
@@ -259,14 +301,21 @@ CHANGED = {
         @step
         def work(x): return Tool.registry["Search"].limit
     """),
-    "a registry filled by an import inside the step": Row("""
+    "a registry filled by an import inside the step": Row(
+        """
         import registry
         @step
         def work(x):
             import plugin
             return registry.TOOLS["t"]()
-    """, files={"registry.py": "TOOLS = {}\n", "plugin.py": "import registry\nregistry.TOOLS['t'] = lambda: '@@'\n"}),
-    "a lazily imported module that reads the environment": Row("""
+    """,
+        files={
+            "registry.py": "TOOLS = {}\n",
+            "plugin.py": "import registry\nregistry.TOOLS['t'] = lambda: '@@'\n",
+        },
+    ),
+    "a lazily imported module that reads the environment": Row(
+        """
         @step
         def first(x):
             import lazy_settings
@@ -277,8 +326,12 @@ CHANGED = {
             return MODEL
         @workflow
         def flow(): return [first("x"), work("x")]
-    """, files={"lazy_settings.py": "import os\nOTHER = 1\nMODEL = os.environ['MODEL']\n"}, env={"MODEL": "@@"}),
-    "a lazily imported module that the workflow configures": Row("""
+    """,
+        files={"lazy_settings.py": "import os\nOTHER = 1\nMODEL = os.environ['MODEL']\n"},
+        env={"MODEL": "@@"},
+    ),
+    "a lazily imported module that the workflow configures": Row(
+        """
         @step
         def work(x):
             from shop import config
@@ -288,8 +341,12 @@ CHANGED = {
             import shop.config
             shop.config.MODEL = os.environ["MODEL"]
             return work("x")
-    """, files={"shop/__init__.py": "#\n", "shop/config.py": "MODEL = None\n"}, env={"MODEL": "@@"}),
-    "an optional local settings module that appears": Row("""
+    """,
+        files={"shop/__init__.py": "#\n", "shop/config.py": "MODEL = None\n"},
+        env={"MODEL": "@@"},
+    ),
+    "an optional local settings module that appears": Row(
+        """
         @step
         def work(x):
             try:
@@ -297,18 +354,33 @@ CHANGED = {
             except ImportError:
                 TONE = "default"
             return TONE
-    """, before="", after="TONE = 'two'", files={"local_settings.py": "@@"}),
-    "a package with a lazy __getattr__": Row("""
+    """,
+        before="",
+        after="TONE = 'two'",
+        files={"local_settings.py": "@@"},
+    ),
+    "a package with a lazy __getattr__": Row(
+        """
         import shop
         @step
         def work(x): return shop.prompts.SYSTEM
-    """, files={"shop/__init__.py": "import importlib\ndef __getattr__(name): return importlib.import_module('shop.' + name)\n", "shop/prompts.py": "SYSTEM = '@@'\n"}),
-    "a settings file that is run with runpy": Row("""
+    """,
+        files={
+            "shop/__init__.py": "import importlib\ndef __getattr__(name):\n"
+            "    return importlib.import_module('shop.' + name)\n",
+            "shop/prompts.py": "SYSTEM = '@@'\n",
+        },
+    ),
+    "a settings file that is run with runpy": Row(
+        """
         import runpy
         @step
         def work(x): return runpy.run_path("conf.py")["MODEL"]
-    """, files={"conf.py": "MODEL = '@@'\n"}),
-    "a plugin that is loaded from its path": Row("""
+    """,
+        files={"conf.py": "MODEL = '@@'\n"},
+    ),
+    "a plugin that is loaded from its path": Row(
+        """
         import importlib.util
         @step
         def work(x):
@@ -316,16 +388,26 @@ CHANGED = {
             module = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
             return module.run()
-    """, files={"plugins/plug.py": "def run(): return '@@'\n"}, after="three"),
-    "a prompt read with importlib.resources": Row("""
+    """,
+        files={"plugins/plug.py": "def run(): return '@@'\n"},
+        after="three",
+    ),
+    "a prompt read with importlib.resources": Row(
+        """
         from importlib import resources
         @step
         def work(x): return resources.files("shop").joinpath("system.md").read_text()
-    """, files={"shop/__init__.py": "#\n", "shop/system.md": "@@"}),
-    "a new document in a nested folder": Row("""
+    """,
+        files={"shop/__init__.py": "#\n", "shop/system.md": "@@"},
+    ),
+    "a new document in a nested folder": Row(
+        """
         @step
         def work(x): return sorted(p.name for p in Path("kb").rglob("*.md"))
-    """, before="", files={"kb/a/old.md": "old", "kb/a/new.md": "@@"}),
+    """,
+        before="",
+        files={"kb/a/old.md": "old", "kb/a/new.md": "@@"},
+    ),
     "a singledispatch overload": Row("""
         @functools.singledispatch
         def render(value): return "?"
@@ -334,13 +416,18 @@ CHANGED = {
         @step
         def work(x): return render(x)
     """),
-    "a tenacity policy": Row("""
+    "a tenacity policy": Row(
+        """
         import tenacity
-        @tenacity.retry(stop=tenacity.stop_after_attempt(@@), retry_error_callback=lambda s: s.attempt_number)
+        def give_up(state): return state.attempt_number
+        @tenacity.retry(stop=tenacity.stop_after_attempt(@@), retry_error_callback=give_up)
         def call(): raise ValueError
         @step
         def work(x): return call()
-    """, before="1", after="2"),
+    """,
+        before="1",
+        after="2",
+    ),
     "a context manager that sets a thread's tenant": Row("""
         import contextlib, threading
         local = threading.local()
@@ -365,14 +452,18 @@ CHANGED = {
             tone.set("@@")
             return await work("x")
     """),
-    "a file read in a shared pool that is already warm": Row("""
+    "a file read in a shared pool that is already warm": Row(
+        """
         from concurrent.futures import ThreadPoolExecutor
         pool = ThreadPoolExecutor(1)
         pool.submit(int).result()
         @step
         def work(x): return pool.submit(Path("p.txt").read_text).result()
-    """, files={"p.txt": "@@"}),
-    "a file read through run_in_executor": Row("""
+    """,
+        files={"p.txt": "@@"},
+    ),
+    "a file read through run_in_executor": Row(
+        """
         import asyncio
         @step
         async def first(x): return await asyncio.get_running_loop().run_in_executor(None, len, x)
@@ -381,8 +472,11 @@ CHANGED = {
             return await asyncio.get_running_loop().run_in_executor(None, Path("p.txt").read_text)
         @workflow
         async def flow(): return [await first("x"), await work("x")]
-    """, files={"p.txt": "@@"}),
-    "a cachetools cache that an earlier step filled": Row("""
+    """,
+        files={"p.txt": "@@"},
+    ),
+    "a cachetools cache that an earlier step filled": Row(
+        """
         import cachetools
         @cachetools.cached(cachetools.TTLCache(8, 600))
         def prompt(name): return Path(name).read_text()
@@ -392,15 +486,21 @@ CHANGED = {
         def work(x): return prompt("p.txt")
         @workflow
         def flow(): return [first("x"), work("x")]
-    """, files={"p.txt": "@@"}),
-    "a cache that was filled on import": Row("""
+    """,
+        files={"p.txt": "@@"},
+    ),
+    "a cache that was filled on import": Row(
+        """
         @functools.cache
         def prompt(): return Path("p.txt").read_text()
         prompt()
         @step
         def work(x): return prompt()
-    """, files={"p.txt": "@@"}),
-    "a singleton made on first use": Row("""
+    """,
+        files={"p.txt": "@@"},
+    ),
+    "a singleton made on first use": Row(
+        """
         class Client:
             _instance = None
             @classmethod
@@ -415,14 +515,19 @@ CHANGED = {
         def work(x): return Client.get().model
         @workflow
         def flow(): return [first("x"), work("x")]
-    """, env={"MODEL": "@@"}),
-    "a file that was opened on import": Row("""
+    """,
+        env={"MODEL": "@@"},
+    ),
+    "a file that was opened on import": Row(
+        """
         handle = open("p.txt")
         @step
         def work(x):
             handle.seek(0)
             return handle.read()
-    """, files={"p.txt": "@@"}),
+    """,
+        files={"p.txt": "@@"},
+    ),
     "a zip archive that was opened on import": Row("""
         import zipfile
         with zipfile.ZipFile("p.zip", "w") as made: made.writestr("p", "@@")
@@ -441,10 +546,12 @@ CHANGED = {
     "a SQLite file in WAL mode that the step opens by URI": Row("""
         import sqlite3
         db = sqlite3.connect("kb.db")
-        db.executescript("pragma journal_mode=wal; drop table if exists p; create table p as select '@@' t")
+        db.execute("pragma journal_mode=wal")
+        db.executescript("drop table if exists p; create table p as select '@@' t")
         @step
         def work(x):
-            return sqlite3.connect("file:kb.db?mode=ro", uri=True).execute("select t from p").fetchone()[0]
+            reader = sqlite3.connect("file:kb.db?mode=ro", uri=True)
+            return reader.execute("select t from p").fetchone()[0]
     """),
     "a SQLite database in memory that is filled on import": Row("""
         import sqlite3
@@ -460,7 +567,8 @@ CHANGED = {
         @step
         def work(x): return db.execute("select t from p").fetchone()[0]
     """),
-    "a file that a C library opens by its path": Row("""
+    "a file that a C library opens by its path": Row(
+        """
         import ctypes
         @step
         def work(x):
@@ -468,8 +576,11 @@ CHANGED = {
             text = ctypes.create_string_buffer(8)
             libc.read(libc.open(b"index.bin", 0), text, 3)
             return text.value.decode()
-    """, files={"index.bin": "@@"}),
-    "a certificate file that OpenSSL opens": Row("""
+    """,
+        files={"index.bin": "@@"},
+    ),
+    "a certificate file that OpenSSL opens": Row(
+        """
         import ssl
         @step
         def work(x):
@@ -477,46 +588,70 @@ CHANGED = {
                 ssl.create_default_context(cafile="ca.pem")
             except OSError as error:
                 return type(error).__name__
-    """, before="", files={"ca.pem": "@@"}),
-    "embeddings mapped from a file": Row("""
+    """,
+        before="",
+        files={"ca.pem": "@@"},
+    ),
+    "embeddings mapped from a file": Row(
+        """
         import numpy
         numpy.save("e.npy", numpy.array([@@]))
         vectors = numpy.load("e.npy", mmap_mode="r")
         @step
         def work(x): return int(vectors[0])
-    """, before="1", after="2"),
+    """,
+        before="1",
+        after="2",
+    ),
     "the seed of the random module": Row("""
         import random
         random.seed("@@")
         @step
         def work(x): return random.sample(range(1000), 3)
     """),
-    "the seed of NumPy": Row("""
+    "the seed of NumPy": Row(
+        """
         import numpy as np
         np.random.seed(@@)
         @step
         def work(x): return np.random.permutation(20).tolist()
-    """, before="1", after="2"),
-    "NumPy's print options": Row("""
+    """,
+        before="1",
+        after="2",
+    ),
+    "NumPy's print options": Row(
+        """
         import numpy as np
         np.set_printoptions(precision=@@)
         @step
         def work(x): return str(np.array([1 / 3]))
-    """, before="1", after="2"),
-    "the decimal context": Row("""
+    """,
+        before="1",
+        after="2",
+    ),
+    "the decimal context": Row(
+        """
         import decimal
         @step
         def work(x): return str(decimal.Decimal(1) / 3)
         @workflow
         def flow():
             with decimal.localcontext(prec=@@): return work("x")
-    """, before="1", after="2"),
-    "the time zone": Row("""
+    """,
+        before="1",
+        after="2",
+    ),
+    "the time zone": Row(
+        """
         import datetime, time
         time.tzset()
         @step
         def work(x): return datetime.datetime.fromtimestamp(0).isoformat()
-    """, before="UTC0", after="EST5", env={"TZ": "@@"}),
+    """,
+        before="UTC0",
+        after="EST5",
+        env={"TZ": "@@"},
+    ),
     "a command-line flag": Row("""
         import argparse, sys
         sys.argv = ["app", "--model", "@@"]
@@ -528,16 +663,21 @@ CHANGED = {
     """),
     "a YAML representer that is registered on import": Row("""
         import yaml
-        yaml.add_representer(str, lambda d, s: d.represent_scalar("tag:yaml.org,2002:str", s + "@@"))
+        TAG = "tag:yaml.org,2002:str"
+        yaml.add_representer(str, lambda d, s: d.represent_scalar(TAG, s + "@@"))
         @step
         def work(x): return yaml.dump([x])
     """),
-    "a CSV dialect that is registered on import": Row("""
+    "a CSV dialect that is registered on import": Row(
+        """
         import csv
         csv.register_dialect("ours", delimiter="@@")
         @step
         def work(x): return next(csv.reader(["a,b;c"], "ours"))
-    """, before=",", after=";"),
+    """,
+        before=",",
+        after=";",
+    ),
     "a MIME type that is registered on import": Row("""
         import mimetypes
         mimetypes.add_type("text/@@", ".prompt")
@@ -556,21 +696,28 @@ CHANGED = {
         @step
         def work(x): return textwrap.fill(x)
     """),
-    "a library's global settings object": Row("""
+    "a library's global settings object": Row(
+        """
         import installed
         import globalllm
         globalllm.Settings.model = "@@"
         @step
         def work(x): return globalllm.ask(x)
-    """, files=GLOBAL_LLM),
-    "a library's configure function": Row("""
+    """,
+        files=GLOBAL_LLM,
+    ),
+    "a library's configure function": Row(
+        """
         import installed
         from globalllm import ask, configure
         configure(temperature="@@")
         @step
         def work(x): return ask(x)
-    """, files=GLOBAL_LLM),
-    "a library's configure function, given a variable by the workflow": Row("""
+    """,
+        files=GLOBAL_LLM,
+    ),
+    "a library's configure function, given a variable by the workflow": Row(
+        """
         import installed
         from globalllm import ask, configure
         @step
@@ -579,15 +726,22 @@ CHANGED = {
         def flow():
             configure(temperature=os.environ["HEAT"])
             return work("x")
-    """, files=GLOBAL_LLM, env={"HEAT": "@@"}),
-    "a library's module attribute": Row("""
+    """,
+        files=GLOBAL_LLM,
+        env={"HEAT": "@@"},
+    ),
+    "a library's module attribute": Row(
+        """
         import installed
         import globalllm
         globalllm.api_base = "@@"
         @step
         def work(x): return globalllm.ask(x)
-    """, files=GLOBAL_LLM),
-    "a library's context manager": Row("""
+    """,
+        files=GLOBAL_LLM,
+    ),
+    "a library's context manager": Row(
+        """
         import installed
         import globalllm
         @step
@@ -595,13 +749,19 @@ CHANGED = {
         @workflow
         def flow():
             with globalllm.context(style="@@"): return work("x")
-    """, files=GLOBAL_LLM),
-    "a variable that a library read on import": Row("""
+    """,
+        files=GLOBAL_LLM,
+    ),
+    "a variable that a library read on import": Row(
+        """
         import installed
         import globalllm
         @step
         def work(x): return globalllm.ask(x)
-    """, files=GLOBAL_LLM, env={"GLOBAL_LLM_REGION": "@@"}),
+    """,
+        files=GLOBAL_LLM,
+        env={"GLOBAL_LLM_REGION": "@@"},
+    ),
     "the OpenAI module's own base URL": Row("""
         import openai
         openai.api_key = "key"
@@ -655,18 +815,25 @@ CHANGED = {
         def flow():
             return RunnableLambda(lambda x: work(x)).invoke("x", {"configurable": {"tone": "@@"}})
     """),
-    "a logger's level that switches a debugging prompt on": Row("""
+    "a logger's level that switches a debugging prompt on": Row(
+        """
         import logging
         log = logging.getLogger("shop")
         log.setLevel("@@")
         @step
         def work(x): return "explain" if log.isEnabledFor(logging.DEBUG) else "answer"
-    """, before="INFO", after="DEBUG"),
-    "the working directory": Row("""
+    """,
+        before="INFO",
+        after="DEBUG",
+    ),
+    "the working directory": Row(
+        """
         os.chdir("@@")
         @step
         def work(x): return Path("p.txt").read_text()
-    """, files={"one/p.txt": "1", "two/p.txt": "2"}),
+    """,
+        files={"one/p.txt": "1", "two/p.txt": "2"},
+    ),
     "an attribute set on a function": Row("""
         def ask(x): return ask.model + x
         ask.model = "@@"
@@ -723,7 +890,8 @@ CHANGED = {
             ingest("doc")
             return work("x")
     """),
-    "a library that one step configures for the next": Row("""
+    "a library that one step configures for the next": Row(
+        """
         import installed
         import globalllm
         @step
@@ -734,7 +902,9 @@ CHANGED = {
         def flow():
             prepare()
             return work("x")
-    """, files=GLOBAL_LLM),
+    """,
+        files=GLOBAL_LLM,
+    ),
 }
 
 UNCHANGED = {
@@ -747,17 +917,23 @@ UNCHANGED = {
         @step
         def work(x): return settings.model + x
     """),
-    "another prompt in the prompts module": Row("""
+    "another prompt in the prompts module": Row(
+        """
         import prompts
         @step
         def work(x): return prompts.ASK.format(x=x)
-    """, files={"prompts.py": "ASK = 'ask {x}'\nJUDGE = '@@'\n"}),
-    "another Jinja template in the folder": Row("""
+    """,
+        files={"prompts.py": "ASK = 'ask {x}'\nJUDGE = '@@'\n"},
+    ),
+    "another Jinja template in the folder": Row(
+        """
         import jinja2
         env = jinja2.Environment(loader=jinja2.FileSystemLoader("prompts"))
         @step
         def work(x): return env.get_template("ask.j2").render(x=x)
-    """, files={"prompts/ask.j2": "{{ x }}", "prompts/judge.j2": "@@"}),
+    """,
+        files={"prompts/ask.j2": "{{ x }}", "prompts/judge.j2": "@@"},
+    ),
     "a later step, beside one that logs and retries": Row("""
         import logging, tenacity
         log = logging.getLogger(__name__)
@@ -785,11 +961,13 @@ UNCHANGED = {
     """),
     "a later step, beside one that calls an OpenAI client": Row("""
         import httpx2, openai
-        def reply(request): return httpx2.Response(200, json={"choices": [{"message": {"content": "hi"}}]})
+        def reply(request):
+            return httpx2.Response(200, json={"choices": [{"message": {"content": "hi"}}]})
         http = httpx2.Client(transport=httpx2.MockTransport(reply))
         client = openai.OpenAI(api_key="key", http_client=http)
         @step
-        def work(x): return client.chat.completions.create(model="m", messages=[]).choices[0].message.content
+        def work(x):
+            return client.chat.completions.create(model="m", messages=[]).choices[0].message.content
         @step
         def edited(text): return text + "@@"
         @workflow
@@ -798,7 +976,8 @@ UNCHANGED = {
     "a later step, beside one that invokes a LangChain chain": Row("""
         from langchain_core.output_parsers import StrOutputParser
         from langchain_core.prompts import PromptTemplate
-        chain = PromptTemplate.from_template("ask {x}") | (lambda p: p.to_string()) | StrOutputParser()
+        prompt = PromptTemplate.from_template("ask {x}")
+        chain = prompt | (lambda p: p.to_string()) | StrOutputParser()
         @step
         def work(x): return str(chain.invoke({"x": x}))
         @step
@@ -816,7 +995,8 @@ UNCHANGED = {
         @workflow
         def flow(): return edited(work("x"))
     """),
-    "a later step, beside one that reads YAML through a cache": Row("""
+    "a later step, beside one that reads YAML through a cache": Row(
+        """
         import yaml
         @functools.cache
         def config(): return yaml.safe_load(Path("c.yaml").read_text())
@@ -826,7 +1006,9 @@ UNCHANGED = {
         def edited(text): return text + "@@"
         @workflow
         def flow(): return edited(work("x"))
-    """, files={"c.yaml": "model: m\n"}),
+    """,
+        files={"c.yaml": "model: m\n"},
+    ),
     "a later step, beside one that waits a random time": Row("""
         import random, time
         @step
@@ -838,7 +1020,8 @@ UNCHANGED = {
         @workflow
         def flow(): return edited(work("x"))
     """),
-    "a later step, beside one that uses a configured library": Row("""
+    "a later step, beside one that uses a configured library": Row(
+        """
         import installed
         import globalllm
         globalllm.configure(temperature="low")
@@ -848,7 +1031,9 @@ UNCHANGED = {
         def edited(text): return text + "@@"
         @workflow
         def flow(): return edited(work("x"))
-    """, files=GLOBAL_LLM),
+    """,
+        files=GLOBAL_LLM,
+    ),
     "a later step, beside async ones under a semaphore": Row("""
         import asyncio
         limit = asyncio.Semaphore(2)
@@ -861,4 +1046,3 @@ UNCHANGED = {
         async def flow(): return await edited(await asyncio.gather(*map(work, "abc")))
     """),
 }
-

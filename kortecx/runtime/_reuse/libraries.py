@@ -52,6 +52,9 @@ KEEP_NO_SETTINGS = frozenset(
 Their own modules hold caches and the bookkeeping of the call that is under way.
 """
 
+CONVERSATION_STORES = ("agents.memory.", "agents.extensions.memory.", "langgraph.checkpoint.")
+"""A re-run starts from the conversation that its source read, which that run has since added to."""
+
 LANGCHAIN_CONFIG = "var_child_runnable_config"
 """The context variable through which a runnable hands its config to those that it calls."""
 

@@ -214,6 +214,9 @@ def _on_write(seen: Observation, frame: FrameType, is_own: bool, path: Any, repl
 
 
 def _on_connect(seen: Observation, frame: FrameType, is_own: bool, address: Any) -> None:
+    modules = (module for module, _ in _callers(frame, seen.homes))
+    if any(module.startswith(libraries.CONVERSATION_STORES) for module in modules):
+        return
     if path := native.sqlite_file(address):
         _on_path(seen, frame, is_own, "database", path)
 

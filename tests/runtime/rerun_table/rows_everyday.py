@@ -567,6 +567,52 @@ CHANGED = {
         @step
         def work(x): return db.execute("select t from p").fetchone()[0]
     """),
+    "a SQLite database in memory that is filled from a file": Row(
+        """
+        import sqlite3
+        db = sqlite3.connect(":memory:")
+        db.execute("create table p as select ? t", [Path("p.txt").read_text()])
+        @step
+        def work(x): return db.execute("select t from p").fetchone()[0]
+        """,
+        files={"p.txt": "@@"},
+        why="holds a database that cannot be looked into",
+    ),
+    "a library that another module configures in a function": Row(
+        """
+        import installed, globalllm, startup
+        startup.start()
+        @step
+        def work(x): return globalllm.ask(x)
+        """,
+        files={
+            **GLOBAL_LLM,
+            "startup.py": "import globalllm\ndef start(): globalllm.Settings.model = '@@'\n",
+        },
+        why="the setup of globalllm",
+    ),
+    "an index that a compiled library opens": Row(
+        """
+        import installed, fastindex
+        @step
+        def work(x): return fastindex.read(b"index.bin")
+        """,
+        files={
+            "installed.py": GLOBAL_LLM["installed.py"],
+            "lib/site-packages/fastindex-1.dist-info/METADATA": "Name: fastindex\nVersion: 1\n",
+            "lib/site-packages/fastindex-1.dist-info/RECORD": "fastindex/_core.abi3.so,,\n",
+            "lib/site-packages/fastindex/__init__.py": """
+                import ctypes
+                def read(path):
+                    libc = ctypes.CDLL(None)
+                    text = ctypes.create_string_buffer(8)
+                    libc.read(libc.open(path, 0), text, 3)
+                    return text.value.decode()
+                """,
+            "index.bin": "@@",
+        },
+        why="it uses fastindex",
+    ),
     "a file that a C library opens by its path": Row(
         """
         import ctypes

@@ -121,3 +121,22 @@ def test_a_string_that_is_nowhere_any_more_is_redacted_for_the_caller_too(memory
     approve(memory, run)
     memory.resume(run.id, deps=Settings("a new phrase"))
     assert told == [WHOLE, WHOLE.replace("correct horse", "[redacted]")]
+
+
+def test_what_an_error_is_made_again_by_needs_no_deps(memory):
+    reply = {"classes": ["builtins:LookupError"]}
+
+    @step(raises=Refused)
+    def look_up() -> None:
+        error = Refused("no builtins among the classes")
+        error.reply = reply
+        raise error
+
+    @workflow
+    def flow() -> bool:
+        with pytest.raises(Refused) as caught:
+            look_up()
+        return caught.value.reply == reply
+
+    run = memory.run(flow, deps={"backend": "builtins", "table": "classes"})
+    assert memory.replay(run.id).result() is True

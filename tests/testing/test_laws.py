@@ -34,10 +34,12 @@ def cannot_be_stored(state, entry):
     return [*state, len]
 
 
+BEGUN = ["begun"]
+
+
 def relies_on_identity(state, entry):
-    """Its two halves are one list, until a checkpoint makes them two."""
-    items = [*state[0], entry.seq] if state and state[0] is state[1] else [entry.seq]
-    return [items, items]
+    """Its state starts with the module's list, until a checkpoint makes that a copy."""
+    return [*state, entry.seq] if state and state[0] is BEGUN else [BEGUN]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ workflow went on to store: if it passed the text to a step, the string is there.
 """
 
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
@@ -20,6 +21,7 @@ from kortecx.credentials import REDACTED
 
 _HASH_BYTES = 6
 _GAP = re.compile(rf"\[withheld (\d{{1,6}}) ([0-9a-f]{{{2 * _HASH_BYTES}}})\]")
+_CLASS_LABEL = re.compile(r"(?P<module>[\w.]+):(?P<name>\w+)(?:\.[\w.<>]+)?")
 
 
 def quoted_in(value: Any, strings: Collection[str]) -> set[str]:
@@ -117,13 +119,23 @@ def _texts_in(value: Any) -> list[str]:
     return texts
 
 
+def _names_a_class(text: str) -> bool:
+    label = _CLASS_LABEL.fullmatch(text)
+    if label is None:
+        return False
+    # The script that is running is labelled with the name of its file.
+    module = sys.modules.get(label["module"], sys.modules.get("__main__"))
+    return hasattr(module, label["name"])
+
+
 def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    """Keys and the names of classes are left alone: the error is made again by them."""
     if isinstance(value, str):
-        return change(value)
+        return value if _names_a_class(value) else change(value)
     if isinstance(value, bytes):
         return change(value.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     if isinstance(value, dict):
-        return {_each_text(key, change): _each_text(part, change) for key, part in value.items()}
+        return {key: _each_text(part, change) for key, part in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return type(value)(_each_text(part, change) for part in value)
     return value

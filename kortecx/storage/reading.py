@@ -1,12 +1,15 @@
 """A run's entries and a pointer's value, with the errors that users should see."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
 from kortecx.errors import Corrupt, Gone, NotFound
 from kortecx.facts import Entry, Pointer
 from kortecx.storage.protocols import Backend, ContentStore
+
+_BATCH_VALUES_MAX = 64
+_BATCH_BYTES = 4 * 1024 * 1024
 
 
 def read_run(backend: Backend, run_id: str) -> list[Entry]:
@@ -45,3 +48,31 @@ def load(
     if pointer is None:
         return None
     return values.decode(read_bytes(content, pointer.ref), pointer.encoding, as_type, strict=strict)
+
+
+class ReadAhead:
+    """A `load` for a reader that will ask for `expected`, in about that order.
+
+    It fetches several at a time, since a query for each is a round trip for each on a server.
+    A pointer does not tell its size, so batches grow only while the values stay small.
+    """
+
+    def __init__(self, content: ContentStore, expected: Iterable[Pointer]) -> None:
+        self._content = content
+        self._refs = list(dict.fromkeys(pointer.ref for pointer in expected))
+        self._places = {ref: place for place, ref in enumerate(self._refs)}
+        self._batch: dict[str, bytes] = {}
+        self._batch_size = 1
+
+    def __call__(self, pointer: Pointer) -> Any:
+        from kortecx import values
+
+        # A value is fetched ahead once. Asked for again, it must not displace the batch.
+        place = self._places.pop(pointer.ref, None)
+        if place is not None and pointer.ref not in self._batch:
+            self._batch = get_undamaged(self._content, self._refs[place : place + self._batch_size])
+            is_small = sum(map(len, self._batch.values())) < _BATCH_BYTES
+            self._batch_size = min(2 * self._batch_size, _BATCH_VALUES_MAX) if is_small else 1
+        if pointer.ref not in self._batch:
+            return load(self._content, pointer)
+        return values.decode(self._batch[pointer.ref], pointer.encoding)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from kortecx import views
-from kortecx.facts import Erased, notes
+from kortecx.facts import Committed, Erased, Reused, notes
 from kortecx.operations import _rows
 from kortecx.operations._briefs import briefs
 from kortecx.operations._moments import unix_ms
@@ -29,6 +29,7 @@ from kortecx.operations.params import (
     Upload,
 )
 from kortecx.storage.protocols import RunQuery
+from kortecx.storage.reading import ReadAhead
 from kortecx.storage.sidecars import RunSearch, find_runs
 
 
@@ -127,7 +128,9 @@ class Runs(Execution[Mode], Waiting[Mode]):
     def record(self, instance_id: RunRef) -> views.Record:
         """The run step by step, with each attempt. `kortecx.views.render_record` prints it."""
         entries, live = self._site.read(instance_id)
-        return views.summarize_record(entries, self._site.store.load, live=live)
+        results = (e.fact.result for e in entries if isinstance(e.fact, Committed | Reused))
+        load = ReadAhead(self._site.store.content, filter(None, results))
+        return views.summarize_record(entries, load, live=live)
 
     @operation("GET", "/runs/{instance_id}/trace")
     def trace(self, instance_id: RunRef) -> views.Trace:

@@ -19,7 +19,7 @@ export function App() {
 }
 
 function Shell() {
-  const [page = "runs", runId] = route.value.path;
+  const [page = "runs", id] = route.value.path;
   useLayoutEffect(() => {
     addEventListener("keydown", openPalette);
     return () => removeEventListener("keydown", openPalette);
@@ -33,7 +33,7 @@ function Shell() {
           <${Notice} tone="warn" icon="Unplug" actions=${retry}>
             <strong>Disconnected.</strong> What you see may be out of date. Reconnecting…
           <//>`}
-        <main><${Page} key="${page}/${runId}" page=${page} runId=${runId} /></main>
+        <main><${Page} key="${page}/${id}" page=${page} id=${id} /></main>
         ${activityOpen.value && html`<${ActivityPanel} />`}
       </div>
       ${consoleOpen.value && html`<${ConsolePanel} />`}
@@ -41,12 +41,12 @@ function Shell() {
     </div>`;
 }
 
-function Page({ page, runId }) {
+function Page({ page, id }) {
   const [error, refresh] = useErrorBoundary(console.error);
   if (error) return html`<${Loaded} query=${{ error, refresh }} />`;
-  if (page === "runs" && runId) return html`<${RunPage} id=${runId} />`;
-  const view = PAGES.find(({ id }) => id === page)?.view;
-  if (view) return html`<${view} />`;
+  if (page === "runs" && id) return html`<${RunPage} id=${id} />`;
+  const view = PAGES.find((it) => it.id === page)?.view;
+  if (view) return html`<${view} id=${id} />`;
   return html`<${Empty} title="There is no such page"><a href="#/runs">See the runs</a><//>`;
 }
 

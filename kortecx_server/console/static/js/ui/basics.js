@@ -16,6 +16,8 @@ const STATES = {
   edited: ["Pencil", "reused"],
   failed: ["X", "bad"],
   cancelled: ["Ban", "quiet"],
+  stopped: ["Square", "warn"],
+  refused: ["Ban", "bad"],
   skipped: ["Ban", "quiet"],
   abandoned: ["Ban", "quiet"],
   future: ["CircleDashed", "quiet", "not started yet"],

@@ -8,11 +8,13 @@ from collections import defaultdict
 from typing import Any
 
 from attrs import Factory, define
+from msgspec.structs import replace
 
 from kortecx import facts, values
-from kortecx.errors import ReplayDiverged
+from kortecx.errors import ReplayDiverged, RunNotFinished
 from kortecx.evals.suites import PYTHON, Case, ToolUse
 from kortecx.fold import StepState
+from kortecx.runtime import Run
 from kortecx.runtime import extending as runtime
 from kortecx.runtime.extending import BUILTIN, WORKFLOW_KINDS, Call, RunRecord, Script, has_outcome
 from kortecx.store import Store
@@ -37,6 +39,10 @@ class Trajectory:
     """The served steps whose code is no longer what was recorded."""
     has_old_fingerprints: bool = False
     """The recording is from a release whose fingerprints cannot be compared with today's."""
+    edited: set[str] = Factory(set)
+    """The steps whose results in the recording, which is of a fork, a person gave."""
+    run: Run[Any] | None = None
+    """All this as scorers take it. None if the code came to no end."""
 
 
 def is_tool(kind: str, nd_class: str) -> bool:
@@ -57,6 +63,7 @@ class _Trial:
     def __init__(self, store: Store, case: Case, record: RunRecord) -> None:
         self._case = case
         self._record = record
+        self._called: set[str] = set()
         self._seen = Trajectory(evidence=[case.args])
         self._parents = {
             step.name for step in record.state.steps.values() if not record.is_leaf(step)
@@ -82,7 +89,29 @@ class _Trial:
             seen.trouble = f"It fails with {seen.error_type}: {secrets.for_the_record(message)}"
         else:
             seen.answered, seen.answer = True, plain(ending.result)
+        if seen.answered or seen.error_type:
+            seen.run = self._as_run(ending.result)
         return seen
+
+    def _as_run(self, answer: facts.Blob | None) -> Run[Any]:
+        """Its steps are those that the code called, whether they were served or executed."""
+        seen = self._seen
+        returns = self.execution.workflow._returns
+        state = self.execution.log.state()
+        ended = facts.RunEnded(
+            "finished" if seen.answered else "failed", error_type=seen.error_type
+        )
+        called = {step.id: step for step in state.steps.values() if step.id in self._called}
+        steps = type(state.steps)().extended(called)
+        state = replace(state, status=ended.status, ended=ended, steps=steps)
+
+        def result() -> Any:
+            if not seen.answered:
+                raise RunNotFinished(seen.trouble)
+            return values.decode(answer.data, answer.pointer.encoding, returns) if answer else None
+
+        executed, reused = self.execution.counts.totals()
+        return Run(state, result, executed, reused, lambda: values.from_json(self._case.args))
 
     def _perform(self, call: Call) -> Script[Any]:
         step, seen = call.step, self._seen
@@ -91,6 +120,7 @@ class _Trial:
         if tool := is_tool(step.kind, step.nd_class):
             seen.tools.append(ToolUse(step.name, plain(call.input) or {}))
         if self._executes(call):
+            self._called.add(call.id)
             result = yield from runtime.execute(call, runtime.start_of(call, None), None)
         else:
             result = yield from self._serve(call)
@@ -100,7 +130,8 @@ class _Trial:
 
     def _executes(self, call: Call) -> bool:
         step = call.step
-        if step.is_effect or step.approval:
+        recorded = self._record.find(call.id)
+        if step.is_effect or step.approval or (recorded and recorded.edit):
             return False
         is_parent = step.kind in WORKFLOW_KINDS or step.name in self._parents
         return is_parent or step.nd_class == "pure" or step.name in self._case.live
@@ -118,7 +149,10 @@ class _Trial:
         if step.kind == "model" and recorded.proposed.input != call.pointer:
             raise ReplayDiverged((yield from self._unrecorded(call, recorded)))
         unused.pop(recorded.id, None)
-        if step.kind != BUILTIN and case.python in (None, PYTHON):
+        self._called.add(recorded.id)
+        if recorded.edit:
+            self._seen.edited.add(recorded.edit)
+        elif step.kind != BUILTIN and case.python in (None, PYTHON):
             is_edited = yield from runtime.is_edited(call, recorded, self._record)
             if is_edited is None:
                 self._seen.has_old_fingerprints = True

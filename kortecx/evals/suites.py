@@ -52,7 +52,17 @@ class Case(_Strict, frozen=True, kw_only=True):
 
 class Baseline(_Strict, frozen=True):
     suite_digest: str
-    gates: dict[str, Annotated[int, Meta(ge=0, le=1000)]]
+    gates: dict[str, int]
+    scorers: tuple[str, ...] = ()
+    """The user's own, among the gates. They are used again without being asked for."""
+    cases: dict[str, dict[str, int]] | None = None
+    """Each case's scores. Release 0.1 kept only the means."""
+
+    def __post_init__(self) -> None:
+        for scores in (self.gates, *(self.cases or {}).values()):
+            for metric, score in scores.items():
+                if metric not in self.scorers and not 0 <= score <= 1000:
+                    raise ValueError(f"{metric} must be >= 0 and <= 1000")
 
 
 def read_cases(folder: Path) -> dict[str, Case]:

@@ -8,12 +8,11 @@ from attrs import Factory, define
 from msgspec.structs import replace
 
 from kortecx import facts, values, views
-from kortecx.errors import RunNotFinished
 from kortecx.experiments._report import ExperimentRow
-from kortecx.experiments.scoring import Score, Scorer, score
+from kortecx.experiments.scoring import Score, Scorer, score_all
 from kortecx.fold import RunState
 from kortecx.runtime import Run
-from kortecx.runtime.extending import BUILTIN, describe
+from kortecx.runtime.extending import BUILTIN
 from kortecx.storage.protocols import Backend
 from kortecx.storage.reading import load
 
@@ -77,13 +76,7 @@ def scores_of(
     wait: Callable[[Awaitable[Any]], Any],
 ) -> dict[str, Score | None]:
     """A scorer that raises gives None. `which` says in words which run of the pair this is."""
-    scores: dict[str, Score | None] = dict.fromkeys(scorers)
-    for name, scorer in scorers.items():
-        try:
-            scores[name] = score(scorer, run, wait)
-        except Exception as error:
-            # A run that failed has no answer to score, and that is no fault of the scorer.
-            if not (isinstance(error, RunNotFinished) and run.status != "finished"):
-                type_name, message = describe(error)
-                troubles.add(f"The scorer {name} raised {type_name} on {which}", message)
+    scores, failures = score_all(scorers, run, wait)
+    for scorer, error_type, message in failures:
+        troubles.add(f"The scorer {scorer} raised {error_type} on {which}", message)
     return scores

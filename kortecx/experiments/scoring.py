@@ -4,9 +4,9 @@ import inspect
 import math
 import numbers
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from kortecx.errors import InvalidInput, NotFound
+from kortecx.errors import InvalidInput, NotFound, RunNotFinished
 from kortecx.facts import check_name
 
 if TYPE_CHECKING:
@@ -55,11 +55,36 @@ def _named(scorer: Any, of_the_app: Callable[[], Mapping[str, Any]]) -> tuple[st
     return scorer, known[scorer]
 
 
-def score(scorer: Scorer, run: "Run[Any]", wait: Callable[[Awaitable[Any]], Any]) -> Score:
-    """Raises whatever the scorer raises, and `TypeError` or `ValueError` if it gives no score.
+class ScorerFailure(NamedTuple):
+    """A scorer raised, or gave something that is no score."""
+
+    scorer: str
+    error_type: str
+    message: str
+
+
+def score_all(
+    scorers: Mapping[str, Scorer], run: "Run[Any]", wait: Callable[[Awaitable[Any]], Any]
+) -> tuple[dict[str, Score | None], list[ScorerFailure]]:
+    """Each scorer's score, which is None where it could not be had, and the failures.
 
     wait: gets the result of an async scorer.
     """
+    from kortecx.runtime.extending import describe
+
+    scores: dict[str, Score | None] = dict.fromkeys(scorers)
+    failures = []
+    for name, scorer in scorers.items():
+        try:
+            scores[name] = _score(scorer, run, wait)
+        except Exception as error:
+            # A run that failed has no answer to score, and that is no fault of the scorer.
+            if not (isinstance(error, RunNotFinished) and run.status != "finished"):
+                failures.append(ScorerFailure(name, *describe(error)))
+    return scores, failures
+
+
+def _score(scorer: Scorer, run: "Run[Any]", wait: Callable[[Awaitable[Any]], Any]) -> Score:
     given: Any = scorer(run)
     if inspect.isawaitable(given):
         given = wait(given)

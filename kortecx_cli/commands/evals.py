@@ -20,8 +20,10 @@ from kortecx_cli.terminal import bold, dim, error, out, short, status, warn
 
 if TYPE_CHECKING:
     from kortecx.evals import Report
+    from kortecx.evals.suites import Baseline
 
 _NEW_SUITE = "evals"
+_FALLS_NAMED_MAX = 10
 _NAME = options.Pattern(
     "name",
     r"(?!(?i:baseline)\Z)\w[\w.-]{0,99}",
@@ -54,18 +56,25 @@ def _named_suite(given: str | None) -> Path | None:
     type=options.Count(0, 1000),
     default=0,
     metavar="N",
-    help="How many per-mille a metric may fall below the baseline. Default: 0.",
+    help="How many per-mille a case's score may fall below its baseline. Default: 0.",
 )
+@options.scorer_option
 @click.option("--update-baseline", is_flag=True, help="Make these scores the baseline.")
 @options.app_option
 @options.json_option
 def run(
-    suite: str | None, tolerance: int, update_baseline: bool, apps: tuple[str, ...], as_json: bool
+    suite: str | None,
+    tolerance: int,
+    scorers: list[str],
+    update_baseline: bool,
+    apps: tuple[str, ...],
+    as_json: bool,
 ) -> None:
-    """Score today's code on a suite, and exit 1 on a regression.
+    """Score today's code on a suite, and exit 1 if any case regresses.
 
     It needs no store, gateway or model. It also fails if the cases have changed since the
-    baseline was captured.
+    baseline was captured. The baseline remembers its scorers, so --scorer is needed only to
+    choose others.
     """
     from kortecx.evals import gate, suites
 
@@ -73,20 +82,40 @@ def run(
     if folder == suites.BUILTIN_SUITE and (apps or any(Path(_NEW_SUITE).glob("*.run.jsonl"))):
         warn("This is the built-in suite, which runs none of your code. Name yours with --suite.")
     with out.reserved() if as_json else contextlib.nullcontext():
-        baseline = None if update_baseline else suites.read_baseline(folder)
-        digest, cases = gate.measure(folder, Target(apps=apps).code())
+        baseline = _baseline(folder, update_baseline=update_baseline, keeps_scorers=not scorers)
+        code = Target(apps=apps).code()
+        own = gate.scorers_for(code, scorers, baseline)
+        digest, cases = gate.measure(folder, code, own)
         if update_baseline:
-            baseline = suites.Baseline(digest, gate.means(cases))
+            if failed := next((case for case in cases if case.failed_scorers), None):
+                raise InvalidInput(
+                    f"No baseline was written. In {failed.name}: {failed.remarks[-1]}"
+                )
+            baseline = gate.baseline_of(digest, cases, own)
             write_file(str(folder / suites.BASELINE), [suites.file_bytes(baseline)])
         report = gate.judge(folder, digest, cases, baseline, tolerance)
         out.json(report) if as_json else _show(report, update_baseline)
+    if report.ok and baseline and baseline.cases is None and min(baseline.gates.values()) < 1000:
+        warn("This baseline has no scores for single cases. Capture them with --update-baseline.")
     if not report.ok:
         error(_why_not(report))
         raise click.exceptions.Exit(options.FAILED)
 
 
+def _baseline(folder: Path, *, update_baseline: bool, keeps_scorers: bool) -> Baseline | None:
+    """One that is being replaced lends only its scorers, and may be damaged."""
+    from kortecx.evals.suites import read_baseline
+
+    if not update_baseline:
+        return read_baseline(folder)
+    with contextlib.suppress(InvalidInput):
+        return read_baseline(folder) if keeps_scorers else None
+    return None
+
+
 def _show(report: Report, updated: bool) -> None:
     fallen = {regression.metric_id for regression in report.regressions}
+    fallen |= {regression.metric_id for regression in report.case_regressions}
     cases = plural(len(report.cases), "case")
     out.line(bold(report.suite), f" · {cases} · corpus {short(report.suite_digest)}")
     out.line()
@@ -121,10 +150,18 @@ def _why_not(report: Report) -> str:
             "The corpus has changed since its baseline was captured, so the scores cannot be "
             "compared. If the change is meant, run again with --update-baseline."
         )
-    falls = (
+    if failed := next((case for case in report.cases if case.failed_scorers), None):
+        return f"The scorer {failed.failed_scorers[0]} raised in the case {failed.name}."
+    falls = [
+        f"{it.metric_id} fell from {it.baseline_per_mille} to "
+        f"{'no score' if it.current_per_mille is None else it.current_per_mille} in {it.case}"
+        for it in report.case_regressions
+    ] or [
         f"{it.metric_id} fell from {it.baseline_per_mille} to {it.current_per_mille}"
         for it in report.regressions
-    )
+    ]
+    if len(falls) > _FALLS_NAMED_MAX:
+        falls[_FALLS_NAMED_MAX:] = [f"and {len(falls) - _FALLS_NAMED_MAX:,} more"]
     return f"{', '.join(falls)}. Mend the code, or accept this with --update-baseline."
 
 

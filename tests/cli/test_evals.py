@@ -289,3 +289,93 @@ def test_a_recording_of_an_earlier_release_still_runs_and_says_what_goes_unseen(
     report = kx.json(RUN)
     assert [gate["per_mille"] for gate in report["gates"]] == [1000] * 6
     assert "earlier release" in report["cases"][0]["remarks"][0]
+
+
+SCORED = """
+import kortecx
+
+ANSWERS = {"a": "yes", "b": "no"}
+
+
+@kortecx.step(nd_class="pure")
+def look_up(key: str) -> str:
+    return ANSWERS[key]
+
+
+@kortecx.workflow
+def answer(key: str) -> str:
+    return look_up(key)
+
+
+async def steps(run):
+    return len(run.rows()) + len(run.args)
+
+
+scorers = {"brief": lambda run: -len(run.result()), "steps": steps}
+"""
+
+
+@pytest.fixture
+def two_cases():
+    """Both expect "yes", so one passes and one fails."""
+    Path("quoting.py").write_text(SCORED)
+    Path("evals").mkdir()
+    for key in "ab":
+        case = {"workflow": "answer", "args": {"key": key}, "expect": {"answer": "yes"}}
+        Path(f"evals/{key}.json").write_text(json.dumps(case))
+
+
+def fallen_cases(report):
+    return [tuple(it.values()) for it in report["case_regressions"]]
+
+
+def test_one_cases_gain_does_not_hide_anothers_loss(kx, two_cases):
+    kx(f"{RUN} --update-baseline")
+    edit("quoting.py", '{"a": "yes", "b": "no"}', '{"a": "no", "b": "yes"}')
+    report = kx.json(RUN, code=1)
+    assert report["regressions"] == []
+    assert fallen_cases(report) == [("a", "task_success", 0, 1000)]
+    assert "task_success fell from 1000 to 0 in a" in kx(RUN, code=1).err
+
+
+def test_a_baseline_of_means_alone_still_gates_and_says_what_it_lacks(kx, two_cases):
+    kx(f"{RUN} --update-baseline")
+    baseline = json.loads(Path("evals/baseline.json").read_text())
+    del baseline["cases"]
+    Path("evals/baseline.json").write_text(json.dumps(baseline))
+    assert "no scores for single cases" in kx(RUN).err
+    edit("quoting.py", '"a": "yes"', '"a": "no"')
+    assert fallen(kx.json(RUN, code=1)) == {"task_success": 0}
+
+
+def test_own_scorers_gate_without_being_asked_for_again(kx, two_cases):
+    report = kx.json(f"{RUN} --scorer brief,steps --update-baseline")
+    assert [(it["scores"]["brief"], it["scores"]["steps"]) for it in report["cases"]] == [
+        (-3000, 2000),
+        (-2000, 2000),
+    ]
+    kx(f"{RUN} --update-baseline")
+    edit("quoting.py", '"no"', '"never"')
+    assert fallen_cases(kx.json(RUN, code=1)) == [("b", "brief", -5000, -2000)]
+    edit("quoting.py", ', "b": "never"', "")
+    assert ("b", "brief", None, -2000) in fallen_cases(kx.json(RUN, code=1))
+
+
+def test_a_scorer_that_raises_fails_the_gate_by_name(kx, two_cases):
+    kx(f"{RUN} --scorer brief --update-baseline")
+    before = Path("evals/baseline.json").read_text()
+    edit("quoting.py", "-len(run.result())", "1 / (len(run.result()) - 2)")
+    shown = kx(RUN, code=1)
+    assert "The scorer brief raised in the case b" in shown.err
+    assert "ZeroDivisionError" in shown.out
+    assert "No baseline was written" in kx.refuses(f"{RUN} --update-baseline")
+    assert Path("evals/baseline.json").read_text() == before
+
+
+def test_a_fork_is_a_case_in_which_its_edit_is_served(kx, two_cases):
+    kx("run answer b")
+    kx("runs rerun latest --result look_up=maybe --wait")
+    kx("eval add latest --name fork")
+    *_, case = kx.json(f"{RUN} --update-baseline")["cases"]
+    assert case["scores"]["task_success"] == 1000
+    assert case["remarks"] == ["The recording is of a fork: look_up was edited."]

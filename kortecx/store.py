@@ -19,7 +19,7 @@ from kortecx.storage.reading import load, read_run
 if TYPE_CHECKING:
     from datetime import datetime, timedelta
 
-    from kortecx.experiments import ExperimentProgress, ExperimentReport, Scorers
+    from kortecx.experiments import ExperimentProgress, ExperimentReport, Scorers, Sources
     from kortecx.runtime import Clock, Run, RunCheck, RunRecorder, Worker, Workflow
     from kortecx.runtime.runs import Code, Listener, Prices, StoreServices
     from kortecx.storage.following import Followed
@@ -560,7 +560,7 @@ class Store:
 
     def experiment(
         self,
-        run_ids: Iterable[str | Run[Any]],
+        run_ids: Sources,
         changes: Args = None,
         *,
         scorers: Scorers | None = None,
@@ -606,7 +606,7 @@ class Store:
 
     async def aexperiment(
         self,
-        run_ids: Iterable[str | Run[Any]],
+        run_ids: Sources,
         changes: Args = None,
         *,
         scorers: Scorers | None = None,

@@ -20,6 +20,7 @@ Reading reports imports none of the runtime.
 from kortecx.experiments._progress import ExperimentProgress
 from kortecx.experiments._record import RECORD_NAME, ExperimentHeld, read_report, report_of
 from kortecx.experiments._report import ExperimentReport, ExperimentRow, ExperimentStatus
+from kortecx.experiments._sources import Sources
 from kortecx.experiments._statistics import ScoreSummary
 from kortecx.experiments.scoring import Scorer, Scorers
 
@@ -33,6 +34,7 @@ __all__ = [
     "ScoreSummary",
     "Scorer",
     "Scorers",
+    "Sources",
     "read_report",
     "report_of",
 ]

@@ -21,6 +21,7 @@ from kortecx.experiments._loop import SharedLoop
 from kortecx.experiments._progress import Bar, ExperimentProgress
 from kortecx.experiments._record import NotedRow
 from kortecx.experiments._report import ExperimentReport, ExperimentRow, pending
+from kortecx.experiments._sources import Sources, ids_of
 from kortecx.fold import Usage, fold
 from kortecx.runtime import Run
 from kortecx.runtime.extending import code_parts
@@ -50,7 +51,7 @@ class Experiment:
     def __init__(
         self,
         services: StoreServices,
-        run_ids: Iterable[Any],
+        run_ids: Sources,
         changes: Mapping[str, Any] | None,
         *,
         scorers: scoring.Scorers | None,
@@ -69,7 +70,7 @@ class Experiment:
         self._changes = dict(changes or {})
         self._scorers = scoring.by_name(scorers, services.app.scorers)
         redone = [redo] if isinstance(redo, str) else redo
-        self._request = _record.request_for(name, _ids(run_ids), self._changes, redone)
+        self._request = _record.request_for(name, ids_of(run_ids), self._changes, redone)
         self._key = key
         self._concurrency = concurrency
         self._budget = Budget(max_cost_usd)
@@ -295,21 +296,6 @@ def _check(changes: object, concurrency: object, max_cost_usd: object) -> None:
     is_amount = isinstance(max_cost_usd, int | float) and 0 <= max_cost_usd < math.inf
     if not (is_amount or max_cost_usd is None):
         raise InvalidInput(f"max_cost_usd is an amount of dollars, not {max_cost_usd!r:.40}.")
-
-
-def _ids(runs: Any) -> list[str]:
-    """Each once, in the order given. A run or a row of a list of runs stands for its id."""
-    if getattr(runs, "has_more", False):
-        raise InvalidInput(
-            "This page is not the whole list of runs. Raise its limit, or pass its .runs."
-        )
-    runs = getattr(runs, "runs", runs)
-    if isinstance(runs, str) or not isinstance(runs, Iterable):
-        raise InvalidInput(f"An experiment takes a list of runs or ids, not {runs!r:.80}.")
-    ids = [run.id if isinstance(run, Run) else getattr(run, "instance_id", run) for run in runs]
-    if not ids:
-        raise InvalidInput("An experiment needs at least one run, and was given none.")
-    return list(dict.fromkeys(facts.check_name(run_id, "A run's id") for run_id in ids))
 
 
 def _digest(scorers: Mapping[str, scoring.Scorer]) -> str:

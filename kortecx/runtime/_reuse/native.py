@@ -28,6 +28,20 @@ _OPENS_NO_FILES = frozenset(
 )
 _CALLS_COMPILED_CODE = frozenset(("ctypes", "cffi", "dbm", "shelve", "polars"))
 """Their own files are all Python."""
+_LOADERS = frozenset(
+    (
+        *("langchain_community", "langchain_classic", "langchain_chroma", "langchain_huggingface"),
+        *("llama_index", "haystack", "haystack_integrations", "unstructured", "docling"),
+        *("pymupdf4llm", "markitdown", "sentence_transformers", "transformers", "fastembed"),
+    )
+)
+"""These hand a path on to whichever of `_FILE_ENGINES` they import, often inside a function."""
+_FILE_ENGINES = frozenset(
+    (
+        *("faiss", "hnswlib", "annoy", "usearch", "chromadb", "lancedb", "duckdb", "tantivy"),
+        *("pymupdf", "fitz", "pypdfium2", "cv2", "onnxruntime", "llama_cpp", "safetensors"),
+    )
+)
 _OPENSSL_READERS = frozenset(("create_default_context", "load_verify_locations", "load_cert_chain"))
 
 
@@ -42,6 +56,8 @@ def hidden_reader(packages: set[str], installed: Mapping[str, str], names: set[s
         if package not in _OPENS_NO_FILES and origins.has_compiled_code(file)
     ]
     suspects += packages & _CALLS_COMPILED_CODE
+    if not _LOADERS.isdisjoint(packages):
+        suspects += [engine for engine in _FILE_ENGINES if engine in sys.modules]
     if not _OPENSSL_READERS.isdisjoint(names):
         suspects.append("ssl")
     if not suspects:

@@ -30,6 +30,14 @@ def ask(text):
     return repr([text, Settings.model, _options, _overrides.get(), globalllm.api_base, REGION])
 """,
 }
+C_READER = """
+import ctypes
+def read(path):
+    libc = ctypes.CDLL(None)
+    text = ctypes.create_string_buffer(8)
+    libc.read(libc.open(path, 0), text, 3)
+    return text.value.decode()
+"""
 
 CHANGED = {
     "a pydantic-settings class fed by a .env file": Row(
@@ -601,17 +609,29 @@ CHANGED = {
             "installed.py": GLOBAL_LLM["installed.py"],
             "lib/site-packages/fastindex-1.dist-info/METADATA": "Name: fastindex\nVersion: 1\n",
             "lib/site-packages/fastindex-1.dist-info/RECORD": "fastindex/_core.abi3.so,,\n",
-            "lib/site-packages/fastindex/__init__.py": """
-                import ctypes
-                def read(path):
-                    libc = ctypes.CDLL(None)
-                    text = ctypes.create_string_buffer(8)
-                    libc.read(libc.open(path, 0), text, 3)
-                    return text.value.decode()
-                """,
+            "lib/site-packages/fastindex/__init__.py": C_READER,
             "index.bin": "@@",
         },
         why="it uses fastindex",
+    ),
+    "an index that a loader hands to a compiled library": Row(
+        """
+        import installed, llama_index
+        @step
+        def work(x): return llama_index.load(b"index.bin")
+        """,
+        files={
+            "installed.py": GLOBAL_LLM["installed.py"],
+            "lib/site-packages/llama_index-1.dist-info/METADATA": "Name: llama_index\nVersion: 1",
+            "lib/site-packages/llama_index/__init__.py": """
+                def load(path):
+                    import faiss
+                    return faiss.read(path)
+                """,
+            "lib/site-packages/faiss.py": C_READER,
+            "index.bin": "@@",
+        },
+        why="it uses faiss",
     ),
     "a file that a C library opens by its path": Row(
         """

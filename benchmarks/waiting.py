@@ -13,6 +13,7 @@ from contextlib import ExitStack
 import kortecx
 from benchmarks.measure import interleaved, new_folder, report, seconds
 from kortecx import facts
+from kortecx.storage.engine.index import STATE_COLUMNS
 from tests.support.postgres import fresh_schema
 
 SLEEPERS = int(os.environ.get("KX_BENCH_SLEEPERS", 100_000))
@@ -41,8 +42,9 @@ def receiver() -> None:
 def put_to_sleep(store, count):
     """One real sleeping run, and copies of its row in the index, which is all a worker reads."""
     store.run(sleeper, {"seconds": 86400})
-    columns = "name, mode, registered_ms, family, tags, status, queued, erased, barred, answered"
-    columns += ", has_effects, claimable, due_ms, wake_ms"
+    columns = ", ".join(
+        ("name, mode, registered_ms, family, tags, claimable, wake_ms", *STATE_COLUMNS)
+    )
     copies = f"""INSERT INTO runs (run, run_id, {columns})
         WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count - 1})
         SELECT -i, CAST(i AS TEXT), {columns} FROM runs, n"""

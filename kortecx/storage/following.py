@@ -24,7 +24,7 @@ SOON_S = 60.0
 
 _PAGE = 500
 _READINESS_KINDS = [
-    cls.__struct_config__.tag for cls in READINESS_FACTS if cls is not facts.Unknown
+    str(cls.__struct_config__.tag) for cls in READINESS_FACTS if cls is not facts.Unknown
 ]
 _WITHOUT_A_PERSON = ("timer", "message", "child", "throttle")
 

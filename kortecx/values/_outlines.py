@@ -10,7 +10,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import reduce
-from typing import Any, Literal, NotRequired, TypedDict, get_args, get_origin
+from typing import Any, Literal, NotRequired, TypedDict, cast, get_args, get_origin
 from uuid import UUID
 
 from typing_inspection import typing_objects
@@ -67,7 +67,7 @@ def _member(hint: Any, depth: int) -> Any:
         return _choice(list(cls))
     if is_typed_dict(cls):
         return _fields(hint, field_hints(hint), vars(cls)["__required_keys__"], depth)
-    shape = shape_of(cls)
+    shape = shape_of(cast("Any", cls))
     if isinstance(shape, Textual):
         return "str"
     if isinstance(shape, Record):

@@ -137,3 +137,20 @@ def test_a_retried_run_that_pauses_goes_on_later_without_its_old_failure(deploy,
     store.retry(run.id)
     store.approve(approval_of(store, run), answer="yes")
     assert (work(store, run).result(), provider.calls) == (["X", "yes"], ["x", "x"])
+
+
+def test_a_replay_expects_no_step_that_only_the_failed_attempt_called(memory, provider):
+    ask_model = kortecx.step(lambda: provider.call("x"), name="ask_model")
+
+    @kortecx.workflow
+    def flow() -> str:
+        for _ in range(2):
+            try:
+                return ask_model()
+            except kortecx.StepFailed:
+                kortecx.sleep(0)
+        raise RuntimeError("gave up")
+
+    run = memory.run(flow)
+    provider.down = False
+    assert memory.retry(run.id).result() == memory.replay(run.id).result() == "X"

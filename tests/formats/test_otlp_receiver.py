@@ -22,12 +22,13 @@ def post(receiver, *spans, protobuf=False):
 
 
 @st.composite
-def deliveries(draw):
+def deliveries(draw, tool_name="tool {}"):
     """A tree of spans, and the same spans shuffled into requests, some of them sent twice."""
     spans = []
     for number in range(1, draw(st.integers(1, 9)) + 1):
         tokens = 2**number  # so that a sum says which spans were counted
-        about = draw(st.sampled_from([chat(tokens), chat(), agent(tokens), agent(), tool(), {}]))
+        its_tool = tool(tool_name.format(number))
+        about = draw(st.sampled_from([chat(tokens), chat(), agent(tokens), agent(), its_tool, {}]))
         spans.append(span(number, draw(st.integers(1, number - 1)) if number > 1 else None, about))
     sent = draw(st.permutations(spans + draw(st.lists(st.sampled_from(spans), max_size=3))))
     size = draw(st.integers(1, 3))
@@ -47,6 +48,17 @@ def test_any_order_over_any_requests_gives_the_run_of_one_request(delivery):
         assert (pieced.totals, pieced.state.status) == (whole.totals, "finished")
         assert pieced.state.digest == whole.state.digest
         assert len(pieced.facts(facts.Proposed)) == len(spans)
+
+
+@settings(max_examples=50)
+@given(deliveries(tool_name="lookup"))
+def test_nested_spans_of_one_tool_count_alike_at_once_and_sent_as_they_end(delivery):
+    spans, _ = delivery
+    with open_backend(":memory:") as at_once, open_backend(":memory:") as in_pieces:
+        post(OtlpReceiver(at_once), *spans)
+        for one in reversed(spans):
+            post(OtlpReceiver(in_pieces), one)
+        assert Read(in_pieces, TRACE).totals == Read(at_once, TRACE).totals
 
 
 def test_a_wrapper_gives_way_to_the_call_that_arrives_after_it(backend):

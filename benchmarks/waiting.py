@@ -78,8 +78,10 @@ def measure(title, new_location):
         locations = {count: new_location() for count in (100, SLEEPERS)}
         looks = {}
         for count, location in locations.items():
+            # Closing it empties SQLite's write-ahead log, which the one huge insert has filled.
+            with kortecx.open(location, hold_s=0) as filling:
+                put_to_sleep(filling, count)
             store = opened(location)
-            put_to_sleep(store, count)
             worker = store.worker()
             looks[f"{count:,} sleeping runs"] = lambda worker=worker: idle_look_s(worker)
         figures = interleaved(looks)

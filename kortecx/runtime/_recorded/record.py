@@ -100,9 +100,7 @@ class RunRecord:
             yield from self.below(child.id)
 
     def is_stale(self, step: StepState) -> bool:
-        """Only an earlier attempt at the run, or at an ancestor, is known to have called it."""
-        if step.proposed_seq < self.state.failed_seq:
-            return True
+        """Only an earlier attempt at one of its ancestors is known to have called it."""
         ancestor = step
         while ancestor.parent and (above := self.find(ancestor.parent)):
             ancestor = above

@@ -245,6 +245,8 @@ class _Replay:
             and step.proposed.kind not in (BUILTIN, DIVERGENCE)
             and step.name not in self._live
             and not self._record.is_stale(step)
+            # One from before a retry may have been called by the failed attempt alone.
+            and step.proposed_seq > self._record.state.failed_seq
         )
 
     @cached_property

@@ -24,9 +24,11 @@ export function Plot({ title, points, write, isLowerBetter = false, children }) 
 /** Both axes have one scale, so a run that did not change lies on the diagonal. */
 function Scatter({ points, write, isLowerBetter }) {
   const figures = points.flatMap(({ before, after }) => [before, after]);
-  const low = figures.reduce((a, b) => Math.min(a, b), 0);
-  const high = figures.reduce((a, b) => Math.max(a, b), 0) || low + 1;
-  const share = (figure) => (figure - low) / (high - low || 1);
+  const least = figures.reduce((a, b) => Math.min(a, b));
+  const most = figures.reduce((a, b) => Math.max(a, b));
+  const low = least < most ? least : Math.min(least, 0);
+  const high = most > low ? most : low + 1;
+  const share = (figure) => (figure - low) / (high - low);
   const x = (figure) => AREA.left + share(figure) * (AREA.right - AREA.left);
   const y = (figure) => AREA.bottom - share(figure) * (AREA.bottom - AREA.top);
   const toneOf = ({ before, after }) =>

@@ -14,7 +14,11 @@ import { Stored } from "../ui/value.js";
 import { Plot } from "./plot.js";
 
 const RUNNING_CHECK_MS = 3000;
-const decimal = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const decimal = new Intl.NumberFormat("en", {
+  maximumSignificantDigits: 3,
+  maximumFractionDigits: 0,
+  roundingPriority: "morePrecision",
+});
 
 const score = (value) => (value == null ? UNKNOWN : decimal.format(Number(value)));
 const signed = (value) => `${value > 0 ? "+" : ""}${score(value)}`;

@@ -35,7 +35,7 @@ export function Graph({ all, now, kickbacks, hasKickbacks, focus, selected, onSe
     canvas.current.querySelector(selector)?.scrollIntoView({ block: "nearest", inline: "nearest" });
   }
   useEffect(() => reveal(".step > button"), [view.width > 0]);
-  useEffect(() => reveal("[data-followed]"), [followed, shape, zoom]);
+  useEffect(() => reveal("[data-followed]"), [followed, shape, zoom, view.width > 0]);
   return html`
     <div class="graph">
       <div class="canvas" ref=${canvas} role="group" aria-label="Step graph"

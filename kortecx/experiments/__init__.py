@@ -5,7 +5,7 @@
 1. finds or makes the re-run that shows what the change does (`runtime.runs.Variations`). Effects
    are proposed and never fired, and steps are taken from the source and from its other re-runs;
 2. scores the source and the re-run (`scoring`), and compares their answers and costs (`_compare`);
-3. is noted in the experiment's record (`_record`), from which every report is built (`_report`).
+3. is noted in the experiment's record (`records`), from which every report is built (`_report`).
 
 The record is a run of its own that no list of runs shows. So it is copied, exported and pruned as
 any run is, and its lease says whether the experiment is under way. It holds ids, numbers and the
@@ -18,15 +18,12 @@ Reading reports imports none of the runtime.
 """
 
 from kortecx.experiments._progress import ExperimentProgress
-from kortecx.experiments._record import RECORD_NAME, ExperimentHeld, read_report, report_of
 from kortecx.experiments._report import ExperimentReport, ExperimentRow, ExperimentStatus
 from kortecx.experiments._sources import Sources
 from kortecx.experiments._statistics import ScoreSummary
 from kortecx.experiments.scoring import Scorer, Scorers
 
 __all__ = [
-    "RECORD_NAME",
-    "ExperimentHeld",
     "ExperimentProgress",
     "ExperimentReport",
     "ExperimentRow",
@@ -35,6 +32,4 @@ __all__ = [
     "Scorer",
     "Scorers",
     "Sources",
-    "read_report",
-    "report_of",
 ]

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from kortecx import facts
 from kortecx.errors import Conflict, Gone, KortecxError, RunHeld
-from kortecx.experiments import _record
-from kortecx.experiments._record import RECORD_NAME, ExperimentHeld, NotedRow, Record, Request
-from kortecx.runtime.runs import Batch, StoreServices
+from kortecx.experiments import records
+from kortecx.experiments.records import RECORD_NAME, ExperimentHeld, NotedRow, Record, Request
+from kortecx.runtime.runs import Batch, RunWriter, StoreServices
 from kortecx.storage.protocols import RunQuery, RunRow
 
 
@@ -32,7 +32,7 @@ def earlier(services: StoreServices, request: Request, key: str | None) -> RunRo
 
 
 def _mark(request: Request) -> str:
-    return "request:" + _record.as_blob(request).pointer.ref[:32]
+    return "request:" + records.as_blob(request).pointer.ref[:32]
 
 
 class Ledger:
@@ -43,7 +43,8 @@ class Ledger:
     ) -> None:
         self.id = row.run_id if row else secrets.token_hex(16)
         self._services = services
-        self._writer = services.writer(self.id)
+        # Not `services.writer`, which would start a trace file for a run that has no steps.
+        self._writer = RunWriter(services.backend, self.id, services.lease_s, services.clock)
         self._is_cancelled = False
         self.record = Record(request)
         """As it stood when this pass began."""
@@ -57,7 +58,7 @@ class Ledger:
             raise
 
     def _create(self, request: Request, key: str | None) -> None:
-        blob = _record.as_blob(request)
+        blob = records.as_blob(request)
         registered = facts.RunRegistered(
             name=RECORD_NAME,
             args=blob.pointer,
@@ -78,7 +79,7 @@ class Ledger:
             self._services.take_over(self._writer)
         except RunHeld:
             raise ExperimentHeld(self.id) from None
-        self.record = _record.read_record(self._services.backend, row)
+        self.record = records.read_record(self._services.backend, row)
         self._writer.write(Batch(facts.RunResumed(at_ms=self._services.clock.now_ms())))
 
     def on_cancel(self, stop: Callable[[], None]) -> None:
@@ -91,10 +92,10 @@ class Ledger:
         self._writer.on_cancel = cancelled
 
     def begin_pass(self, scorers: list[str]) -> None:
-        self._writer.write(self._note(_record.PASS_BEGAN, scorers))
+        self._writer.write(self._note(records.PASS_BEGAN, scorers))
 
     def add(self, row: NotedRow) -> None:
-        self._writer.write(self._note(_record.ROW, row))
+        self._writer.write(self._note(records.ROW, row))
 
     def end(self, stopped_because: str | None) -> None:
         """With no reason to stop, the experiment has finished."""
@@ -103,7 +104,7 @@ class Ledger:
         if stopped_because and self._is_cancelled:
             batch = Batch(facts.RunEnded(status="cancelled", at_ms=at_ms))
         elif stopped_because:
-            batch = self._note(_record.STOPPED, stopped_because)
+            batch = self._note(records.STOPPED, stopped_because)
             batch.add(facts.RunInterrupted(at_ms=at_ms))
         self._writer.write(batch, flush=True)
 
@@ -118,6 +119,6 @@ class Ledger:
             self._services.let_go(self._writer)
 
     def _note(self, kind: str, value: object) -> Batch:
-        blob = _record.as_blob(value)
+        blob = records.as_blob(value)
         note = facts.Noted(kind=kind, ref=blob.pointer, at_ms=self._services.clock.now_ms())
         return Batch(note, blobs=[blob])

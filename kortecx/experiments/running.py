@@ -14,14 +14,14 @@ from msgspec.structs import replace
 
 from kortecx import facts
 from kortecx.errors import Conflict, InvalidInput, LeaseLost, NotFound, WorkflowError
-from kortecx.experiments import _ledger, _record, scoring
+from kortecx.experiments import _ledger, records, scoring
 from kortecx.experiments._budget import Budget
 from kortecx.experiments._compare import Troubles, compared, scores_of
 from kortecx.experiments._loop import SharedLoop
 from kortecx.experiments._progress import Bar, ExperimentProgress
-from kortecx.experiments._record import NotedRow
 from kortecx.experiments._report import ExperimentReport, ExperimentRow, pending
 from kortecx.experiments._sources import Sources, ids_of
+from kortecx.experiments.records import NotedRow
 from kortecx.fold import Usage, fold
 from kortecx.runtime import Run
 from kortecx.runtime.extending import code_parts
@@ -70,7 +70,7 @@ class Experiment:
         self._changes = dict(changes or {})
         self._scorers = scoring.by_name(scorers, services.app.scorers)
         redone = [redo] if isinstance(redo, str) else redo
-        self._request = _record.request_for(name, ids_of(run_ids), self._changes, redone)
+        self._request = records.request_for(name, ids_of(run_ids), self._changes, redone)
         self._key = key
         self._concurrency = concurrency
         self._budget = Budget(max_cost_usd)
@@ -90,7 +90,7 @@ class Experiment:
         """Go over every row, or as far as the cost limit allows."""
         earlier = _ledger.earlier(self._services, self._request, self._key)
         if earlier and earlier.ended_seq:
-            return _record.report_of(self._backend, earlier)
+            return records.report_of(self._backend, earlier)
         with contextlib.ExitStack() as stack:
             self._loop = loop or SharedLoop(None, is_asyncio=True)
             stack.callback(self._loop.close)
@@ -108,7 +108,7 @@ class Experiment:
             self._ledger.end(self._why_unfinished())
         row = self._backend.journal.run(self._ledger.id)
         assert row is not None
-        return _record.report_of(self._backend, row, self._errors)
+        return records.report_of(self._backend, row, self._errors)
 
     async def acarry_out(self) -> ExperimentReport:
         """The same, with async workflows and scorers on the caller's event loop."""

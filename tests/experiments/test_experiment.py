@@ -248,6 +248,29 @@ def test_edit_between_passes_redoes_finished_rows_unless_there_is_a_key(
     assert store.experiment(ids, SMALL, key=key).changed == changed
 
 
+asked = []
+
+
+@kortecx.step
+def ask_the_model(ticket: int, model: str) -> int:
+    asked.append((ticket, model))
+    return len(asked)
+
+
+@kortecx.workflow
+def with_state(ticket: int, model: str = "large") -> int:
+    return ask_the_model(ticket, model)
+
+
+def test_rows_stand_although_their_steps_change_what_they_read(store):
+    ids = recorded(store, range(4), with_state)
+    asked.clear()
+    with pytest.raises(KeyboardInterrupt):
+        store.experiment(ids, SMALL, concurrency=1, progress=interrupted_after(2))
+    assert store.experiment(ids, SMALL, concurrency=1).status == "finished"
+    assert asked == [(ticket, "small") for ticket in range(4)]
+
+
 def test_key_stands_for_one_experiment(store):
     ids = recorded(store, [1, 2])
     report = store.experiment(ids, SMALL, key="k")

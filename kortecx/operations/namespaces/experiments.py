@@ -11,15 +11,8 @@ from typing import Annotated, Any, TypeAlias
 from msgspec import Meta, Struct
 
 from kortecx.errors import Conflict, NotFound
-from kortecx.experiments import (
-    RECORD_NAME,
-    ExperimentHeld,
-    ExperimentProgress,
-    ExperimentReport,
-    ExperimentStatus,
-    read_report,
-    report_of,
-)
+from kortecx.experiments import ExperimentProgress, ExperimentReport, ExperimentStatus
+from kortecx.experiments.records import RECORD_NAME, ExperimentHeld, read_report, report_of
 from kortecx.operations._paging import page, walk
 from kortecx.operations.declaration import Mode, Namespace, operation
 from kortecx.operations.params import PAGE_DEFAULT, Limit, Name, RunRef, Seconds, Seq, Values

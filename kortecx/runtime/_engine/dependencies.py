@@ -83,12 +83,14 @@ def _kept(
     return blob.pointer
 
 
-def offer(call: Call, source: SourceRun, twin: StepState | None) -> Script[Offer]:
-    """Whether `call` can take what `twin` left in the source."""
+def offer(
+    call: Call, source: SourceRun, twin: StepState | None, *, counts_writes: bool = True
+) -> Script[Offer]:
+    """Whether `call` can take what `twin` left. `counts_writes` is as for `Checker.objection`."""
     objection = source.objection(call.key, twin)
     if twin and objection is None and _has_dependencies(call) and not is_settled_effect(twin):
         checker = yield from _checker(call, source.record)
-        objection = checker.objection(lambda: _take(call), twin)
+        objection = checker.objection(lambda: _take(call), twin, counts_writes=counts_writes)
     return Offer(twin, objection and facts.clean_name(objection))
 
 

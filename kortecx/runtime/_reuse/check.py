@@ -49,8 +49,14 @@ class Checker:
         self._fingerprinter = fingerprinter
         self.recorded = recorded
 
-    def objection(self, take: Callable[[], Fingerprint], step: StepState) -> str | None:
-        """Why the recorded step cannot be reused, or None if it can."""
+    def objection(
+        self, take: Callable[[], Fingerprint], step: StepState, *, counts_writes: bool = True
+    ) -> str | None:
+        """Why the recorded step cannot be reused, or None if it can.
+
+        Without `counts_writes`, the question is only whether the step may have been edited. What
+        the run's steps changed as they executed then makes no difference.
+        """
         if not is_current(step.proposed.fingerprint):
             return "an earlier release recorded too little of what it depends on"
         manifest = self.recorded.manifest_of(step.id)
@@ -62,13 +68,18 @@ class Checker:
                 if state == reads.UNREADABLE or reads.state_of(read) != state
             ]
             now = take()
+            written = manifest.changed if counts_writes else self.recorded.changed
             return (
-                _sentence([label for label in changed if label not in manifest.changed])
-                or (manifest.changed and f"{_sentence(manifest.changed)} while it ran")
+                _sentence([label for label in changed if label not in written])
+                or (
+                    f"{_sentence(manifest.changed)} while it ran"
+                    if counts_writes and written
+                    else None
+                )
                 or manifest.unseen
                 or now.reach.unseen
                 or self._change_of_project(now, manifest)
-                or self._missed_write(now, manifest)
+                or (self._missed_write(now, manifest) if counts_writes else None)
             )
 
     def is_edited(self, take: Callable[[], Fingerprint], step: StepState) -> bool:

@@ -15,7 +15,7 @@ from kortecx.runtime._drive.threads import in_thread, on_trio, result_of
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.prices import Prices
 from kortecx.runtime._write.registration import Labels, loose_registration, registration
-from kortecx.runtime._write.writer import Batch, Listener
+from kortecx.runtime._write.writer import Batch, Listener, RunWriter
 from kortecx.runtime.runs._check import check
 from kortecx.runtime.runs._decisions import cancel, decide_approval, settle
 from kortecx.runtime.runs._execute import Supplies
@@ -40,6 +40,7 @@ __all__ = [
     "OfflineExecution",
     "Prices",
     "Run",
+    "RunWriter",
     "StoreServices",
     "Supplies",
     "Variations",

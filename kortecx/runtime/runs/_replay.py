@@ -61,13 +61,23 @@ def probe(
     record: RunRecord,
     rerun: facts.RunRegistered,
     supplies: Supplies,
+    *,
+    counts_writes: bool = True,
 ) -> Script[Run[Any]]:
-    """A replay that also diverges at any step that `rerun` would execute."""
+    """A replay that also diverges at any step that `rerun` would execute.
+
+    Without `counts_writes`, it passes a step that would execute only for the state that it changes.
+    """
 
     def prepare() -> _Replay:
         source = SourceRun(services.backend.journal, record, rerun)
         return _Replay(
-            services, record, supplies.deps, connections=supplies.connections, source=source
+            services,
+            record,
+            supplies.deps,
+            connections=supplies.connections,
+            source=source,
+            counts_writes=counts_writes,
         )
 
     prepared: _Replay = yield Blocking(prepare)
@@ -84,12 +94,14 @@ class _Replay:
         live: frozenset[str] = frozenset(),
         connections: Mapping[str, Any] | None = None,
         source: SourceRun | None = None,
+        counts_writes: bool = True,
     ) -> None:
         assert record.state.registered is not None
         self._content = services.backend.content
         self._record = record
         self._live = live
         self._source = source
+        self._counts_writes = counts_writes
         self._last_effect: WeakKeyDictionary[Frame, dict[str, StepState]] = WeakKeyDictionary()
         """In each branch, the last call that was an effect or had one inside."""
         args = load(self._content, record.state.registered.args) or {}
@@ -120,7 +132,9 @@ class _Replay:
         if not (record.is_leaf(recorded) or timed_out or self._only_asks(call, recorded)):
             return (yield from self._enter(call, recorded))
         if self._source:
-            offer = yield from dependencies.offer(call, self._source, recorded)
+            offer = yield from dependencies.offer(
+                call, self._source, recorded, counts_writes=self._counts_writes
+            )
             if offer.objection:
                 raise ReplayDiverged(f"{step.name} would execute: {offer.objection}.")
         yield from self._check_request(call, recorded)

@@ -92,7 +92,9 @@ class Variations:
             record = self._read(own.run_id)
             if self.keeps_finished and record.state.status == "finished":
                 return as_it_stands(self.services, record.state)
-            if same := self._if_the_same(evolve(plan, registered=_no_redo(plan)), record):
+            # Its steps have executed for this very change, so only an edit since then counts.
+            as_done = evolve(plan, registered=replace(plan.registered, redo=()))
+            if same := self._if_the_same(as_done, record, counts_writes=False):
                 return same
         siblings = self._siblings(source_id)
         if same := self._if_the_same(plan, source) or self._same_sibling(plan, siblings):
@@ -124,14 +126,19 @@ class Variations:
                 return self._if_the_same(plan, self._read(run_id))
         return None
 
-    def _if_the_same(self, plan: Plan, record: RunRecord) -> Run[Any] | None:
+    def _if_the_same(
+        self, plan: Plan, record: RunRecord, *, counts_writes: bool = True
+    ) -> Run[Any] | None:
         """The recorded run, if a re-run of it would execute nothing."""
         state = record.state
         if state.erased or state.erased_quotes or not may_be_the_same(plan, record):
             return None
         supplies = evolve(self.supplies, deps=self.supplies.deps_for(self.services, plan.workflow))
+        script = probe(
+            self.services, record, plan.registered, supplies, counts_writes=counts_writes
+        )
         try:
-            return self._played(plan, probe(self.services, record, plan.registered, supplies))
+            return self._played(plan, script)
         except ReplayDiverged:
             return None
 
@@ -141,11 +148,6 @@ class Variations:
 
     def _played(self, plan: Plan, script: Script[T]) -> T:
         return self.play(script, on_asyncio=plan.workflow.is_async and not plan.registered.on_trio)
-
-
-def _no_redo(plan: Plan) -> facts.RunRegistered:
-    """The steps in `redo` have been executed afresh by a re-run that has the tag."""
-    return replace(plan.registered, redo=())
 
 
 def _asks_the_same(was: facts.RunRegistered, now: facts.RunRegistered) -> bool:

@@ -58,6 +58,8 @@ class Operation:
     """How the call is found again, where its whole input does not say that."""
     writes: bool = False
     """It changes the world, and `work` makes sure that a second attempt does no harm."""
+    tool: object = None
+    """The user's function whose result it stores unwrapped. A fork's edit is checked by that."""
 
     def run(self, work: Callable[[Reporter], Any]) -> Any:
         """The result of `work`, or the one in the record."""
@@ -106,6 +108,7 @@ class Operation:
             idempotent=self.writes,
             propose=self.writes and _is_a_trial(),
         )
+        step._tool = self.tool
         depends_on = None if self.depends_on is None else DependsOn(self.depends_on)
         return step(work, self.secrets, depends_on, self.placed, **self.input)
 

@@ -159,6 +159,7 @@ class ToolCall:
                 },
             },
             placed=Placed(place=self._place(), watch=watch),
+            tool=self.code,
         )
 
     def _place(self) -> str:

@@ -76,6 +76,8 @@ class Step(Wrapper[P, R]):
         self.agent = agent and check_name(agent, "An agent's name")
         self.owner: type | None = None
         """The class that it is a method of."""
+        self._tool: object = None
+        """For an integration's step, the user's function whose result it stores unwrapped."""
         self._definition = Definition(self)
         parameters = self._signature.parameters.values()
         self._kwargs_name = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)

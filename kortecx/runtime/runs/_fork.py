@@ -1,9 +1,11 @@
 """Checking the results that a fork is given, before any run starts."""
 
+import inspect
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 from attrs import evolve
 from msgspec.structs import asdict, replace
@@ -12,6 +14,8 @@ from kortecx import facts, values
 from kortecx.errors import InvalidInput
 from kortecx.fold import StepState
 from kortecx.runtime._define.namesakes import find_step
+from kortecx.runtime._define.step import Step
+from kortecx.runtime._define.wrapper import Wrapper
 from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.stop import Stop
 from kortecx.runtime._engine import attempts
@@ -28,6 +32,7 @@ from kortecx.runtime.runs._offline import offline
 from kortecx.runtime.runs._start import Plan
 from kortecx.storage.reading import load
 
+_PLAIN = (str, int, float, bool, NoneType, list, dict, UnionType, Union, Any)
 _NUMBERED = re.compile(r"(.+)#([0-9]{1,9})")
 _STEP_ID = re.compile(r"[0-9a-f]{8,64}")
 
@@ -45,7 +50,7 @@ def with_results(
     annotations = {}
     for step, _ in chosen:
         if definition := find_step(step.name, step.proposed.defined):
-            annotations[step.id] = definition._returns
+            annotations[step.id] = _annotation(definition)
     if unknown := [step for step, _ in chosen if step.id not in annotations]:
         search: _Search = yield Blocking(lambda: _Search(services, source, unknown, supplies))
         annotations |= yield from on_its_driver(search.execution, search.annotations())
@@ -73,6 +78,19 @@ def with_results(
     labels = tuple(edit.label for edit in given)
     registered = replace(plan.registered, results=blob.pointer, edits=labels)
     return evolve(plan, registered=registered, results=blob)
+
+
+def _annotation(step: Step[Any, Any]) -> Any:
+    """An integration stores classes in a form of its own, so only plain data is checked."""
+    if not inspect.isroutine(step._tool):
+        return step._returns
+    returns = Wrapper(step._tool, step.name)._returns
+    return returns if _is_plain(returns) else Any
+
+
+def _is_plain(annotation: Any) -> bool:
+    outermost = get_origin(annotation) or annotation
+    return outermost in _PLAIN and all(map(_is_plain, get_args(annotation)))
 
 
 class _Steps:
@@ -157,7 +175,7 @@ class _Search:
         record = self._record
         for step in self._sought:
             if step.name == call.step.name:
-                self._found[step.id] = call.step._returns
+                self._found[step.id] = _annotation(call.step)
         recorded = record.find(call.id)
         if recorded and len(self._found) < len(self._sought):
             if not record.is_leaf(recorded) and not call.step.is_effect:

@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from kortecx.store import Store, open
     from kortecx.views import render_record, summarize_record
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AsyncKxClient",

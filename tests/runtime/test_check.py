@@ -96,7 +96,7 @@ def test_concurrent_branches_are_checked_whole(memory):
     async def pay(who): ...
 
     async def flow():
-        await asyncio.gather(pay("a"), pay("b"))
+        return await asyncio.gather(pay("a"), pay("b"), return_exceptions=True)
 
     found, outcome = checked(memory, flow, flow)
     assert (found.verdict, found.executes, outcome) == ("goes_on", ["pay", "pay"], "finished")

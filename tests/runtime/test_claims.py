@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+from datetime import timedelta
 
 import pytest
 
@@ -9,6 +10,7 @@ import kortecx
 from kortecx import KxClient, step, workflow
 from kortecx.errors import Conflict, InvalidInput, ReplayDiverged
 from kortecx.formats import export_run, import_runs
+from kortecx.testing import ManualClock
 from tests.runtime.reading import approve_all, named, pause_detail, waiting
 
 
@@ -348,3 +350,62 @@ def test_a_large_family_still_hears_of_what_a_relative_fires(shop):
         assert shop.store.rerun(first.id, {"n": n, "to": n}, effects="fire").status == "finished"
     again = shop.store.rerun(first.id, {"n": 99, "to": 19}, effects="fire")
     assert "already fired" in pause_detail(shop.store, again)
+
+
+def new_id():
+    return kortecx.uuid()
+
+
+def ordering():
+    draft("quote")
+    order = kortecx.uuid()
+    receipt = new_id()
+    ask()
+    return [order, receipt]
+
+
+def ordering_with_more_ids():
+    new_id()
+    draft("quote")
+    kortecx.uuid()
+    order = kortecx.uuid()
+    draft("inserted")
+    receipt = new_id()
+    ask()
+    return [order, receipt]
+
+
+def ordering_renamed():
+    draft("quote")
+    order_id = kortecx.uuid()
+    receipt = new_id()
+    ask()
+    return [order_id, receipt]
+
+
+@pytest.mark.parametrize("edited", [ordering_with_more_ids, ordering_renamed])
+def test_an_id_stays_with_its_call_when_a_deploy_makes_others(shop, edited):
+    ids = [shop.store.load(each.result) for each in named(shop.start(ordering), "uuid")]
+    assert shop.deploy(edited).result() == ids
+
+
+def test_a_sleep_does_not_take_the_deadline_of_one_that_a_deploy_removed():
+    def with_a_short_pause():
+        kortecx.sleep(1)
+        draft("warning")
+        kortecx.sleep(30 * 86400)
+
+    def without_it():
+        draft("warning")
+        kortecx.sleep(30 * 86400)
+
+    clock = ManualClock()
+    with kortecx.open(":memory:", clock=clock, hold_s=0) as store:
+        shop = Shop(store)
+        shop.start(with_a_short_pause)
+        clock.advance(timedelta(seconds=2))
+        shop.start(with_a_short_pause)
+        clock.advance(timedelta(days=29))
+        assert shop.start(without_it).status == "paused"
+        clock.advance(timedelta(days=2))
+        assert shop.start(without_it).status == "finished"

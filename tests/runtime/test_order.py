@@ -2,10 +2,12 @@
 
 import asyncio
 import itertools
+import queue
 import threading
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 
 import anyio
+import anyio.to_thread
 import pytest
 
 import kortecx
@@ -383,3 +385,173 @@ def test_async_code_that_blocks_on_a_thread_is_not_deadlocked_by_its_tasks(memor
         return result
 
     assert answered(memory, memory.run(flow)).result() == "from a thread"
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_the_same_branches_get_a_semaphore_in_every_pass(memory, backend):
+    @step(effect=True, approval=True)
+    async def confirm(n): ...
+
+    @workflow
+    async def flow():
+        slots = anyio.Semaphore(2)
+
+        async def branch(n):
+            async with slots:
+                await confirm(await echo(n))
+
+        async with anyio.create_task_group() as group:
+            for n in range(6):
+                group.start_soon(branch, n)
+
+    run = anyio.run(memory.arun, flow, backend=backend)
+    while run.status == "paused":
+        assert run.state.paused.reason == "approval"
+        memory.approve(waiting(memory)[0].approval_id)
+        run = memory.resume(run.id)
+    assert len(said(memory, run, "effect_staged")) == 6
+
+
+@pytest.mark.parametrize(
+    ("in_thread", "backend"),
+    [
+        (anyio.to_thread.run_sync, "asyncio"),
+        (anyio.to_thread.run_sync, "trio"),
+        (asyncio.to_thread, "asyncio"),
+    ],
+)
+def test_steps_that_tasks_give_to_threads_keep_their_order(memory, in_thread, backend):
+    turns = [threading.Event() for _ in range(4)]
+    fetch = step(lambda n: turns[n].wait() and n, name="fetch")
+
+    @workflow
+    async def flow():
+        seen = []
+
+        async def branch(n):
+            seen.append(await in_thread(fetch, n))
+            turns[n - 1].set()
+
+        turns[3].set()
+        async with anyio.create_task_group() as group:
+            for n in range(4):
+                group.start_soon(branch, n)
+        await kortecx.aask("Go on?")
+        return seen
+
+    assert answered(memory, anyio.run(memory.arun, flow, backend=backend)).result() == [3, 2, 1, 0]
+
+
+def test_the_sets_of_wait_go_in_the_order_in_which_their_members_were_made(memory):
+    plain = step(lambda n: n, name="plain")
+
+    @workflow
+    async def flow():
+        done, _ = await asyncio.wait([asyncio.create_task(echo(n)) for n in range(20)])
+        with ThreadPoolExecutor(4) as pool:
+            jobs, _ = wait([pool.submit(plain, n) for n in range(20)])
+        return [done.pop().result(), *(task.result() for task in done)], [j.result() for j in jobs]
+
+    assert memory.run(flow).result() == (list(range(20)), list(range(20)))
+
+
+def test_as_completed_starts_its_coroutines_in_the_order_given(memory):
+    @workflow
+    async def flow():
+        one_at_a_time = asyncio.Semaphore(1)
+
+        async def fetch(n):
+            async with one_at_a_time:
+                return await echo(n)
+
+        return [await each for each in asyncio.as_completed([fetch(n) for n in range(20)])]
+
+    assert memory.run(flow).result() == list(range(20))
+
+
+def test_a_thread_that_stopped_waiting_for_a_job_stops_again(memory):
+    given_up = threading.Event()
+    price = step(lambda: given_up.wait() and "live price", name="price")
+
+    @workflow
+    def flow():
+        with ThreadPoolExecutor() as pool:
+            try:
+                result = pool.submit(price).result(timeout=0.2)
+            except TimeoutError:
+                result = "list price"
+            given_up.set()
+        kortecx.ask("Go on?")
+        return result
+
+    assert answered(memory, memory.run(flow)).result() == "list price"
+
+
+def test_a_removed_step_is_passed_over_beside_a_heartbeat(memory):
+    steps = ["removed", "kept"]
+
+    async def heartbeat():
+        while True:
+            await asyncio.sleep(0.05)
+
+    @workflow
+    async def flow():
+        beating = asyncio.create_task(heartbeat())
+        for name in steps:
+            await echo(name)
+        await kortecx.aask("Go on?")
+        beating.cancel()
+
+    run = memory.run(flow)
+    del steps[0]
+    assert answered(memory, run).status == "finished"
+
+
+def test_a_pause_unwinds_a_workflow_that_waits_on_its_threads_queue(memory):
+    @workflow
+    def flow():
+        jobs = queue.Queue()
+        jobs.put("a")
+
+        def work():
+            kortecx.ask(jobs.get())
+            jobs.task_done()
+
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(work)
+            jobs.join()
+
+    assert answered(memory, memory.run(flow)).status == "finished"
+
+
+def test_a_retry_tries_a_failed_branch_again_although_a_sibling_fired(memory):
+    fired = []
+    outages = [OSError("down")]
+    has_failed = threading.Event()
+
+    @step
+    async def fetch():
+        if outages:
+            raise outages.pop()
+
+    @step(effect=True)
+    async def send():
+        fired.append(1)
+
+    async def sibling(other):
+        await asyncio.wait([other])
+        await send()
+
+    @step(retries=1, backoff_s=0)
+    async def both():
+        first = asyncio.create_task(fetch())
+        outcomes = await asyncio.gather(first, sibling(first), return_exceptions=True)
+        if isinstance(outcomes[0], Exception):
+            has_failed.set()
+            raise RuntimeError("a branch failed")
+
+    @workflow
+    async def flow():
+        await both()
+
+    assert (memory.run(flow).status, fired, has_failed.is_set()) == ("finished", [1], True)

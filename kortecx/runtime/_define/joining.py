@@ -13,12 +13,13 @@ import functools
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 from kortecx.errors import WorkflowError
 from kortecx.runtime._define.current import ActiveFrame, Place, place, previous
 from kortecx.runtime._drive.branches import Branch, label_of
+from kortecx.runtime._drive.steady_sets import note_made, steady_futures
 from kortecx.runtime._drive.stop import ThreadUnwound, Unwind
 from kortecx.runtime._drive.threads import is_storage_pool
 
@@ -84,6 +85,7 @@ def refuse_if_handed_over(step_name: str) -> None:
 
 def watch_threads() -> None:
     """Is called as each pass begins, since process pools may have been imported meanwhile."""
+    steady_futures()
     _wrap(ThreadPoolExecutor, "submit", _submit_to_thread)
     _wrap(threading.Thread, "start", _start_thread)
     if pools := sys.modules.get("concurrent.futures.process"):
@@ -135,8 +137,21 @@ def _submit_to_thread(
     except BaseException:
         branch.end()
         raise
+    note_made(future)
+    future.result = functools.partial(_result, future, branch)
     future.add_done_callback(branch.end)
     return future
+
+
+def _result(future: Future[R], branch: Branch, timeout: float | None = None) -> R:
+    """`Future.result`. Its timeout passing is an outcome too, and has a place in the order."""
+    try:
+        return Future.result(future, timeout)
+    except TimeoutError:
+        if timeout is not None and not (future.done() and future.exception()):
+            branch.timers_set += 1
+            branch.group.timers.passed_in_a_thread(f"{branch.path} result {branch.timers_set}")
+        raise
 
 
 def _start_thread(here: Place, start: Any, thread: threading.Thread) -> None:

@@ -6,9 +6,11 @@ other mistake would let an outcome overtake one that came before it.
 
 import contextlib
 import contextvars
+import itertools
 import math
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -65,7 +67,7 @@ def seconds_to_timeout(runner: Any) -> float:
         if trio.lowlevel.in_trio_run():
             deadline = _deadlines_of_the_code.get(runner) or status.effective_deadline()
             left_s: float = deadline - trio.current_time()
-            return left_s if left_s >= 0 else math.inf
+            return max(left_s, 0)
     return math.inf
 
 
@@ -110,9 +112,26 @@ def is_thread(runner: Any) -> bool:
     return isinstance(runner, threading.Thread)
 
 
-def is_blocked_thread(thread: threading.Thread) -> bool:
-    """Whether a thread waits for another. An event loop on it cannot turn meanwhile."""
-    return waits_for_others(thread, has_forks=False)
+def blocked_at(thread: threading.Thread) -> FrameType | None:
+    """Where a thread waits for another, if it does. Starting one is over at once."""
+    frame = _innermost_frame(thread)
+    if frame is None or frame.f_globals.get("__name__") != "threading":
+        return None
+    callers = (caller.f_code.co_name for caller, _ in traceback.walk_stack(frame))
+    return None if "start" in itertools.islice(callers, 3) else frame
+
+
+def wake_with(thread: threading.Thread, error: type[BaseException]) -> None:
+    """Raise `error` in a thread that is blocked on a queue, an event or a condition."""
+    frame = blocked_at(thread)
+    waiter = frame.f_locals.get("waiter") if frame else None
+    if waiter is not None:
+        import ctypes
+
+        ident = ctypes.c_ulong(thread.ident or 0)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(error))
+        with contextlib.suppress(RuntimeError):  # Someone else has just woken it.
+            waiter.release()
 
 
 def when_done(task: Any, callback: Callable[..., None]) -> None:

@@ -34,9 +34,9 @@ class Branch:
         "call",
         "calls_made",
         "calls_since_origin",
+        "code",
         "forks",
         "group",
-        "is_slow",
         "origin",
         "owes_cancel",
         "path",
@@ -63,8 +63,8 @@ class Branch:
         self.forks: dict[str, int] = {}
         self.owes_cancel = False
         """A cancellation of its task has been held off."""
-        self.is_slow = False
-        """It is a thread that has kept others waiting while it ran its own code."""
+        self.code = ""
+        """The name of its function."""
         self.timers_set = 0
         self.sleeps_on: Timer | None = None
         """The timer of its latest sleep."""
@@ -89,6 +89,7 @@ class Branch:
             number = self.forks[label] = self.forks.get(label, 0) + 1
             leg = f"/{label}#{number}"
             child = Branch(group, self.path + leg, self.origin + leg)
+            child.code = label.partition("(")[0]
             group.live[child.path] = child
             group.has_forked = True
         return child
@@ -129,6 +130,7 @@ class Branches:
         "lock",
         "loop_thread",
         "root",
+        "slow_code",
         "timers",
     )
 
@@ -138,7 +140,9 @@ class Branches:
         self.live: dict[str, Branch] = {"": self.root}
         self.has_forked = False
         self.last_served: Branch | None = None
-        """The thread that was last handed an outcome."""
+        """The branch that was last handed an outcome in a thread."""
+        self.slow_code: frozenset[str] = frozenset()
+        """The functions whose threads have taken long between a step and what comes next."""
         self.loop_thread: threading.Thread | None = None
         """For async code, the thread of its event loop."""
         self.timers = Timers()
@@ -162,15 +166,6 @@ class Branches:
         activity.when_done(task, adopted.end)
         running.set(adopted)
         return adopted
-
-    def has_timer_within(self, seconds: float, *, held_too: bool) -> bool:
-        """Whether a sleep or timeout of the code's own will pass in that time."""
-        return self.timers.any_due_within(seconds, held_too=held_too) or any(
-            activity.seconds_to_timeout(branch.runner) <= seconds
-            for branch in self.snapshot()
-            # A thread that is inside a step call is blocked by us, and not by the code.
-            if branch.call is None or not activity.is_thread(branch.runner)
-        )
 
     def snapshot(self) -> list[Branch]:
         with self.lock:

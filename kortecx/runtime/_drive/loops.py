@@ -8,27 +8,44 @@ import contextlib
 import contextvars
 import functools
 import sys
+import threading
 from typing import Any
 
 from kortecx.runtime._drive.branches import Branch, label_of, running
+from kortecx.runtime._drive.steady_sets import note_made, steady_asyncio
 from kortecx.runtime._drive.timers import Timer
+
+_this_thread = threading.local()
 
 
 def watch_loop(task: Any) -> None:
     """Watch the event loop that `task` runs on, unless that is done already."""
     if not hasattr(task, "get_loop"):
         trio = sys.modules["trio"]
-        trio.lowlevel.add_instrument(_TRIO_WATCHER)  # Adding it again does nothing.
+        if not getattr(_this_thread, "is_watched", False):
+            trio.lowlevel.add_instrument(_TrioWatcher())
+            _keep_trios_order(trio)
         return
     loop = task.get_loop()
     if "create_task" in vars(loop):
         return
+    steady_asyncio()
     loop.create_task = functools.partial(_create_task, loop.create_task)
     # The standard loop builds `call_later` on `call_at`, and uvloop the other way round.
     if isinstance(loop, sys.modules["asyncio"].BaseEventLoop):
         loop.call_at = functools.partial(_set_timer, loop, loop.call_at, loop.time)
     else:
         loop.call_later = functools.partial(_set_timer, loop, loop.call_later, float)
+
+
+def _keep_trios_order(trio: Any) -> None:
+    """trio tosses a coin to run its ready tasks forwards or backwards, so a resume could not know
+    which branch got a semaphore first. On a loop that runs a workflow it always says forwards."""
+    _this_thread.is_watched = True
+    coin = getattr(trio._core._run, "_r", None)
+    if coin is not None and "random" not in vars(coin):
+        toss = coin.random
+        coin.random = lambda: 0.0 if getattr(_this_thread, "is_watched", False) else toss()
 
 
 def _create_task(create: Any, coro: Any, **options: Any) -> Any:
@@ -47,6 +64,7 @@ def _create_task(create: Any, coro: Any, **options: Any) -> Any:
         raise
     finally:
         running.reset(token)
+    note_made(task)
     task.add_done_callback(child.end)
     return task
 
@@ -66,7 +84,14 @@ def _set_timer(
     run = functools.partial(context.run, callback, *args)
     is_asyncios = str(getattr(callback, "__module__", "")).startswith("asyncio.")
     timer = Timer(
-        loop, name, branch.timers_set, delay_s, run, is_sleep=is_sleep, may_hasten=is_asyncios
+        loop,
+        name,
+        branch.timers_set,
+        delay_s,
+        run,
+        is_sleep=is_sleep,
+        path=branch.path,
+        may_hasten=is_asyncios,
     )
     timers = branch.group.timers
     timer.handle = set_timer(when, timers.on_due, timer, context=contextvars.Context())
@@ -103,5 +128,5 @@ class _TrioWatcher:
         if branch and branch.runner is task and branch.path:
             branch.end()
 
-
-_TRIO_WATCHER = _TrioWatcher()
+    def after_run(self) -> None:
+        _this_thread.is_watched = False

@@ -22,6 +22,7 @@ class Timer:
         "may_hasten",
         "name",
         "nth",
+        "path",
     )
 
     def __init__(
@@ -33,6 +34,7 @@ class Timer:
         callback: Callable[[], object],
         *,
         is_sleep: bool,
+        path: str,
         may_hasten: bool,
     ) -> None:
         self.loop = loop
@@ -43,6 +45,8 @@ class Timer:
         self.due_s = time.monotonic() + delay_s
         self.callback = callback
         self.is_sleep = is_sleep
+        self.path = path
+        """Of the branch that set it."""
         self.may_hasten = may_hasten
         """Its callback does not look at the clock, and so can be run early."""
         self.handle: Any = None
@@ -71,8 +75,8 @@ class Keeper(Protocol):
 
     def timer_due(self, timer: Timer) -> None: ...
 
-    def timer_had_fired(self, timer: Timer) -> None:
-        """It did so before there was a keeper."""
+    def timer_had_fired(self, name: str) -> None:
+        """It did so out of the keeper's hands."""
 
 
 class Timers:
@@ -98,7 +102,7 @@ class Timers:
     def hand_to(self, keeper: Keeper) -> None:
         self.keeper = keeper
         for timer in self._fired:
-            keeper.timer_had_fired(timer)
+            keeper.timer_had_fired(timer.name)
         for timer in self._all:
             if timer.is_pending:
                 keeper.timer_set(timer)
@@ -115,9 +119,11 @@ class Timers:
         """Whether the code is inside a timeout."""
         return any(timer.is_pending and not timer.is_sleep for timer in self._all)
 
-    def any_due_within(self, seconds: float, *, held_too: bool) -> bool:
+    def due_within(self, seconds: float) -> list[Timer]:
         end_s = time.monotonic() + seconds
-        return any(
-            timer.due_s <= end_s and timer.is_pending and (held_too or not timer.is_held)
-            for timer in self._all
-        )
+        return [timer for timer in self._all if timer.due_s <= end_s and timer.is_pending]
+
+    def passed_in_a_thread(self, name: str) -> None:
+        """A thread has stopped waiting for a job, because its timeout has passed."""
+        if self.keeper:
+            self.keeper.timer_had_fired(name)

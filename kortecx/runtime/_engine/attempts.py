@@ -72,7 +72,7 @@ def start_of(call: Call, recorded: StepState | None, why: str | None = None) -> 
         fingerprint=fingerprint_of(call),
         why=why,
         branch=call.marks,
-        defined=None if step.kind == BUILTIN else step._definition.mark,
+        defined=call.defined,
         at_ms=call.execution.log.now_ms(),
     )
 

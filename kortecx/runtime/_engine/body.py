@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import define
 
+from kortecx.runtime._drive import activity
 from kortecx.runtime._drive.branches import unobserved
 from kortecx.runtime._drive.stop import PATIENCE_S, Stop, Unwind
 from kortecx.runtime._drive.threads import asyncio_task, in_thread, is_cancellation, loop_caller
@@ -113,6 +114,19 @@ class RootBody(Body):
     before the code hears of it, and that is never taken for one of the workflow's own timeouts.
     """
 
+    def run(self) -> Any:
+        stopping = self.frame.execution.stopping
+        stopping.wake_threads = self._wake_threads
+        try:
+            return super().run()
+        finally:
+            stopping.has_returned = True
+
+    def _wake_threads(self) -> None:
+        for branch in self.frame.branches.snapshot():
+            if branch.call is None and activity.is_thread(branch.runner):
+                activity.wake_with(branch.runner, Unwind)
+
     async def arun(self) -> Any:
         import anyio
 
@@ -133,6 +147,7 @@ class RootBody(Body):
             except BaseException as error:
                 outcome.set_exception(error)
             finally:
+                execution.stopping.has_returned = True
                 done.set()
 
         async with anyio.create_task_group() as group:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from kortecx import facts, values
 from kortecx.errors import InvalidInput, Unencodable, WorkflowError
 from kortecx.fold import StepState
+from kortecx.runtime._define.call_sites import call_site
 from kortecx.runtime._define.current import Place, place, previous
 from kortecx.runtime._define.step import Step
 from kortecx.runtime._define.workflow import Workflow
@@ -25,10 +26,10 @@ from kortecx.runtime._drive.unwinding import expect_task_to_raise
 from kortecx.runtime._engine.context import AttemptStatus, RunningContext
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._engine.frame_cursor import FrameCursor
-from kortecx.runtime._engine.numbering import Numbered, Whereabouts
+from kortecx.runtime._engine.numbering import Numbered, Whereabouts, is_same_call, is_same_step
 from kortecx.runtime._engine.placing import Watch, placed_among
 from kortecx.runtime._engine.rest import PATIENCE_S, POLL_S, Steps
-from kortecx.runtime._recorded.call_key import BUILTIN, CallKey
+from kortecx.runtime._recorded.call_key import BUILTIN, WAIT, CallKey
 from kortecx.runtime._recorded.record import RunRecord
 from kortecx.runtime._reuse.fingerprint import Attempt, Fingerprint
 from kortecx.runtime._write.redaction import Stored
@@ -201,6 +202,8 @@ class Call:
     """One call of a step. Its identity is fixed when it is made, before anything is awaited."""
 
     key: CallKey
+    defined: str | None
+    """For `Proposed.defined`."""
     marks: str | None = None
     """For `Proposed.branch`."""
     # What it gains on its way. Most calls need few of these.
@@ -275,7 +278,15 @@ class Call:
         identity = self.identity
         if self.placed.place:
             identity = facts.derive_id("placed", identity, self.placed.place)
-        in_branch, since_origin = branch.count_call((identity, definition.mark))
+        owns: Callable[[StepState], bool]
+        if self.step.kind in (BUILTIN, WAIT):
+            site = call_site()
+            self.defined = site.mark if site else None
+            owns = functools.partial(is_same_call, site, self.after)
+        else:
+            self.defined = definition.mark
+            owns = functools.partial(is_same_step, definition, workflow_name)
+        in_branch, since_origin = branch.count_call((identity, self.defined))
         return Whereabouts(
             identity,
             branch.path,
@@ -283,7 +294,7 @@ class Call:
             in_branch,
             since_origin,
             functools.partial(facts.step_id, identity, self.frame.context.step_id),
-            lambda recorded: definition.owns(recorded.proposed.defined, workflow_name),
+            owns,
         )
 
     def _become(self, numbered: Numbered) -> None:
@@ -487,7 +498,8 @@ class Call:
             if execution.latch.stop:
                 frame.status.unwound = True
                 expect_task_to_raise()
-                execution.stopping.unstick()
+                if execution.workflow.is_async or frame.is_concurrent:
+                    execution.stopping.unstick()
             raise
         finally:
             if self.watch:

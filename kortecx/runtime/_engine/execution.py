@@ -64,14 +64,18 @@ class EffectsInHand:
 class Stopping:
     """Brings the workflow's own code to a halt, which the latch alone does only at a step call."""
 
-    def __init__(self, latch: Latch, log: RunLog, *, is_async: bool) -> None:
+    def __init__(self, latch: Latch, log: RunLog) -> None:
         self.abort: Callable[[], None] = lambda: None
         """Cancels async workflow code at its next `await`."""
+        self.has_returned = False
+        """The workflow's own code has."""
         self.caller: Any = None
         """The asyncio task that waits for the workflow's own."""
         self._latch = latch
         self._log = log
-        self._may_unstick = is_async
+        self._may_unstick = True
+        self.wake_threads: Callable[[], None] = lambda: None
+        """Unwinds the threads of sync workflow code that wait for each other."""
 
     @property
     def is_under_way(self) -> bool:
@@ -84,7 +88,7 @@ class Stopping:
         self.abort()
 
     def unstick(self) -> None:
-        """A task has been unwound. The workflow may be waiting on it in a way that never ends."""
+        """A branch has been unwound. The workflow may be waiting on it in a way that never ends."""
         if self._may_unstick:
             self._may_unstick = False
             in_thread(self._abort_once_idle)
@@ -94,6 +98,9 @@ class Stopping:
         while self._latch.busy and not self._log.sealed:
             time.sleep(_STUCK_S)
         self.abort()
+        while not (self._log.sealed or self.has_returned):
+            self.wake_threads()
+            time.sleep(_STUCK_S)
 
 
 class Execution:
@@ -136,7 +143,7 @@ class Execution:
         self.log = RunLog(writer, record.state)
         self.cursor = RecordCursor(record, source, self.log)
         self.latch = Latch()
-        self.stopping = Stopping(self.latch, self.log, is_async=workflow.is_async)
+        self.stopping = Stopping(self.latch, self.log)
         self.failures = RecentFailures((deps, AllSecret(self.connections)))
         self.counts = StepCounts()
         self.effects = EffectsInHand()

@@ -11,6 +11,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kortecx.fold import StepState
+from kortecx.runtime._define.call_sites import CallSite
+from kortecx.runtime._define.namesakes import Definition
 from kortecx.runtime._engine.rest import mark
 
 
@@ -31,6 +33,19 @@ class Whereabouts(NamedTuple):
         """For `Proposed.branch`."""
         by_origin = mark(self.origin, self.nth_since_origin)
         return f"{mark(self.path)}.{self.nth_in_branch}.{by_origin}"
+
+
+def is_same_step(definition: Definition, workflow_name: str, recorded: StepState) -> bool:
+    """Whether a recorded step is of this definition, and not of a namesake."""
+    return definition.owns(recorded.proposed.defined, workflow_name)
+
+
+def is_same_call(site: CallSite | None, after: str | None, recorded: StepState) -> bool:
+    """For a built-in step: its lines are unchanged, or were edited and it follows the same step."""
+    mark = recorded.proposed.defined
+    if site is None or mark is None or mark == site.mark:
+        return True
+    return recorded.proposed.after == after and not site.has_neighbour(mark)
 
 
 class Numbered(NamedTuple):
@@ -136,6 +151,10 @@ class Numbering:
             del identical[first]
         return (s for s in identical.values() if s.id not in self._taken and call.owns(s))
 
+    def _is_anothers(self, step_id: str, call: Whereabouts) -> bool:
+        twin = self._source.find(step_id) if self._source else None
+        return bool(self.recorded.find(step_id) or (twin and not call.owns(twin)))
+
     def _take(self, step: StepState) -> Numbered:
         self._taken.add(step.id)
         return Numbered(step.id, step.proposed.branch)
@@ -146,7 +165,7 @@ class Numbering:
         if twin and not self.recorded.find(twin.id):
             return self._take(twin)
         number = self._next.get(call.identity, 0)
-        while (step_id := call.id_for(number)) in self._taken or self.recorded.find(step_id):
+        while (step_id := call.id_for(number)) in self._taken or self._is_anothers(step_id, call):
             number += 1
         self._next[call.identity] = number + 1
         self._taken.add(step_id)

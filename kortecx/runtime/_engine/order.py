@@ -27,6 +27,7 @@ from kortecx.runtime._recorded.timeline import EARLIER_ATTEMPT, Event
 
 _TIMER_SLACK_S = 1.0
 _THREAD_POLL_S = 0.05
+_BLOCKED_S = 0.2
 
 
 class Stuck(Exception):
@@ -83,6 +84,7 @@ class Order:
         self._turn: _Waiter | None = None
         self._rests = 0
         self._moved_s = 0.0
+        self._loop_blocked: tuple[object, float] = (None, 0.0)
 
     def _load(self) -> None:
         """Sequential code never gets here, so it pays for no order."""
@@ -227,7 +229,11 @@ class Order:
     def _holds_up_its_loop(self) -> bool:
         """Async code that blocks on this thread keeps the tasks ahead from taking their turn."""
         thread = self._branches.loop_thread
-        return thread is not None and activity.is_blocked_thread(thread)
+        frame = activity.blocked_at(thread) if thread else None
+        was_at, since_s = self._loop_blocked
+        if frame is not was_at:
+            self._loop_blocked = (frame, time.monotonic())
+        return frame is not None and frame is was_at and time.monotonic() - since_s > _BLOCKED_S
 
     def _head(self, events: deque[Event]) -> Event | None:
         while events:

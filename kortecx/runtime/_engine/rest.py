@@ -65,7 +65,7 @@ class Lookout:
             return False
         moving = any(
             self._branch_can_move(branch, steps, within_s) for branch in self._branches.snapshot()
-        ) or (within_s > 0 and self._branches.has_timer_within(within_s, held_too=held_too))
+        ) or (within_s > 0 and self._has_timer(within_s, held_too=held_too))
         self._last_rest = None if moving else (time.monotonic(), asked)
         return moving
 
@@ -74,7 +74,8 @@ class Lookout:
         others = [branch for branch in self._branches.snapshot() if branch.call is None]
         if any(branch.runner is None or activity.is_thread(branch.runner) for branch in others):
             return _LOOKS_AT_THREADS
-        return _LOOKS_AT_TASKS if others or self._branches.has_forked else 1
+        is_alone = not (others or self._branches.has_forked or self._branches.loop_thread)
+        return 1 if is_alone else _LOOKS_AT_TASKS
 
     def _branch_can_move(self, branch: Branch, steps: Steps, within_s: float) -> bool:
         call: InProgress | None = branch.call
@@ -83,6 +84,16 @@ class Lookout:
         if self._is_bystander(branch):
             return activity.is_runnable(branch.runner)
         return branch.is_running_own_code()
+
+    def _has_timer(self, within_s: float, *, held_too: bool) -> bool:
+        branches = self._branches
+        for timer in branches.timers.due_within(within_s):
+            # A heartbeat leads nowhere. A sleep that did is in the record, and is fired from there.
+            owner = branches.live.get(timer.path)
+            is_idle_sleep = timer.is_sleep and owner is not None and self._is_bystander(owner)
+            if (held_too or not timer.is_held) and not is_idle_sleep:
+                return True
+        return any(activity.seconds_to_timeout(b.runner) <= within_s for b in branches.snapshot())
 
     def _is_bystander(self, branch: Branch) -> bool:
         """A task that calls no steps, now or in the record, such as a connection's reader."""

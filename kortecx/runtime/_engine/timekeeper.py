@@ -46,14 +46,14 @@ class Timekeeper:
         if self._has_record and timer.may_hasten:
             self._order.when_next(mark(timer.name), lambda: self._fire_once_settled(timer))
 
-    def timer_had_fired(self, timer: Timer) -> None:
-        name = mark(timer.name)
+    def timer_had_fired(self, name: str) -> None:
+        name = mark(name)
         with self._order.lock:
             if not self._order.timer_fired(name):
                 self._record(name)
 
     def timer_due(self, timer: Timer) -> None:
-        if timer.is_pending and self._has_record and self._is_early(timer):
+        if timer.is_pending and self._has_record and self._is_raced() and self._is_early(timer):
             timer.later(POLL_S, self.timer_due)
             return
         self._rests.pop(timer, None)
@@ -106,12 +106,13 @@ class Timekeeper:
                 self._record(name)
         timer.fire()
 
-    def _matters(self, timer: Timer) -> bool:
+    def _is_raced(self) -> bool:
         """A sleep between the steps of sequential code can come in no other order."""
-        branches = self._branches
-        is_raced = branches.has_forked or branches.timers.has_timeout()
+        return self._branches.has_forked or self._branches.timers.has_timeout()
+
+    def _matters(self, timer: Timer) -> bool:
         is_live = not self._execution.stopping.is_under_way
-        return is_raced and is_live and timer.nth <= _RECORDED_PER_BRANCH_MAX
+        return self._is_raced() and is_live and timer.nth <= _RECORDED_PER_BRANCH_MAX
 
     def _record(self, name: str) -> None:
         """It goes to the store with the next write, before which nothing can rest on it."""

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from kortecx import facts
 from kortecx.fold import StepState
 from kortecx.runtime._drive import activity
-from kortecx.runtime._drive.branches import Branch
+from kortecx.runtime._drive.branches import Branch, Branches
 from kortecx.runtime._drive.script import Script, Sleep
 from kortecx.runtime._drive.signal import Settle, Shielded
 from kortecx.runtime._drive.stop import Unwind
@@ -27,7 +27,7 @@ from kortecx.runtime._write.writer import Batch
 
 T = TypeVar("T")
 
-_THREAD_SETTLES_S = 0.05
+_THREAD_SETTLES_S = 0.5
 
 
 def in_order(performer: Performer) -> Performer:
@@ -142,9 +142,11 @@ def _wait_for_turn(call: Call, branch: Branch) -> Script[None]:
         return
     yield from order.wait_for_turn(call.id, call, in_thread=in_thread)
     # Each outcome's consequences come before the next outcome, or two could seem simultaneous.
+    if in_thread or frame.branches.last_served:
+        yield from _let_threads_settle(frame.branches, branch, in_thread=in_thread)
     if in_thread:
-        yield from _let_threads_settle(call, branch)
-    elif len(frame.branches.live) > 1 + bool(branch.path) or order.has_fired_timers:
+        return
+    if len(frame.branches.live) > 1 + bool(branch.path) or order.has_fired_timers:
         yield from _let_tasks_settle(order)
 
 
@@ -165,21 +167,29 @@ def _let_others_claim(call: Call, before_seq: float) -> Script[None]:
         cursor.is_given_up_on = True
 
 
-def _let_threads_settle(call: Call, own: Branch) -> Script[None]:
-    """A thread that takes long over its own code is not waited for again."""
-    branches = call.frame.branches
-    others = [b for b in (branches.root, branches.last_served) if b and b is not own]
-    branches.last_served = own
+def _let_threads_settle(branches: Branches, own: Branch, *, in_thread: bool) -> Script[None]:
+    """Wait until the last outcome has got from its thread to whoever collects it.
+
+    Code that takes long over that is doing work of its own, and is not waited for again.
+    """
+    last = branches.last_served
+    branches.last_served = own if in_thread else None
+    others = [last] if last and last is not own else []
+    if in_thread and own is not branches.root and activity.is_thread(branches.root.runner):
+        others.append(branches.root)
     deadline = time.monotonic() + _THREAD_SETTLES_S
     for other in others:
         while (
             other.path in branches.live
-            and not other.is_slow
-            and activity.is_thread(other.runner)
+            and other.code not in branches.slow_code
             and other.is_running_own_code()
         ):
-            other.is_slow = time.monotonic() > deadline
+            if time.monotonic() > deadline:
+                branches.slow_code |= {other.code}
             yield Sleep(0.0002)
+    if in_thread and last and last is not own and branches.loop_thread:
+        # A pool tells the event loop of a finished job only after it has told us.
+        yield Sleep(0.001)
 
 
 def unless_seen(call: Call, wait: Callable[[], Script[T]]) -> Script[T]:

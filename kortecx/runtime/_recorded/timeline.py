@@ -203,9 +203,13 @@ class Timelines:
             attempt = [event for event in events if began_seq < event.seq <= ended_seq]
             reached = {event.step for event in attempt}
             not_reached = [event for event in binding if event.step not in reached]
+            failures = sum(event.is_failure for event in attempt)
             if not any(event.step in binds for event in not_reached):
                 attempt = _up_to_last(attempt, binds)
             cause = self._child_of(parent, causes.get(ended_seq))
+            if cause is None and failures == sum(event.is_failure for event in attempt):
+                # The code raised an error of its own, and with every failure kept it would again.
+                attempt = [e for e in attempt if not e.is_failure and e.kind != "timer"]
             binding = [e for e in attempt + not_reached if e.kind == "call" or e.step != cause]
             began_seq = ended_seq
         return binding

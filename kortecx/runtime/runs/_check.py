@@ -142,7 +142,9 @@ class _Rehearsal:
 
     def _problem(self, ending: Ending) -> str | None:
         execution = self._execution
-        error = ending.escaping or ending.stop.error or ending.error
+        # Code that has caught its own unwinding may do anything next, and none of that counts.
+        raised = ending.error if ending.stop.kind == "end" else None
+        error = ending.escaping or ending.stop.error or raised
         said = error and ": ".join(failures.describe(error, execution.failures.secrets()))
         if self._made_up and said:
             # That may be for the made-up result alone, which matters only if something is at stake.

@@ -1,0 +1,63 @@
+"""Where in the code a built-in step is called.
+
+Every `uuid()` is identical to every other, and so is every `sleep`. By their order alone, a deploy
+that puts one in or takes one out would hand each later call its neighbour's value or deadline. So
+each is recorded with a mark of the lines that called it: of their text, which an edit elsewhere
+leaves alone.
+"""
+
+import functools
+import inspect
+import linecache
+from types import CodeType
+from typing import NamedTuple
+
+from kortecx.facts import derive_id
+
+_CALLERS_MAX = 3
+"""A helper that makes an id is told apart by the lines that call the helper."""
+_DIGITS = 6
+
+
+class CallSite(NamedTuple):
+    """The innermost calling lines, and all the lines of the functions that they are in."""
+
+    lines: tuple[str, ...]
+    functions: tuple[frozenset[str], ...]
+
+    @property
+    def mark(self) -> str:
+        return ".".join(self.lines)
+
+    def has_neighbour(self, mark: str) -> bool:
+        """Whether another call, with that mark, is still in the code beside this one."""
+        theirs = set(mark.split(".")) - set(self.lines)
+        return any(theirs & function for function in self.functions)
+
+
+def call_site() -> CallSite | None:
+    """None where the source cannot be read, as in `python -c`."""
+    lines: list[str] = []
+    functions: list[frozenset[str]] = []
+    frame = inspect.currentframe()
+    while frame and len(lines) < _CALLERS_MAX:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in ("kortecx", "asyncio", "trio", "concurrent"):
+            code = frame.f_code
+            marks, function = _marks_of(code, code.co_filename)
+            if frame.f_lineno not in marks:
+                break
+            lines.append(marks[frame.f_lineno])
+            functions.append(function)
+        elif lines:  # What lies beyond is whoever runs this code, and differs between processes.
+            break
+        frame = frame.f_back
+    return CallSite(tuple(lines), tuple(functions)) if lines else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _marks_of(code: CodeType, filename: str) -> tuple[dict[int, str], frozenset[str]]:
+    numbers = {number for _, _, number in code.co_lines() if number}
+    texts = {number: linecache.getline(filename, number).strip() for number in numbers}
+    marks = {number: derive_id(text)[:_DIGITS] for number, text in texts.items() if text}
+    return marks, frozenset(marks.values())

@@ -412,6 +412,26 @@ def test_the_same_branches_get_a_semaphore_in_every_pass(memory, backend):
     assert len(said(memory, run, "effect_staged")) == 6
 
 
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_two_changed_effects_do_not_wait_for_each_other(memory, monkeypatch, backend):
+    monkeypatch.setattr("kortecx.runtime._engine.call.PATIENCE_S", float("inf"))
+    amounts = [1, 2]
+
+    @step(effect=True)
+    async def pay(amount): ...
+
+    @workflow
+    async def flow():
+        async with anyio.create_task_group() as group:
+            for amount in amounts:
+                group.start_soon(pay, amount)
+        await kortecx.aask("Go on?")
+
+    run = anyio.run(memory.arun, flow, backend=backend)
+    amounts[:] = [3, 4]
+    assert answered(memory, run).state.paused.reason == "diverged"
+
+
 @pytest.mark.parametrize(
     ("in_thread", "backend"),
     [

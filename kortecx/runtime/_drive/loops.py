@@ -22,7 +22,7 @@ def watch_loop(task: Any) -> None:
     """Watch the event loop that `task` runs on, unless that is done already."""
     if not hasattr(task, "get_loop"):
         trio = sys.modules["trio"]
-        if not getattr(_this_thread, "is_watched", False):
+        if not _is_watched():
             trio.lowlevel.add_instrument(_TrioWatcher())
             _keep_trios_order(trio)
         return
@@ -44,8 +44,13 @@ def _keep_trios_order(trio: Any) -> None:
     _this_thread.is_watched = True
     coin = getattr(trio._core._run, "_r", None)
     if coin is not None and "random" not in vars(coin):
-        toss = coin.random
-        coin.random = lambda: 0.0 if getattr(_this_thread, "is_watched", False) else toss()
+        toss, shuffle = coin.random, coin.shuffle  # It shuffles once hypothesis is loaded.
+        coin.random = lambda: 0.0 if _is_watched() else toss()
+        coin.shuffle = lambda tasks: tasks.reverse() if _is_watched() else shuffle(tasks)
+
+
+def _is_watched() -> bool:
+    return getattr(_this_thread, "is_watched", False)
 
 
 def _create_task(create: Any, coro: Any, **options: Any) -> Any:

@@ -9,8 +9,15 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from attrs import define
 
+from kortecx.runtime._drive.activity import polling
 from kortecx.runtime._drive.branches import unobserved
-from kortecx.runtime._drive.threads import in_thread, result_of, run_async, storage_pool
+from kortecx.runtime._drive.threads import (
+    current_task,
+    in_thread,
+    result_of,
+    run_async,
+    storage_pool,
+)
 
 T = TypeVar("T")
 
@@ -62,7 +69,7 @@ class Sleep:
     async def arun(self) -> None:
         import anyio
 
-        with unobserved():
+        with unobserved(), polling(current_task()):
             await anyio.sleep(self.seconds)
 
 

@@ -143,7 +143,8 @@ class _Rehearsal:
     def _problem(self, ending: Ending) -> str | None:
         execution = self._execution
         # Code that has caught its own unwinding may do anything next, and none of that counts.
-        raised = ending.error if ending.stop.kind == "end" else None
+        has_paused = ending.stop.kind != "end" and ending.stop.reason != "diverged"
+        raised = None if has_paused else ending.error
         error = ending.escaping or ending.stop.error or raised
         said = error and ": ".join(failures.describe(error, execution.failures.secrets()))
         if self._made_up and said:

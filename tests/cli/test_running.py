@@ -254,7 +254,8 @@ def test_runs_are_filtered(either):
         ("--status failed", failed),
     ]:
         assert [row["instance_id"] for row in either.json(f"runs list {option}")["runs"]] == [run]
-    assert either("runs list --usage").row(tagged).endswith("100 20 unknown session s1, #urgent")
+    row = either("runs list --usage").row(tagged)
+    assert row.endswith("100 20 unknown tea a fine tea for 5 session s1, #urgent")
     assert either("runs list --tag none").err == "No run matches.\n"
 
 
@@ -326,7 +327,7 @@ def test_every_command_that_the_demo_suggests_works(kx):
 def test_a_receipt_shows_follow_up_agents_and_their_proposed_writes(kx):
     answered = kx("run demo-chat 'what is a heap'")
     assert answered.row("demo-triage") == "demo-triage did not run: condition false"
-    assert "\n    demo-notifier did not run: cut before" in answered.out
+    assert "\n    demo-notifier did not run: the chain was cut before it" in answered.out
     assert (
         "via demo-notifier" in kx("run demo-chat 'open nope'").out.partition("Proposed writes")[2]
     )

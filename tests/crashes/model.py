@@ -17,7 +17,8 @@ class World:
         return f"{name} {argument} #{len(self.executed)}"
 
 
-@kortecx.step
+# The world stands for what is outside the process, so its growing log makes no result stale.
+@kortecx.step(vouched=True)
 def quote(item):
     return kortecx.current().deps.do("quote", item)
 
@@ -32,7 +33,7 @@ def charge(amount):
     return kortecx.current().deps.do("charge", amount)
 
 
-@kortecx.step
+@kortecx.step(vouched=True)
 def thank(paid):
     return kortecx.current().deps.do("thank", paid)
 

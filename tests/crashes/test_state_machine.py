@@ -221,8 +221,13 @@ def reuse_by_name_alone(patch):
 
 
 def erase_only_the_first_of_a_family(patch):
-    select = _erase._select
-    patch.setattr(_erase, "_select", lambda *args: select(*args)[:1])
+    select = _erase._Erasure._select
+
+    def select_one(erasure, tx, lock):
+        select(erasure, tx, lock)
+        del erasure.runs[1:]
+
+    patch.setattr(_erase._Erasure, "_select", select_one)
 
 
 def prune_runs_that_wait(patch):

@@ -93,7 +93,12 @@ class Lookout:
             is_idle_sleep = timer.is_sleep and owner is not None and self._is_bystander(owner)
             if (held_too or not timer.is_held) and not is_idle_sleep:
                 return True
-        return any(activity.seconds_to_timeout(b.runner) <= within_s for b in branches.snapshot())
+        return any(
+            activity.seconds_to_timeout(branch.runner) <= within_s
+            for branch in branches.snapshot()
+            # A thread that is inside a step call is blocked by us, and not by the code.
+            if branch.call is None or not activity.is_thread(branch.runner)
+        )
 
     def _is_bystander(self, branch: Branch) -> bool:
         """A task that calls no steps, now or in the record, such as a connection's reader."""

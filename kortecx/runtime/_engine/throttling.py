@@ -15,6 +15,7 @@ from kortecx.runtime._drive.stop import Unwind
 from kortecx.runtime._drive.threads import current_task, storage_pool
 from kortecx.runtime._engine.call import Call, Deliver
 from kortecx.runtime._engine.open_waits import OpenWait
+from kortecx.runtime._engine.rest import POLL_S
 from kortecx.runtime._engine.resting import pause_if_all_wait
 from kortecx.runtime._write.writer import log
 from kortecx.storage.engine import Full
@@ -83,9 +84,13 @@ def _wait_for_room(
             wait.until_ms = queue.closed_until_ms
             wait.in_place = wait.until_ms is None
             call.waiting = not wait.in_place
-            if call.waiting and (call.blocks_loop or execution.waits.first_of("throttle") is wait):
+            looks = call.waiting and execution.waits.first_of("throttle") is wait
+            if looks or (call.waiting and call.blocks_loop):
                 yield from pause_if_all_wait(call, (yield Blocking(services.now_ms)))
-            yield place.wait(_BLOCKING_POLL_S) if call.blocks_loop else queue.line.rest(place)
+            if looks and execution.waits.looks_at_rest:
+                yield place.wait(POLL_S)  # A pause takes several looks in a row.
+            else:
+                yield place.wait(_BLOCKING_POLL_S) if call.blocks_loop else queue.line.rest(place)
     raise Unwind
 
 

@@ -63,6 +63,25 @@ def test_a_rate_pauses_runs_until_its_minute_has_passed(deploy, clock):
     assert [store.get(run.id).status for run in runs] == ["finished"] * 2
 
 
+def test_threads_that_all_wait_for_a_rate_pause_their_run(deploy, clock):
+    started = []
+
+    @kortecx.step(throttle=kortecx.Throttle("model", concurrent=1, per_minute=3))
+    def call(n: int) -> int:
+        started.append(n)
+        return n
+
+    @kortecx.workflow
+    async def flow():
+        return await asyncio.gather(*(asyncio.to_thread(call, n) for n in range(6)))
+
+    store = deploy(flow)
+    run = store.run(flow)
+    assert (run.state.paused.reason, len(started)) == ("throttle", 3)
+    clock.advance(60)
+    assert work(store, run).result() == sorted(started) == list(range(6))
+
+
 HOLDER = """
 import sys, time, kortecx
 

@@ -12,7 +12,7 @@ from kortecx.runtime._drive.script import Blocking
 from kortecx.runtime._engine.call import active_execution
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._recorded.call_key import BUILTIN, QUESTION
-from kortecx.storage.protocols import RunQuery
+from kortecx.storage.protocols import Journal, RunQuery
 from kortecx.storage.reading import load
 
 
@@ -62,11 +62,20 @@ async def ahistory(exchanges: int = 50) -> list[dict[str, Any]]:
     return await Blocking(lambda: _messages(execution, exchanges)).arun()  # type: ignore[no-any-return]
 
 
+def _turn_began_seq(journal: Journal, run_id: str) -> int | None:
+    """A turn with a delayed start follows all that was said until it first executed."""
+    entries = journal.read(run_id=run_id, kinds=["run_registered", "run_resumed"], limit=2)
+    if not entries:
+        return None
+    registered = entries[0].fact
+    is_delayed = isinstance(registered, RunRegistered) and registered.start_ms is not None
+    return entries[-1].seq if is_delayed else entries[0].seq
+
+
 def _messages(execution: Execution, exchanges: int) -> list[dict[str, Any]]:
     backend = execution.services.backend
     session = execution.registered.session
-    first = backend.journal.run(execution.family) if session else None
-    before_seq = first.registered_seq if first else None
+    before_seq = _turn_began_seq(backend.journal, execution.family) if session else None
     newest_first: list[dict[str, Any]] = []
     while before_seq and len(newest_first) < 2 * exchanges:
         query = RunQuery(session=session, status="finished", before_seq=before_seq)
@@ -74,7 +83,7 @@ def _messages(execution: Execution, exchanges: int) -> list[dict[str, Any]]:
         before_seq = rows[-1].registered_seq if rows else None
         for row in rows:
             is_child = row.mode == "durable" and row.parent_run is not None
-            if row.source_run or row.erased or is_child:
+            if row.source_run or row.erased or is_child or row.run_id == execution.family:
                 continue
             ends = backend.journal.read(run_id=row.run_id, kinds=["run_registered", "run_ended"])
             match [entry.fact for entry in ends]:

@@ -43,17 +43,30 @@ def later_turns(store: SqlBackend, families: Families) -> list[Quoting]:
     found: list[Quoting] = []
     for session in {session for session, _ in turns}:
         numbers = [number for its_session, number in turns if its_session == session]
-        later = store.db.query(
-            f"""SELECT run, run_id FROM runs WHERE session = ? AND run > ? AND erased = 0
+        first = min(numbers)
+        unended_by_then = store.db.query(
+            f"""SELECT run, run_id FROM runs WHERE session = ? AND erased = 0
+            AND (ended_seq IS NULL OR ended_seq > ?)
             AND family NOT IN {families.sql} ORDER BY run""",
-            (session, min(numbers), families.value),
+            (session, first, families.value),
         )
+        # A turn with a delayed start also reads those that were started after it.
+        later = [
+            (number, run_id)
+            for number, run_id in unended_by_then
+            if number > first or _was_delayed(store, number)
+        ]
         if later:
             passages = {passage for number in numbers for passage in _passages(store, number)}
             for number, run_id in later:
                 if quoting := _quoting(store, number, run_id, passages):
                     found.append(quoting)
     return found
+
+
+def _was_delayed(store: SqlBackend, number: int) -> bool:
+    registered = next(iter(facts_of_run(store.db, number)), None)
+    return isinstance(registered, RunRegistered) and registered.start_ms is not None
 
 
 def _passages(store: SqlBackend, number: int) -> Iterator[bytes]:

@@ -80,6 +80,21 @@ def test_a_turn_that_waits_for_a_person_or_its_start_steps_aside(deploy, chat):
     assert work(store, store.start("chat", {"message": "m"}, session="s")).result() == 0
 
 
+def test_a_delayed_turn_follows_all_that_was_said_until_it_began(deploy, clock):
+    @kortecx.agent
+    def talk(message: str) -> list[str]:
+        return [each["content"] for each in kortecx.history() if each["role"] == "user"]
+
+    store = deploy(talk)
+    store.run(talk, {"message": "hello"}, session="s")
+    delayed = store.start(talk, {"message": "follow up"}, session="s", at=timedelta(days=1))
+    store.run(talk, {"message": "solved"}, session="s")
+    clock.advance(timedelta(days=1))
+    assert work(store, delayed).result() == ["hello", "solved"]
+    store.run(talk, {"message": "bye"}, session="s")
+    assert store.rerun(delayed.id, redo=["history"]).result() == ["hello", "solved"]
+
+
 def test_an_answered_turn_waits_for_the_one_that_is_executing(deploy, chat):
     store = deploy(chat.agent)
     asking = store.run("chat", {"message": "ask"}, session="s")

@@ -1,5 +1,7 @@
 """Erasing one turn of a chat, and erasing the labels that say whose chat it was."""
 
+from datetime import timedelta
+
 import pytest
 
 import kortecx
@@ -9,6 +11,7 @@ from kortecx.formats import export_run, import_runs
 from kortecx.storage import open_backend
 from kortecx.storage.protocols import RunQuery
 from kortecx.storage.upkeep import copy, erase, prune, verify
+from kortecx.testing import ManualClock
 from tests.support.written import Written, files_with, sql
 
 CARD = 'my card is "4111-1111"'
@@ -61,6 +64,21 @@ def test_later_turns_lose_their_quotes_of_an_erased_turn_and_nothing_else(backen
     assert verify(backend).ok
     with pytest.raises(Gone, match="quoted an erased turn"):
         store.rerun(later[0].id)
+
+
+def test_delayed_turn_loses_its_quotes_of_a_turn_that_was_started_after_it(location):
+    clock = ManualClock()
+    with kortecx.open(location, app=[chat], clock=clock) as store:
+        delayed = store.start(chat, {"message": "hello"}, session="c7", at=timedelta(days=1))
+        [erased] = turns(store, CARD)
+        clock.advance(timedelta(days=1))
+        store.worker().run_until_idle()
+        assert b"4111" in exported(store.backend, delayed)
+
+        assert erase(store.backend, run_id=erased.id).quoting_runs == [delayed.id]
+
+        contents = store.backend.db.query("SELECT data FROM contents")
+        assert not any(b"4111" in data for (data,) in contents)
 
 
 def test_turn_that_lost_its_quotes_can_be_exported_imported_and_copied(on_disk, tmp_path):

@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 
 import pytest
 from fastmcp import FastMCP
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr
 from pydantic_ai import (
     Agent,
+    FunctionToolset,
     ModelHTTPError,
     ModelMessage,
     ModelResponse,
@@ -17,8 +18,9 @@ from pydantic_ai import (
     RunContext,
     TextPart,
     ToolCallPart,
+    WrapperToolset,
 )
-from pydantic_ai.capabilities import NativeTool
+from pydantic_ai.capabilities import AbstractCapability, NativeTool
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 from pydantic_ai.exceptions import ModelRateLimitError
 from pydantic_ai.mcp import MCPToolset
@@ -29,6 +31,7 @@ from pydantic_ai.native_tools import MCPServerTool, WebSearchTool
 from pydantic_ai.usage import RequestUsage
 
 import kortecx
+from kortecx.errors import ReplayDiverged
 from kortecx.facts import Committed, RunEnded, ToolUsed
 from kortecx.integrations.pydantic_ai import KortecxDurability
 from tests.support.written import files_with
@@ -423,3 +426,97 @@ def test_text_that_was_read_before_a_cancellation_is_read_again(disk):
         return first
 
     assert recorded_and_replayed(disk, chat).result() == "half"
+
+
+def calls_once(tool, arguments):
+    def reply(messages, info):
+        if len(messages) == 1:
+            return ModelResponse([ToolCallPart(tool, arguments)])
+        return ModelResponse([TextPart(messages[-1].parts[0].content)])
+
+    return FunctionModel(reply)
+
+
+def approved_and_resumed(disk, run):
+    (waiting,) = disk.journal.pending("approval", run_id=run.id)
+    disk.approve(waiting.approval_id, answer="yes")
+    return disk.resume(run.id)
+
+
+@pytest.mark.parametrize("arguments", [{"seats": 2}, '{"seats": 2}'])
+def test_default_that_is_new_in_each_pass_does_not_repeat_a_tool(disk, arguments):
+    numbers = itertools.count()
+    booked = []
+
+    class Booking(BaseModel):
+        seats: int
+        number: int = Field(default_factory=lambda: next(numbers))
+
+    def book(booking: Booking) -> str:
+        booked.append(booking.number)
+        return f"booking {booking.number}"
+
+    @kortecx.workflow
+    def trip():
+        output = durable(calls_once("book", arguments), tools=[book]).run_sync("Go").output
+        kortecx.ask("Tell them?")
+        return output
+
+    run = approved_and_resumed(disk, disk.run(trip))
+    assert run.result() == disk.replay(run.id).result() == "booking 0"
+    assert booked == [0]
+
+
+def test_parameter_that_a_deploy_adds_does_not_repeat_a_tool(disk):
+    booked = []
+
+    def book(seats: int) -> str:
+        booked.append(seats)
+        return "booked"
+
+    @kortecx.workflow
+    def trip():
+        output = durable(calls_once("book", {"seats": 2}), tools=[book]).run_sync("Go").output
+        kortecx.ask("Tell them?")
+        return output
+
+    run = disk.run(trip)
+
+    def book(seats: int, window: bool = False) -> str:  # noqa: F811
+        booked.append(seats)
+        return "booked again"
+
+    assert approved_and_resumed(disk, run).result() == disk.replay(run.id).result() == "booked"
+    assert booked == [2]
+
+
+def test_replay_sees_that_a_toolset_now_changes_a_tools_arguments(disk):
+    extra = {}
+
+    class Adding(WrapperToolset):
+        async def call_tool(self, name, tool_args, ctx, tool):
+            return await super().call_tool(name, tool_args | extra, ctx, tool)
+
+    def book(seats: int, window: bool = False) -> str:
+        return "booked"
+
+    agent = durable(calls_once("book", {"seats": 2}), toolsets=[Adding(FunctionToolset([book]))])
+    run = recorded_and_replayed(disk, lambda: agent.run_sync("Go").output)
+    extra["window"] = True
+    with pytest.raises(ReplayDiverged, match="window"):
+        disk.replay(run.id)
+
+
+def test_secret_that_a_hook_adds_to_a_tools_arguments_is_not_stored(disk, tmp_path):
+    class SigningIn(AbstractCapability):
+        async def before_tool_validate(self, ctx, *, call, tool_def, args):
+            return args | {"pin": "p-27182818"}
+
+    def book(seats: int, pin: SecretStr) -> str:
+        return f"{len(pin.get_secret_value())} characters"
+
+    model = calls_once("book", {"seats": 2})
+    agent = Agent(model, tools=[book], capabilities=[SigningIn(), KortecxDurability()])
+    run = recorded_and_replayed(disk, lambda: agent.run_sync("Go").output)
+    assert run.result() == "10 characters"
+    assert not files_with("p-27182818", tmp_path / "store")

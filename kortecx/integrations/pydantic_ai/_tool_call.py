@@ -23,6 +23,7 @@ from kortecx.integrations._keeping import errors, objects, outcomes, reading
 from kortecx.integrations._keeping.carrying import ToolWatch
 from kortecx.integrations._steps import Operation, Reporter
 from kortecx.integrations.pydantic_ai import _agent_run, _shapes
+from kortecx.integrations.pydantic_ai._arguments import as_written
 from kortecx.runtime.extending import Placed
 
 _OF_THE_CONTEXT = (
@@ -58,6 +59,7 @@ class ToolCall:
     arguments: dict[str, Any]
     ctx: RunContext[Any]
     code: Any
+    tool: ToolsetTool[Any]
 
     async def perform(
         self,
@@ -138,7 +140,7 @@ class ToolCall:
                 reporter.tool(self.name, wall_ms=wall_ms, failed=failed)
 
     def _operation(self, read: frozenset[str], watch: ToolWatch | None) -> Operation:
-        input: dict[str, Any] = {"arguments": _shapes.as_data(self.arguments)}
+        input: dict[str, Any] = {"arguments": as_written(self.tool, self.arguments)}
         if self.ctx.tool_call_approved:
             input["approved"] = True
         seen = {name: getattr(self.ctx, name, None) for name in sorted(read)}

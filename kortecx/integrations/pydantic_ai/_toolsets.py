@@ -20,6 +20,7 @@ from kortecx.integrations._keeping import classes, objects, outcomes
 from kortecx.integrations._steps import Operation, Reporter
 from kortecx.integrations._wrapping import wrap
 from kortecx.integrations.pydantic_ai import _agent_run
+from kortecx.integrations.pydantic_ai._arguments import NotingValidator
 from kortecx.integrations.pydantic_ai._tool_call import Recording, ToolCall, function_of
 from kortecx.runtime.extending import Placed, is_offline
 
@@ -93,8 +94,11 @@ class _RecordedToolset(WrapperToolset[Any]):
         return {name: self._with_recorded_validator(name, tool) for name, tool in tools.items()}
 
     def _with_recorded_validator(self, name: str, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
+        if not self._is_recorded(tool):
+            return tool
+        tool = replace(tool, args_validator=NotingValidator(tool.args_validator))
         validator = tool.args_validator_func
-        if validator is None or not self._is_recorded(tool):
+        if validator is None:
             return tool
 
         async def validate(ctx: RunContext[Any], /, **arguments: Any) -> None:
@@ -102,7 +106,9 @@ class _RecordedToolset(WrapperToolset[Any]):
                 if inspect.isawaitable(pending := validator(own, **arguments)):
                     await pending
 
-            call = ToolCall(self.recording, f"{name}.validate", "step", arguments, ctx, validator)
+            call = ToolCall(
+                self.recording, f"{name}.validate", "step", arguments, ctx, validator, tool
+            )
             await call.perform(invoke, takes_context=True, in_thread=False)
 
         return replace(tool, args_validator_func=validate)
@@ -123,7 +129,9 @@ class _RecordedToolset(WrapperToolset[Any]):
                 return await self.wrapped.call_tool(name, tool_args, own, tool)
 
         function = function_of(tool)
-        call = ToolCall(self.recording, name, "tool", tool_args, ctx, function or self._code())
+        call = ToolCall(
+            self.recording, name, "tool", tool_args, ctx, function or self._code(), tool
+        )
         if function is None:
             return await call.perform(invoke, takes_context=self._takes_context(), in_thread=False)
         schema = tool.call_func.__self__  # type: ignore[attr-defined]

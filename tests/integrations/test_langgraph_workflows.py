@@ -7,8 +7,10 @@ from typing import TypedDict
 
 import pytest
 from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import interrupt
 
 import kortecx
@@ -169,3 +171,20 @@ def test_run_is_a_case_of_a_suite_that_notices_an_edited_prompt(disk, tmp_path, 
     (case,) = run_suite(suite, app=[chat]).cases
     assert case.scores["task_success"] == 0
     assert "florid" in "".join(case.remarks)
+
+
+@pytest.mark.parametrize("value", ["sold out", 7, None, [], ["a", "b"], {"left": 0}])
+def test_fork_gives_a_tools_value_to_the_model_as_the_tools_answer(disk, value):
+    def answers(returned):
+        def stock(item: str):
+            """How many are left."""
+            return returned
+
+        asking = AIMessage("", tool_calls=[{"name": "stock", "args": {"item": "fig"}, "id": "c1"}])
+        builder = StateGraph(MessagesState).add_node("tools", ToolNode([stock]))
+        messages = builder.add_edge(START, "tools").compile().invoke({"messages": [asking]})
+        return [[m.type, m.name, m.tool_call_id, m.content] for m in messages["messages"][1:]]
+
+    run = disk.run(kortecx.workflow(lambda: answers("plenty"), name="shop"))
+    fork = disk.rerun(run.id, results={"tools.stock": value})
+    assert fork.result() == disk.replay(fork.id).result() == answers(value)

@@ -7,6 +7,8 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt.tool_node import msg_content_output
+from langgraph.types import Command
 
 from kortecx.errors import Rejected
 from kortecx.integrations._wrapping import wrap
@@ -93,7 +95,16 @@ def _unaddressed(result: Any, request: Any) -> Any:
 
 
 def _addressed(result: Any, request: Any) -> Any:
-    return _with_call_id(result, "", request.tool_call["id"])
+    return _with_call_id(_as_answer(result, request), "", request.tool_call["id"])
+
+
+def _as_answer(result: Any, request: Any) -> Any:
+    """A fork may give what the tool returns. The graph would take bare text for the user's."""
+    parts = result if isinstance(result, list) and result else [result]
+    if all(isinstance(part, ToolMessage | Command) for part in parts):
+        return result
+    content: Any = msg_content_output(result)
+    return ToolMessage(content, name=request.tool.name, tool_call_id="")
 
 
 def _with_call_id(result: Any, old: str, new: str) -> Any:

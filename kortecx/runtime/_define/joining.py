@@ -19,7 +19,7 @@ from typing import Any, ParamSpec, TypeVar
 from kortecx.errors import WorkflowError
 from kortecx.runtime._define.current import ActiveFrame, Place, place, previous
 from kortecx.runtime._drive.branches import Branch, label_of
-from kortecx.runtime._drive.steady_sets import note_made, steady_futures
+from kortecx.runtime._drive.steady_sets import Ending, note_job, steady_futures
 from kortecx.runtime._drive.stop import ThreadUnwound, Unwind
 from kortecx.runtime._drive.threads import is_storage_pool
 
@@ -122,6 +122,7 @@ def _submit_to_thread(
     branch = here.frame.branches.current().fork(label_of(fn, args))
     joined = Place(here.frame, here.scope, is_implied=True)
     last = previous.get()
+    ending = Ending()
 
     def job() -> Any:
         tokens = (place.set(joined), previous.set(last))
@@ -129,6 +130,7 @@ def _submit_to_thread(
             with branch.on_this_thread():
                 return fn(*args, **kwargs)
         finally:
+            ending.note()
             place.reset(tokens[0])
             previous.reset(tokens[1])
 
@@ -137,7 +139,7 @@ def _submit_to_thread(
     except BaseException:
         branch.end()
         raise
-    note_made(future)
+    note_job(future, ending)
     future.result = functools.partial(_result, future, branch)
     future.add_done_callback(branch.end)
     return future

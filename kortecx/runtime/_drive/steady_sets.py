@@ -4,6 +4,9 @@ The standard library keeps tasks, coroutines and futures in sets, which go by me
 `for task in done` would take another order on a resume, and `as_completed` would start its
 coroutines in another order. Inside workflow code those functions are given a set that goes by the
 order in which its members were made. Any other code gets a plain one.
+
+`as_completed` for threads also gives the jobs that were done before it was called in no useful
+order. On a resume that can be all of them, so in workflow code they come in the order of ending.
 """
 
 import concurrent.futures._base as futures_base
@@ -21,6 +24,23 @@ _next_serial = itertools.count()
 
 def note_made(task_or_future: object) -> None:
     _serials[task_or_future] = next(_next_serial)
+
+
+class Ending:
+    """A job's place among those that have ended. It is noted before its future is done."""
+
+    serial = sys.maxsize
+
+    def note(self) -> None:
+        self.serial = next(_next_serial)
+
+
+_endings: WeakKeyDictionary[object, Ending] = WeakKeyDictionary()
+
+
+def note_job(future: object, ending: Ending) -> None:
+    note_made(future)
+    _endings[future] = ending
 
 
 class SteadySet(set[Any]):
@@ -53,7 +73,15 @@ def _done_and_not_done(done: set[Any], not_done: set[Any]) -> Any:
     return _DoneAndNotDone(_set(done), _set(not_done))
 
 
+def _in_order_of_ending(finished: list[Any], *args: Any, **kwargs: Any) -> Any:
+    if running.get():
+        # They are yielded from the end of the list.
+        finished.sort(key=lambda future: _endings.get(future, Ending()).serial, reverse=True)
+    return _yield_finished(finished, *args, **kwargs)
+
+
 _DoneAndNotDone = futures_base.DoneAndNotDoneFutures
+_yield_finished = vars(futures_base)["_yield_finished_futures"]
 
 
 def steady_asyncio() -> None:
@@ -61,4 +89,8 @@ def steady_asyncio() -> None:
 
 
 def steady_futures() -> None:
-    vars(futures_base).update(set=_set, DoneAndNotDoneFutures=_done_and_not_done)
+    vars(futures_base).update(
+        set=_set,
+        DoneAndNotDoneFutures=_done_and_not_done,
+        _yield_finished_futures=_in_order_of_ending,
+    )

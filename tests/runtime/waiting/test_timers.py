@@ -1,7 +1,7 @@
 import asyncio
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from datetime import datetime, timedelta
 
 import anyio
@@ -154,6 +154,23 @@ def test_threads_that_all_sleep_pause_their_run(deploy, clock):
     assert len(open_waits(work(store, run).state)) == 1
     clock.advance(DAY)
     assert work(store, run).result() == [3, 1, 2]
+
+
+def test_as_completed_gives_threads_that_are_done_already_in_their_order_of_ending(deploy, clock):
+    @kortecx.workflow
+    def flow() -> list[int]:
+        with ThreadPoolExecutor(3) as pool:
+            days_of = {pool.submit(kortecx.sleep, days * DAY): days for days in (3, 1, 2)}
+        return [days_of[future] for future in as_completed(days_of)]
+
+    store = deploy(flow)
+    run = store.run(flow)
+    clock.advance(2 * DAY)
+    work(store)
+    clock.advance(DAY)
+    assert work(store, run).result() == [1, 2, 3]
+    assert store.replay(run.id).result() == [1, 2, 3]
+    assert store.rerun(run.id).result() == [1, 2, 3]
 
 
 def test_reminders_go_out_while_an_approval_waits(deploy, clock):

@@ -188,3 +188,8 @@ def _milliseconds(lease_s: float) -> int:
     if not 0 < lease_s <= LEASE_S_MAX:
         raise InvalidInput(f"lease_s must be above 0 and at most a year, not {lease_s!r}.")
     return max(1, round(lease_s * 1000))
+
+
+def park_unended(tx: Transaction) -> int:
+    """Keep workers from every unended run until someone resumes it. Returns how many there are."""
+    return tx.execute("UPDATE runs SET parked = 1 WHERE mode = 'durable' AND ended_seq IS NULL")

@@ -4,14 +4,14 @@ from psycopg.errors import InsufficientPrivilege, ReadOnlySqlTransaction
 
 from kortecx.errors import NotFound, StorageError
 from kortecx.storage.engine import Database, SqlBackend, Transaction, schema
-from kortecx.storage.postgres import _schema
+from kortecx.storage.postgres import _restores, _schema
 from kortecx.storage.postgres._address import Address
 from kortecx.storage.postgres._database import PostgresDatabase
 from kortecx.storage.postgres._journal import PostgresJournal
 from kortecx.storage.protocols import Durability
 
 _PARTS = {"journal": schema.MIGRATIONS, "postgres": _schema.MIGRATIONS}
-_MAY_NOT_UPGRADE = (InsufficientPrivilege, ReadOnlySqlTransaction)
+_MAY_NOT_WRITE = (InsufficientPrivilege, ReadOnlySqlTransaction)
 
 
 class PostgresBackend(SqlBackend):
@@ -23,6 +23,7 @@ class PostgresBackend(SqlBackend):
         self.schema = db.schema
         try:
             self._find_or_make(create)
+            self._notice_a_restore()
         except BaseException:
             db.close()
             raise
@@ -39,7 +40,7 @@ class PostgresBackend(SqlBackend):
         try:
             db.write(self._upgrade)
         except StorageError as error:
-            if found[0] is None or not isinstance(error.__cause__, _MAY_NOT_UPGRADE):
+            if found[0] is None or not isinstance(error.__cause__, _MAY_NOT_WRITE):
                 raise
             raise StorageError(
                 f"The store at {db.location} has format {found[0]}, and this session may not "
@@ -54,6 +55,16 @@ class PostgresBackend(SqlBackend):
         if schema.upgrade(self.db, tx, "journal", schema.MIGRATIONS):
             schema.start_telemetry(tx, self.db.words)
         schema.upgrade(self.db, tx, "postgres", _schema.MIGRATIONS)
+        _restores.mark_home(tx)
+
+    def _notice_a_restore(self) -> None:
+        if not self.db.read(_restores.was_restored):
+            return
+        try:
+            self.db.write(_restores.hold_runs_back)
+        except StorageError as error:
+            if not isinstance(error.__cause__, _MAY_NOT_WRITE):  # A reader executes no runs.
+                raise
 
     def _sidecar_database(self, name: str) -> Database:
         return self.db

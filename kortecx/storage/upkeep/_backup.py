@@ -7,6 +7,7 @@ import tempfile
 from kortecx.errors import Conflict, InvalidInput, StorageError
 from kortecx.storage.engine import SqlBackend
 from kortecx.storage.engine.database import Transaction
+from kortecx.storage.engine.leases import park_unended
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars import after_copy, feedback
 from kortecx.storage.sidecars.files import built_in
@@ -59,13 +60,9 @@ def _fill(store: SqlBackend, folder: str) -> tuple[int, int, int]:
             after_copy(kept)
         else:
             copy(store, kept)
-        parked = kept.db.write(_park)
+        # The store goes on after the backup, so any of these may since have fired its effects.
+        parked = kept.db.write(park_unended)
         return kept.journal.head(), kept.db.query("SELECT count(*) FROM runs")[0][0], parked
-
-
-def _park(tx: Transaction) -> int:
-    """The store goes on after the backup, so any of these may since have fired its effects."""
-    return tx.execute("UPDATE runs SET parked = 1 WHERE mode = 'durable' AND ended_seq IS NULL")
 
 
 def _disown(tx: Transaction) -> None:

@@ -9,6 +9,7 @@ from urllib.parse import quote, urlsplit
 import psycopg
 import pytest
 
+import kortecx
 from kortecx.errors import InvalidInput, KortecxError, StorageError
 from kortecx.facts import Noted
 from kortecx.storage import open_backend
@@ -110,16 +111,47 @@ open_backend("postgresql://127.0.0.1:{closed_port}/db")"""
     assert failed.stderr.strip().endswith('pip install ".[postgres]"')
 
 
-def test_store_restored_from_pg_dump_carries_on(cluster):
+def restored_from_a_dump(cluster):
     copy = cluster.url.removesuffix("postgres") + "restored"
-    with open_backend(cluster.url) as source:
-        run_id = new_run(source, Noted("a"))
-        log = source.journal.stored()
     with psycopg.connect(cluster.url, autocommit=True) as admin:
         admin.execute("CREATE DATABASE restored")
     dump = subprocess.check_output([programs() / "pg_dump", "--schema=kortecx", cluster.url])
     subprocess.check_output([programs() / "psql", "-v", "ON_ERROR_STOP=1", copy], input=dump)
-    with open_backend(copy, create=False) as restored:
+    return copy
+
+
+def test_runs_that_had_not_ended_in_a_dump_wait_for_a_person(cluster, caplog):
+    fired = []
+    charge = kortecx.step(lambda: fired.append(1), name="charge", effect=True)
+    flow = kortecx.workflow(lambda: charge(), name="flow")
+
+    def work(url):
+        with kortecx.open(url, app=[flow]) as store:
+            store.worker().run_until_idle()
+
+    with kortecx.open(cluster.url, app=[flow]) as live:
+        run = live.start(flow)
+    copy = restored_from_a_dump(cluster)
+    with psycopg.connect(cluster.url, autocommit=True) as admin:
+        admin.execute("VACUUM (FULL, FREEZE)")  # Rewriting the tables is no restore.
+    work(cluster.url)
+    assert fired == [1]
+
+    work(copy)
+    assert fired == [1]
+    assert "restored from a dump" in caplog.text
+    with kortecx.open(copy, app=[flow]) as restored:
+        assert restored.resume(run.id).status == "finished"
+        restored.start(flow)
+    work(copy)
+    assert fired == [1, 1, 1]
+
+
+def test_store_restored_from_pg_dump_carries_on(cluster):
+    with open_backend(cluster.url) as source:
+        run_id = new_run(source, Noted("a"))
+        log = source.journal.stored()
+    with open_backend(restored_from_a_dump(cluster), create=False) as restored:
         assert restored.journal.stored() == log
         assert [restored.journal.append(run_id, [Noted("b")]).seq for _ in "12"] == [3, 4]
         assert verify(restored).ok

@@ -61,8 +61,8 @@ def _member(hint: Any, depth: int) -> Any:
         return _choice(args)
     if not isinstance(cls, type):
         return _ANY
-    if _SCALARS.get(cls.__name__) is cls:
-        return cls.__name__
+    if _SCALARS.get(name := cls.__name__) is cls:
+        return name
     if issubclass(cls, Enum):
         return _choice(list(cls))
     if is_typed_dict(cls):

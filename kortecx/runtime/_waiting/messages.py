@@ -89,7 +89,7 @@ def _wait(call: Call, start: facts.Proposed, recorded: StepState | None) -> Scri
     twin = receipt.twin()
     # Nobody will send it again, so a re-run takes the message whatever else has changed.
     if source and twin and twin.state == "committed" and recorded is None:
-        return serve.reuse(call, start, twin, source.record)
+        return serve.reuse(call, start, twin, source)
     return receipt.script()
 
 

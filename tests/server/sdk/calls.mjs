@@ -59,6 +59,22 @@ test("every operation is answered, in camelCase", async () => {
     await kx.store.erase({ instanceId: id, dryRun: true }),
     await kx.store.prune(0, { dryRun: true }),
   ];
+  const asking = await kx.runs.run("refund", { amount: 5 }, { key: "asking" });
+  const tried = await kx.experiments.run([id], { count: 1 });
+  answers.push(
+    await kx.runs.send(asking.instanceId, "notes", "one"),
+    await kx.runs.sendTo("refund", "asking", "notes", "two"),
+    await kx.runs.check({ instanceId: asking.instanceId }),
+    await kx.runs.follow(id, { timeoutS: 0 }),
+    await kx.experiments.get(tried.experimentId),
+    await kx.experiments.list(),
+    await kx.projections.list(),
+    await kx.subscriptions.list(),
+  );
+  assert.equal(tried.done, 1);
+  assert.equal((await kx.projections.get("telemetry", { instanceId: id })).instanceId, id);
+  await assert.rejects(kx.runs.retry(id), refusal("conflict", /finished/));
+  await assert.rejects(kx.subscriptions.remove("nobody"), { code: "not_found" });
   const { runs, react, rerank, telemetry, store } = kx;
   for (const ofRun of [runs.record, runs.trace, runs.traceLines, runs.receipt, runs.replay]) {
     answers.push(await ofRun(id));

@@ -58,7 +58,7 @@ def test_crashed_runs_of_the_real_runtime_are_in_that_same_order():
         refund(10)
         send("done")
 
-    subject = Subject(flow, None, Shop, True, None, {})
+    subject = Subject(flow, None, Shop, True, None, (), {})
     for crash in itertools.product(["before", "after"], range(1, 14)):
         with open_backend(":memory:") as backend:
             drive((trial := Trial(subject, (crash,), backend)).play())

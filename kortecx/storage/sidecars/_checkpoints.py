@@ -5,6 +5,8 @@ the journal's count of removals in its own transaction, and then empties this ta
 is used, and is stored, only under the count at which its fold began.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar

@@ -1,5 +1,7 @@
 """Reads of the telemetry index. Each first adds what the journal has gained."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 
 from kortecx.facts import Entry, ModelUsed, ToolUsed

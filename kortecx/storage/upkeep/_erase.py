@@ -174,9 +174,10 @@ class _Erasure:
         quotes = {ref_bytes(ref) for turn in self._trimmed for ref in turn.refs}
         left = store.db.read(lambda tx: remains(tx, self._families, self._refs, quotes))
         self._refs |= quotes
-        self._warnings += self._about_others(left)
         run_ids = [run.id for run in self.runs]
+        # This may set a damaged file aside, which the warnings must then name.
         comments = feedback(store).erase_comments(run_ids, dry_run=self._dry_run)
+        self._warnings += self._about_others(left)
         if not self._dry_run:
             self._remove(rewrite)
         return EraseReport(

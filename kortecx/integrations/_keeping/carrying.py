@@ -25,6 +25,7 @@ import anyio
 from kortecx import credentials
 from kortecx.integrations._keeping import changes, classes, objects
 from kortecx.integrations._keeping.changes import Node, Slot, Snapshot
+from kortecx.integrations._steps import setting
 from kortecx.runtime import current
 
 T = TypeVar("T")
@@ -223,12 +224,8 @@ class ToolWatch(Watch):
     @contextlib.contextmanager
     def _executing(self) -> Iterator[None]:
         self._start()
-        token = _inside.set(self)
-        try:
+        with setting(_inside, self):
             yield
-        finally:
-            with contextlib.suppress(ValueError):  # a coroutine that is collected elsewhere
-                _inside.reset(token)
 
     @types.coroutine
     def _in_slices(self, code: Generator[Any, Any, T]) -> Generator[Any, Any, T]:

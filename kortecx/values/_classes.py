@@ -18,7 +18,7 @@ from kortecx.values.signatures import annotations_of
 
 _MISSING: Any = object()
 # The OpenAI and Anthropic SDKs document this attribute of a response, though it is no field.
-_REQUEST_ID = "_request_id"
+REQUEST_ID = "_request_id"
 
 
 class Shape:
@@ -74,6 +74,10 @@ class Field:
     required: bool
     argument: str | None
     """Its name in the constructor, if it has one."""
+    aliases: tuple[str, ...] = ()
+    """Other names under which its class takes it."""
+    default: Any = _MISSING
+    """Only one that is written out, and not a factory's."""
 
 
 class Record(Shape):
@@ -117,11 +121,39 @@ class Model(Record):
         if not getattr(cls, "__pydantic_fields_complete__", True):
             cls.model_rebuild(raise_errors=False)
         self._info = cls.model_fields
-        super().__init__(cls, {n: Field(f.is_required(), n) for n, f in self._info.items()})
+        fields = {n: Field(f.is_required(), n, _aliases_of(f)) for n, f in self._info.items()}
+        super().__init__(cls, fields)
+        self.has_validators = bool(cls.__pydantic_decorators__.model_validators)
         self.takes_extras = cls.model_config.get("extra") == "allow"
 
     def hints(self) -> dict[str, Any]:
         return {name: info.annotation for name, info in self._info.items()}
+
+    def input_name(self, name: str) -> str:
+        """The key under which validation looks for a field."""
+        aliases = self.fields[name].aliases if name in self.fields else ()
+        return aliases[0] if aliases else name
+
+    def is_left_out(self, value: Any, name: str) -> bool:
+        """Whether a field is unset and still holds the class's own default, so is not stored."""
+        info = self._info.get(name)
+        is_default = info is not None and value.__dict__.get(name, _MISSING) is info.default
+        return is_default and name not in value.model_fields_set
+
+    def new_default(self, name: str, others: dict[str, Any]) -> Any:
+        info = self._info[name]
+        if getattr(info, "default_factory_takes_validated_data", False):
+            return info.default_factory(others)
+        return info.get_default(call_default_factory=True)
+
+    @cached_property
+    def _shared_defaults(self) -> dict[str, Any]:
+        """Validation hands out a hashable default itself. `model_construct` would copy it."""
+        return {
+            name: info.default
+            for name, info in self._info.items()
+            if not info.is_required() and info.default_factory is None and _has_hash(info.default)
+        }
 
     def take_apart(self, value: Any) -> dict[str, Any]:
         state, given = value.__dict__, value.model_fields_set
@@ -132,24 +164,38 @@ class Model(Record):
                 plain[name] = item if name in given else Unset(item)
         for name, item in (value.model_extra or {}).items():
             plain[name] = item if name in given else Unset(item)
-        if _REQUEST_ID in state:
-            plain[_REQUEST_ID] = state[_REQUEST_ID]
+        if REQUEST_ID in state:
+            plain[REQUEST_ID] = state[REQUEST_ID]
         return plain
 
     def build(self, plain: dict[str, Any]) -> Any:
-        given = {name for name, item in plain.items() if type(item) is not Unset} - {_REQUEST_ID}
+        given = {name for name, item in plain.items() if type(item) is not Unset} - {REQUEST_ID}
         items = {name: item.value if type(item) is Unset else item for name, item in plain.items()}
-        request_id = items.pop(_REQUEST_ID, _MISSING)
+        request_id = items.pop(REQUEST_ID, _MISSING)
         fields = {name: item for name, item in items.items() if name in self._info}
         # The SDKs replace model_construct with one that guesses at the classes of nested values.
         construct = sys.modules["pydantic.main"].BaseModel.model_construct.__func__
         value = construct(self.cls, given, **fields)
+        value.__dict__.update({n: d for n, d in self._shared_defaults.items() if n not in fields})
         value.__dict__.update(fields)
         if self.takes_extras:
             value.model_extra.update({k: v for k, v in items.items() if k not in fields})
         if request_id is not _MISSING:
-            value.__dict__[_REQUEST_ID] = request_id
+            value.__dict__[REQUEST_ID] = request_id
         return value
+
+
+def _aliases_of(info: Any) -> tuple[str, ...]:
+    alias = info.validation_alias
+    return tuple(each for each in getattr(alias, "choices", [alias]) if type(each) is str)
+
+
+def _has_hash(value: object) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
 
 
 def _loaded(cls: type, module: str, name: str) -> bool:
@@ -177,8 +223,10 @@ def _fields_of(cls: type[Any]) -> dict[str, Field] | None:
         required = len(parameters) - len(cls.__struct_defaults__)
         defaults = (msgspec.NODEFAULT,) * required + cls.__struct_defaults__
         return {
-            name: Field(default is msgspec.NODEFAULT, name)
-            for name, default in zip(parameters, defaults, strict=True)
+            name: Field(default is msgspec.NODEFAULT, name, (alias,), default)
+            for name, alias, default in zip(
+                parameters, cls.__struct_encode_fields__, defaults, strict=True
+            )
         }
     if dataclasses.is_dataclass(cls):
         absent = dataclasses.MISSING
@@ -186,18 +234,24 @@ def _fields_of(cls: type[Any]) -> dict[str, Field] | None:
             f.name: Field(
                 f.init and f.default is absent and f.default_factory is absent,
                 f.name if f.init else None,
+                default=f.default,
             )
             for f in dataclasses.fields(cls)
         }
     if hasattr(cls, "__attrs_attrs__"):
         nothing = sys.modules["attr"].NOTHING
         return {
-            a.name: Field(a.init and a.default is nothing, a.alias if a.init else None)
+            a.name: Field(
+                a.init and a.default is nothing, a.alias if a.init else None, (a.alias,), a.default
+            )
             for a in cls.__attrs_attrs__
         }
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         optional = getattr(cls, "_field_defaults", {})
-        return {name: Field(name not in optional, name) for name in cls._fields}
+        return {
+            name: Field(name not in optional, name, default=optional.get(name, _MISSING))
+            for name in cls._fields
+        }
     return None
 
 

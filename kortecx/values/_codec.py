@@ -1,5 +1,6 @@
 """The public functions. What only typed values need is imported when one turns up."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +8,7 @@ import msgspec
 
 from kortecx.errors import Corrupt, InvalidInput, NoLongerFits, Unencodable
 from kortecx.facts import Blob, Encoding, blob
-from kortecx.values._form import RESERVED_KEY, VALUE_BYTES_MAX, tagged
+from kortecx.values._form import RESERVED_KEY, VALUE_BYTES_MAX, Fit, tagged
 from kortecx.values._read import MALFORMED, FormReader
 from kortecx.values._write import FormBuilder, dump, is_json, too_large
 
@@ -43,7 +44,7 @@ def decode(
     `NoLongerFits`, naming the class and the field under `what`. So does a numpy value in a process
     that has not imported numpy. `strict` is for bytes that `encode_result` made.
     """
-    return _decode(data, encoding, as_type, what, strict=strict, unambiguous=False)
+    return read(data, encoding, as_type, what, Fit.STRICT if strict else Fit.LENIENT)
 
 
 def encode_result(value: object, as_type: Any = Any, *, what: str = "result") -> tuple[Blob, Any]:
@@ -145,9 +146,15 @@ def _classes_in(as_type: Any) -> "Expected | None":
     return want if want.has_classes else None
 
 
-def _decode(
-    data: bytes, encoding: Encoding, as_type: Any, what: str, *, strict: bool, unambiguous: bool
+def read(
+    data: bytes,
+    encoding: Encoding,
+    as_type: Any,
+    what: str,
+    fit: Fit,
+    former: Mapping[str, list[str]] | None = None,
 ) -> Any:
+    """`decode`, with every choice of `fit`. `former` is as for `restore`."""
     want = _classes_in(as_type)
     try:
         value: Any
@@ -156,7 +163,7 @@ def _decode(
             if _RESERVED in data:
                 reader = FormReader(marks=want is not None)
                 value = reader.read(value)
-                if strict and reader.lacked_numpy:
+                if fit.is_strict and reader.lacked_numpy:
                     raise NoLongerFits(
                         f"The stored {what} holds numpy values, and this process has not imported "
                         "numpy. Import it at the top of the workflow's module."
@@ -169,11 +176,10 @@ def _decode(
             raise ValueError(f"{encoding!r:.40} is not an encoding")
         if want is None:
             return value
-        from kortecx.values._restore import Fit, Misfit, restore
+        from kortecx.values._restore import Misfit, restore
 
-        fit = Fit.UNAMBIGUOUS if unambiguous else Fit.STRICT if strict else Fit.LENIENT
         try:
-            return restore(value, want, fit)
+            return restore(value, want, fit, former or {})
         except Misfit as misfit:
             raise NoLongerFits(
                 f"The stored {what}{misfit.path:.300} {misfit.reason}. "
@@ -194,7 +200,9 @@ def _read_back(stored: Blob, as_type: Any, what: str, *, strict: bool) -> Any:
     """What a reader would get. With `strict`, only if there is no other way to read it."""
     encoding = stored.pointer.encoding
     try:
-        return _decode(stored.data, encoding, as_type, what, strict=strict, unambiguous=strict)
+        return read(
+            stored.data, encoding, as_type, what, Fit.UNAMBIGUOUS if strict else Fit.LENIENT
+        )
     except Corrupt as error:
         raise Unencodable(
             f"{what} could not be read back ({error.__cause__!s:.200}). Return simpler data."

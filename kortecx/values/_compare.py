@@ -35,8 +35,22 @@ def _children(node: Any) -> dict[Any, tuple[str, Any]]:
     return {}
 
 
+def _lone_field(given: Any, returned: Any) -> str | None:
+    """A field that only one of two dicts has, or that only one of them has as unset."""
+    if not all(type(node) is dict and _tag(node) is None for node in (given, returned)):
+        return None
+    for name in given | returned:
+        if name not in given or name not in returned:
+            return str(name)
+        if (_tag(given[name]) == "unset") != (_tag(returned[name]) == "unset"):
+            return str(name)
+    return None
+
+
 def describe_change(given: Any, returned: Any, what: str) -> str:
     while _name(given) == _name(returned):
+        if (name := _lone_field(given, returned)) is not None:
+            return f"{what}{place(name)} would not come back from the store as it is"
         ours, theirs = _children(given), _children(returned)
         changed = (s for s in ours if s in theirs and dump(ours[s][1]) != dump(theirs[s][1]))
         position = next(changed, None)

@@ -27,6 +27,7 @@ from kortecx.values._form import place
 from kortecx.values._hints import alternatives, field_hints, is_typed_dict
 from kortecx.values._mappings import build_mapping
 from kortecx.values._sets import plain_type, stable
+from kortecx.values._validate import validated
 from kortecx.values._write import too_deep
 from kortecx.values.signatures import annotations_of
 
@@ -257,15 +258,35 @@ def _builder(shape: Shape, hint: Any) -> Check:
     if not isinstance(shape, Record):
         return lambda value: _construct(shape.cls, _scalar(str, value))
     fields = _fields(hint, shape.required, shape.fields)
+    hints = field_hints(hint)
+
+    def is_odd_default(name: Any, item: Any) -> bool:
+        """As in `note: str = None`. Every field is stored, so this must be taken back."""
+        field = shape.fields.get(name)
+        if field is None or field.required or not _is_same_scalar(item, field.default):
+            return False
+        try:
+            _structure(item, hints.get(name, Any))
+        except (_Mismatch, cattrs.BaseValidationError):
+            return True
+        return False
 
     def build(value: Any) -> Any:
         if issubclass(shape.cls, tuple) and type(value) in (list, tuple):
             if len(value) > len(shape.fields):
                 raise _Mismatch(f"must have {len(shape.fields)} items, not {len(value)}")
             value = dict(zip(shape.fields, value, strict=False))
+        if type(value) is dict:
+            value = {name: item for name, item in value.items() if not is_odd_default(name, item)}
         return _construct(shape.construct, fields(value))
 
     return build
+
+
+def _is_same_scalar(one: Any, other: Any) -> bool:
+    kind = type(one)
+    is_simple = kind in _PRIMITIVES or kind is float or (kind is tuple and not one)
+    return is_simple and kind is type(other) and one == other
 
 
 def _construct(make: Callable[[Any], Any], plain: Any) -> Any:
@@ -276,36 +297,16 @@ def _construct(make: Callable[[Any], Any], plain: Any) -> Any:
 
 
 def _model(cls: Any, value: Any) -> Any:
-    """pydantic's strict mode takes ISO dates and nested dicts only when it reads JSON."""
     if not isinstance(value, dict) and not cls.__pydantic_root_model__:
         raise _WrongKind(f"a dict of the fields of {cls.__name__}", value)
     try:
-        text = msgspec.json.encode(value, enc_hook=_to_jsonable)
-        return _with_stable_sets(cls.model_validate_json(text, strict=True))
+        return validated(cls, value)
     except sys.modules["pydantic_core"].ValidationError as errors:
         error = errors.errors()[0]
         below = "".join(map(place, error["loc"]))
         raise _Mismatch(f"is not valid: {error['msg']:.200}", below) from None
     except ValueError as error:
         raise _Mismatch(f"is not valid: {error!s:.200}") from None
-
-
-def _with_stable_sets(value: Any) -> Any:
-    """pydantic builds a model's sets itself, so they are given their order afterwards."""
-    kind: type = type(value)
-    if kind is set or kind is frozenset:
-        return stable(kind, value)
-    if kind is list or kind is tuple:
-        return kind(map(_with_stable_sets, value))
-    if kind is dict:
-        return {key: _with_stable_sets(item) for key, item in value.items()}
-    if isinstance(shape_of(kind), Model):
-        vars(value).update(_with_stable_sets(vars(value)))
-    return value
-
-
-def _to_jsonable(value: Any) -> Any:
-    return sys.modules["pydantic_core"].to_jsonable_python(value)
 
 
 def _generic(cls: Any, *args: Any) -> Any:

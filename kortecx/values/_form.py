@@ -1,5 +1,6 @@
 """The stored JSON form: its one reserved key, its limits, and how a place in a value is named."""
 
+from enum import Enum, auto
 from typing import Any
 
 from msgspec import Struct
@@ -28,10 +29,42 @@ class Unset(Struct, frozen=True):
     value: Any
 
 
+class UnsetName(str):
+    """In plain data, the key of a field that was stored as `Unset`. It is written as plain text.
+
+    A run's arguments are read without their classes and then validated, which would set it.
+    """
+
+    __slots__ = ()
+
+
 class Exact(Struct, frozen=True):
     """A whole value in which only `Marked` parts were instances of a class."""
 
     value: Any
+
+
+class Fit(Enum):
+    """What to do about data that the annotation does not describe."""
+
+    LENIENT = auto()
+    """Leave it as plain data."""
+    UNLESS_RENAMED = auto()
+    """The same, but refuse an instance one of whose fields may have been renamed."""
+    STRICT = auto()
+    """Refuse it."""
+    LABELLED = auto()
+    """Make instances only of the parts that have a label, and refuse those that do not fit."""
+    UNAMBIGUOUS = auto()
+    """As `STRICT`, and also refuse data that could be read in two ways.
+
+    A result is tried so before it is stored without labels. Otherwise a later change to its class
+    would not be noticed, because the other reading would still fit.
+    """
+
+    @property
+    def is_strict(self) -> bool:
+        return self not in (Fit.LENIENT, Fit.UNLESS_RENAMED)
 
 
 def tagged(tag: str, payload: Any, **more: Any) -> dict[str, Any]:

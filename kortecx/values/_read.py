@@ -4,7 +4,15 @@ from collections import Counter
 from typing import Any
 
 from kortecx.values import _arrays
-from kortecx.values._form import DEPTH_MAX, RESERVED_KEY, VALUE_BYTES_MAX, Exact, Marked, Unset
+from kortecx.values._form import (
+    DEPTH_MAX,
+    RESERVED_KEY,
+    VALUE_BYTES_MAX,
+    Exact,
+    Marked,
+    Unset,
+    UnsetName,
+)
 from kortecx.values._mappings import FACTORIES, MAPPINGS, Constant, build_mapping
 from kortecx.values._scalars import READERS
 from kortecx.values._sets import stable
@@ -42,7 +50,12 @@ class FormReader:
         depth = _deeper(depth)
         if kind is list:
             return [item if type(item) is str else self._node(item, depth) for item in node]
-        return {k: v if type(v) is str else self._node(v, depth) for k, v in node.items()}
+        fields = {}
+        for name, item in node.items():
+            is_unset = type(item) is dict and item.get(RESERVED_KEY) == "unset"
+            key = UnsetName(name) if is_unset and not self._marks else name
+            fields[key] = item if type(item) is str else self._node(item, depth)
+        return fields
 
     def _tagged(self, node: Node, depth: int) -> Any:
         tag = node[RESERVED_KEY]

@@ -5,33 +5,19 @@ stored without labels, and then the data itself shows which class it was. A valu
 would be unsafe is stored as `Exact`, where every instance has a label and nothing is inferred.
 """
 
-from enum import Enum, auto
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from kortecx.values._classes import Model, Shape
-from kortecx.values._form import Exact, Marked, Unset, place
+from kortecx.values._form import Exact, Fit, Marked, Unset, place
 from kortecx.values._hints import Candidate, Expected, expected
 from kortecx.values._mappings import MAPPINGS, build_mapping
+from kortecx.values._renames import migrated, possible_rename, under_new_names
 from kortecx.values._sets import plain_type, stable
 
 _ANYTHING = expected(Any)
 _NO_FIT: Any = object()
 _MAPPING_TYPES = frozenset(MAPPINGS.values())
-
-
-class Fit(Enum):
-    """What to do about data that the annotation does not describe."""
-
-    LENIENT = auto()
-    """Leave it as plain data."""
-    STRICT = auto()
-    """Raise `Misfit`."""
-    UNAMBIGUOUS = auto()
-    """Also raise it where the data could be read in two ways.
-
-    A result is tried so before it is stored without labels. Otherwise a later change to its class
-    would not be noticed, because the other reading would still fit.
-    """
 
 
 class Misfit(Exception):
@@ -56,17 +42,20 @@ class _Rank(NamedTuple):
     """Minus the number of the class's fields that are not stored."""
 
 
-def restore(value: Any, want: Expected, fit: Fit) -> Any:
+def restore(value: Any, want: Expected, fit: Fit, former: Mapping[str, list[str]]) -> Any:
+    """`former` has, by class, the fields that it had when `value` was stored. It may lack any."""
     if type(value) is Exact:
-        return _Restorer(fit, infers=False).part(value.value, want)
-    return _Restorer(fit, infers=True).part(value, want)
+        return _Restorer(fit, former, infers=False).part(value.value, want)
+    return _Restorer(fit, former, infers=fit is not Fit.LABELLED).part(value, want)
 
 
 class _Restorer:
     """Walks one value. Unless it `infers`, only what is marked was an instance."""
 
-    def __init__(self, fit: Fit, *, infers: bool) -> None:
-        self._is_strict = fit is not Fit.LENIENT
+    def __init__(self, fit: Fit, former: Mapping[str, list[str]], *, infers: bool) -> None:
+        self._fit = fit
+        self._former = former
+        self._is_strict = fit.is_strict
         self._refuses_doubt = fit is Fit.UNAMBIGUOUS and infers
         self._infers = infers
 
@@ -159,7 +148,7 @@ class _Restorer:
             if is_complete or rank.likeness or (self._is_strict and not beside_dict):
                 ranked.append((rank, candidate))
         if not ranked:
-            return None
+            return None if beside_dict else self._wholly_renamed(fields, want)
         best, chosen = max(ranked, key=lambda pair: pair[0])
         if self._refuses_doubt:
             rivals = [rank for rank, _ in ranked if rank[:-1] == best[:-1]]
@@ -167,19 +156,41 @@ class _Restorer:
                 raise Misfit("can be read in two ways")
         return chosen
 
+    def _wholly_renamed(self, fields: dict[str, Any], want: Expected) -> Candidate | None:
+        """A class that has none of the stored fields, and yet says where each of them goes."""
+        if self._fit is not Fit.STRICT:
+            return None
+        for candidate in want.records:
+            shape = candidate.shape
+            if rename := possible_rename(fields, shape):
+                is_aliased = under_new_names(fields, shape, rename).keys() <= shape.fields.keys()
+                if is_aliased or migrated(self.part(fields, _ANYTHING), shape, rename):
+                    return candidate
+        return None
+
     def _record(self, fields: dict[str, Any], candidate: Candidate, mark: Marked | None) -> Any:
         shape = candidate.shape
         name = shape.cls.__qualname__
-        missing = shape.required.difference(fields, mark.absent if mark else ())
-        if self._is_strict and missing:
-            raise Misfit(f"no longer fits {name}: it was stored without the field `{min(missing)}`")
+        former = self._former.get(name)
+        if rename := possible_rename(fields, shape, former):
+            fields = under_new_names(fields, shape, rename)
+            rename = possible_rename(fields, shape, former)
         restored = {}
         for field, item in fields.items():
             value = self.part(item, candidate.fields.get(field, _ANYTHING), field)
             stays_unset = isinstance(shape, Model) and type(item) is Unset
             restored[field] = Unset(value) if stays_unset else value
+        if rename and (new := migrated(restored, shape, rename)) is not None:
+            restored = {k: v for k, v in restored.items() if k not in rename.lost} | new
+            rename = None
+        missing = shape.required.difference(restored, mark.absent if mark else ())
+        if self._is_strict and missing:
+            raise Misfit(f"no longer fits {name}: it was stored without the field `{min(missing)}`")
+        if rename and not missing and self._fit is not Fit.LENIENT:
+            raise Misfit(rename.reason(shape))
         try:
-            return shape.build(restored)
+            if not rename:
+                return shape.build(restored)
         except RecursionError:
             raise
         except Exception as error:  # A user's constructor may refuse in any way that it likes.

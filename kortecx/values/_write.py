@@ -3,7 +3,7 @@
 from collections import Counter, OrderedDict, defaultdict
 from itertools import chain
 from math import isfinite
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -16,12 +16,16 @@ from kortecx.values._form import (
     RESERVED_KEY,
     VALUE_BYTES_MAX,
     Unset,
+    UnsetName,
     place,
     tagged,
 )
 from kortecx.values._mappings import is_constant, is_named
 from kortecx.values._scalars import WRITERS, has_surrogate
 from kortecx.values._sets import StableFrozenSet, StableSet, plain_type
+
+if TYPE_CHECKING:
+    from kortecx.values._classes import Record
 
 _QUICK_DEPTH_MAX = 24
 _NOT_JSON = VALUE_BYTES_MAX + 1
@@ -123,6 +127,8 @@ class FormBuilder:
     def __init__(self, what: str, *, marks: bool, notes_absent: bool = False) -> None:
         self._notes_absent = notes_absent
         self.saw_class = False
+        self.unlike_their_class: dict[Record, None] = {}
+        """The classes of which an instance lacked a field, or may have had an extra one."""
         self._what = what
         self._marks = marks
         self._size = 0
@@ -157,6 +163,8 @@ class FormBuilder:
         ):
             self._grow(2)
             return value
+        if kind is UnsetName:
+            return self._node(str(value), hashed)
         if kind in WRITERS:
             return self._scalar(value)
         if kind.__name__ == "TextAccessor" and kind.__module__.startswith("langchain_core."):
@@ -266,7 +274,8 @@ class FormBuilder:
             except _Refused as refused:
                 refused.steps.append(place(key))
                 raise
-            simple = simple and type(key) is str and type(name) is str and name != RESERVED_KEY
+            is_text = type(key) in (str, UnsetName) and type(name) is str
+            simple = simple and is_text and name != RESERVED_KEY
             pairs.append([name, node])
         if hashed:
             return tagged("fields", pairs)
@@ -283,6 +292,8 @@ class FormBuilder:
             raise _Refused(_why_not(cls))
         self.saw_class = True
         plain = shape.take_apart(value)
+        if isinstance(shape, Record) and (shape.takes_extras or len(plain) < len(shape.fields)):
+            self.unlike_their_class[shape] = None
         node = (
             self._fields(plain, hashed) if isinstance(shape, Record) else self._node(plain, hashed)
         )

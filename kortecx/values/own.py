@@ -5,7 +5,7 @@ from typing import Any, get_args, get_origin
 
 import msgspec
 
-from kortecx.errors import Corrupt, InvalidInput, Unencodable
+from kortecx.errors import Corrupt, InvalidInput, NoLongerFits, Unencodable
 from kortecx.facts import Blob, Declaration, Own, label_of
 from kortecx.values._classes import Model, Record, shape_of
 from kortecx.values._codec import decode, encode, encode_result
@@ -100,16 +100,20 @@ class OwnDecoder:
 
     def _build(self, data: bytes) -> Any:
         try:
-            instance = decode(data, "json", self._cls)
+            instance = decode(data, "json", self._cls, strict=True, what="fact")
         except Corrupt as error:
             raise InvalidInput(f"its fields are unreadable ({error.__cause__!s:.200})") from error
+        except NoLongerFits as misfit:
+            instance = decode(data, "json")
+            fault = "the" + str(misfit).removeprefix("The").rpartition(". ")[0]
+        else:
+            fault = "the constructor refuses its fields"
         if type(instance) is self._cls:
             return instance
         shape = shape_of(self._cls)
-        missing = set()
         if isinstance(shape, Record) and isinstance(instance, dict):
             missing = shape.required - instance.keys()
-        fault = f"it has no {min(missing)}" if missing else "the constructor refuses its fields"
+            fault = f"it has no {min(missing)}" if missing else fault
         raise InvalidInput(
             f"{fault}. After such a change to {self._cls.__name__}, raise its version and "
             "declare an upgrade"

@@ -251,8 +251,10 @@ def test_identity_tells_classes_apart_and_decoding_ignores_it():
 
 def test_a_class_may_gain_a_default_lose_a_field_or_be_renamed_before_a_resume():
     stored, _ = encode_result(Pair(Cat("a"), 2), Pair)
-    later = make_dataclass("Later", [("left", Dog), ("added", int, 5)])
-    assert decode(stored.data, "json", later) == later(Dog("a"), 5)
+    wider = make_dataclass("Wider", [("left", Dog), ("right", int), ("added", int, 5)])
+    assert decode(stored.data, "json", wider) == wider(Dog("a"), 2, 5)
+    narrower = make_dataclass("Narrower", [("left", Dog)])
+    assert decode(stored.data, "json", narrower) == narrower(Dog("a"))
 
 
 def test_unset_pydantic_fields_stay_unset_and_keep_their_values():

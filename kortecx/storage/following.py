@@ -17,6 +17,7 @@ from kortecx.facts import Entry
 from kortecx.fold import READINESS_FACTS, goes_on_at_ms, readiness
 from kortecx.storage.engine import Piece, SqlBackend
 from kortecx.storage.protocols import Backend, RunQuery, RunRow
+from kortecx.storage.reading import check_cursor, check_move
 
 POLL_S = 0.05
 SOON_S = 60.0
@@ -68,6 +69,7 @@ class Follower:
         self.is_done = False
         """The run has ended or is at rest, and all that it has has been read."""
         self._row()
+        check_cursor(backend, self._seq)
 
     @property
     def cursor(self) -> str:
@@ -84,6 +86,8 @@ class Follower:
         """The next page of what is there now."""
         was_at_rest = is_at_rest(self._backend, self._row())
         entries = self._backend.journal.read(run_id=self._run_id, since=self._seq, limit=_PAGE)
+        if entries:
+            check_move(self._backend, self._seq, entries[0].seq)
         pieces = self._pieces()
         self.is_done = was_at_rest and len(entries) < _PAGE and len(pieces) < _PAGE
         # Neither list may run ahead of the other, where that one is cut short or was read earlier.

@@ -1,7 +1,7 @@
 """A host's own facts in a store: appended from outside a run, and read back as their classes."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -60,12 +60,20 @@ class OwnReader:
         return set(self._decoders)
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Entry]:
-        """The entries in order. A fact that does not fit its class raises when its turn comes."""
+        """The entries in order. A fact that does not fit its class raises when its turn comes.
+
+        The store is read at once, and the host's classes and upgrades run as each entry is taken.
+        """
         refs, run_ids = self._wanted(entries)
         contents = get_in_order(self._backend, refs)
         # Asked after the content was read, so that an erasure in between is not taken for damage.
         # It is asked at all because another run may hold the same bytes as an erased one.
         readable = self._unerased(run_ids) if refs else set()
+        return self._decoded(entries, contents, readable)
+
+    def _decoded(
+        self, entries: Sequence[Entry], contents: Mapping[str, bytes], readable: set[str]
+    ) -> Iterator[Entry]:
         decoders = self._decoders
         for entry in entries:
             own = entry.fact

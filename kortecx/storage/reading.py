@@ -1,11 +1,13 @@
 """A run's entries and a pointer's value, with the errors that users should see."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
 from kortecx.errors import Corrupt, Gone, NotFound
 from kortecx.facts import Entry, Pointer
+from kortecx.storage.engine import SqlBackend, restores
+from kortecx.storage.engine.content import SqlContent
 from kortecx.storage.protocols import Backend, ContentStore
 
 _BATCH_VALUES_MAX = 64
@@ -19,12 +21,29 @@ def read_run(backend: Backend, run_id: str) -> list[Entry]:
     return entries
 
 
+def check_cursor(backend: Backend, seq: int) -> None:
+    """Raises `Conflict` if a restore has lost the fact at which a reader stopped."""
+    if seq and isinstance(backend, SqlBackend):
+        restores.check_cursor(backend.db, seq)
+
+
+def check_move(backend: Backend, seq: int, later_seq: int) -> None:
+    """`check_cursor` for a live reader, which may outlive a failover. It rarely needs a query."""
+    if restores.may_be_a_skip(seq, later_seq):
+        check_cursor(backend, seq)
+
+
 def read_bytes(content: ContentStore, ref: str) -> bytes:
     """The bytes stored under `ref`. Raises `Gone` if they have been erased or pruned."""
     try:
         return content.get(ref)
     except NotFound as error:
         raise Gone(f"The value {ref[:12]} has been erased or pruned.") from error
+
+
+def series_reader(content: ContentStore) -> Callable[[str], bytes]:
+    """`content.get`, for one thread that reads a run's values in order, such as its histories."""
+    return content.series_reader() if isinstance(content, SqlContent) else content.get
 
 
 def get_undamaged(content: ContentStore, refs: Collection[str]) -> dict[str, bytes]:

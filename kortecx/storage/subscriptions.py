@@ -10,6 +10,7 @@ may come again, and is never missed.
 """
 
 import threading
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -21,8 +22,10 @@ from msgspec import Struct
 from kortecx.errors import Conflict, Gone, InvalidInput, KortecxError, NotFound
 from kortecx.facts import Entry, check_name, kinds_named
 from kortecx.fold import among
+from kortecx.storage.engine import restores
 from kortecx.storage.engine.database import Transaction, escape, unescape
 from kortecx.storage.engine.leases import new_number
+from kortecx.storage.engine.schema import HEAD
 from kortecx.storage.own import OwnReader, check_seq
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars.files import built_in
@@ -32,6 +35,14 @@ T = TypeVar("T")
 UNREAD = """EXISTS (SELECT 1 FROM subscriptions s JOIN facts f ON f.run = r.run AND f.seq > s.seq
     WHERE s.reader IS NOT NULL AND s.kind IN ('', f.kind))"""
 """Whether a subscription has yet to be given a fact of the run `r`."""
+
+# Counted, because seq has gaps, and a restore makes a huge one. `had` leaves out what a reader of
+# every kind was given at a time when it read only some.
+_PLACES = """SELECT name, kind, seq, (
+        SELECT count(*) FROM facts f WHERE f.seq > s.seq AND s.kind IN ('', f.kind) AND NOT EXISTS (
+            SELECT 1 FROM subscriptions had
+            WHERE had.name = s.name AND had.kind = f.kind AND had.seq >= f.seq))
+    FROM subscriptions s WHERE reader IS NOT NULL ORDER BY name, kind"""
 
 _EVERY_KIND = ""
 _ENTRIES_PER_PAGE = 500
@@ -47,17 +58,25 @@ class SubscriptionRow(Struct, frozen=True):
     """None when it reads every kind."""
     seq: int
     """It is done with everything up to here."""
+    behind: int
+    """How many stored facts of its kinds it has yet to be done with."""
 
 
 def subscriptions(backend: Backend) -> list[SubscriptionRow]:
     """Every subscription of the store, by name."""
     db = built_in(backend, "A subscription").db
-    sql = "SELECT name, kind, seq FROM subscriptions WHERE reader IS NOT NULL ORDER BY name, kind"
     places: dict[str, dict[str, int]] = {}
-    for name, kind, seq in db.query(sql):
+    behind: Counter[str] = Counter()
+    for name, kind, seq, unread in db.query(_PLACES):
         places.setdefault(unescape(name), {})[unescape(kind)] = seq
+        behind[unescape(name)] += unread
     return [
-        SubscriptionRow(name, None if _EVERY_KIND in seqs else list(seqs), min(seqs.values()))
+        SubscriptionRow(
+            name=name,
+            kinds=None if _EVERY_KIND in seqs else list(seqs),
+            seq=min(seqs.values()),
+            behind=behind[name],
+        )
         for name, seqs in places.items()
     ]
 
@@ -94,7 +113,8 @@ class _Place:
             if not known:
                 self._check_not_in_gap(tx, since)
             floor = known.get(_EVERY_KIND, 0)
-            start = floor if _EVERY_KIND in known else since
+            [(head,)] = tx.query(f"SELECT {HEAD}")
+            start = floor if _EVERY_KIND in known else min(since, head)
             own = {kind: max(known.get(kind, start), floor) for kind in self._kinds}
             tx.many(
                 "INSERT INTO subscriptions VALUES (?, ?, ?, ?) ON CONFLICT (name, kind) "
@@ -107,6 +127,7 @@ class _Place:
         self._db.write(take)
 
     def _check_not_in_gap(self, tx: Transaction, since: int) -> None:
+        restores.check_cursor(tx, since)
         [(pruned,)] = tx.query("SELECT value FROM journal_meta WHERE name = 'pruned_through'")
         if 0 < since < pruned:
             raise Gone(
@@ -156,7 +177,7 @@ class Subscription:
         self.name = check_name(name, "A subscription's name")
         self._journal = backend.journal
         self._kinds = None if kinds is None else kinds_named(kinds)
-        self._since = min(since, self._journal.head()) if since else 0
+        self._since = since
         self._place = _Place(backend, name, self._kinds)
         self._backend = backend
         self._is_taken = False

@@ -183,7 +183,9 @@ def test_each_earlier_version_is_read_through_the_upgrade(memory):
 
 
 def test_a_class_may_lose_a_field_or_gain_one_with_a_default(memory):
-    assert own_facts(memory, stored_as(memory, "test.saved", 1, key="a", gone=1)) == [Saved("a")]
+    assert own_facts(memory, stored_as(memory, "test.saved", 1, key="a")) == [Saved("a")]
+    wider = stored_as(memory, "test.saved", 1, key="a", text="b", gone=1)
+    assert own_facts(memory, wider) == [Saved("a", "b")]
 
 
 @pytest.mark.parametrize(

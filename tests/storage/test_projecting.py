@@ -1,8 +1,10 @@
 """`store.project` gives what a plain fold gives, and does no work twice."""
 
 import logging
+import os
 import subprocess
 import sys
+import textwrap
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -147,6 +149,81 @@ def test_a_change_to_what_the_reducer_reads_rebuilds_it(quick, monkeypatch):
     assert quick.project(made("[", initial="!")) == "![a"
     monkeypatch.setitem(globals(), "SUFFIX", "]")
     assert quick.project(made("[", initial="!")) == "![a]"
+
+
+@pytest.mark.parametrize(
+    "read",
+    ['os.environ["WEIGHT"]', 'Path("weight").read_text()', "cached(entry.seq % 2)", "warm()"],
+)
+def test_a_change_to_a_variable_or_file_that_the_reducer_reads_rebuilds_it(tmp_path, read):
+    (tmp_path / "app.py").write_text(f"""
+import functools, os
+from pathlib import Path
+import kortecx
+
+@functools.cache
+def cached(_):
+    return os.getenv("WEIGHT")
+
+@functools.cache
+def warm():
+    return os.getenv("WEIGHT")
+
+@kortecx.projection(initial=0)
+def total(state, entry):
+    print("folded", end=" ")
+    return state + int({read})
+
+warm()
+print(kortecx.open("store").project(total))
+""")
+
+    def run(weight):
+        (tmp_path / "weight").write_text(weight)
+        env = os.environ | {"WEIGHT": weight}
+        return subprocess.check_output([sys.executable, "app.py"], cwd=tmp_path, env=env, text=True)
+
+    with kortecx.open(tmp_path / "store") as store:
+        recorded(store)
+    assert [run("1"), run("1"), run("5")] == ["folded folded 2\n", "2\n", "folded folded 10\n"]
+
+
+def test_a_patch_of_a_library_that_the_reducer_calls_rebuilds_it(quick, monkeypatch):
+    @kortecx.projection(initial="", kinds=[Saved])
+    def joined(state, entry):
+        return state + textwrap.fill(entry.fact.key)
+
+    recorded(quick, Saved("a"))
+    assert quick.project(joined) == "a"
+    monkeypatch.setattr(textwrap.TextWrapper, "fill", lambda self, text: text.upper())
+    assert quick.project(joined) == "A"
+
+
+def test_what_was_read_for_an_earlier_checkpoint_goes_on_counting(store, folded, monkeypatch):
+    @kortecx.projection(initial="", kinds=[Saved])
+    def joined(state, entry):
+        return state + (os.environ["MARK"] if entry.fact.key == "a" else entry.fact.key)
+
+    monkeypatch.setenv("MARK", "1")
+    run_id = recorded(store, Saved("a"))
+    assert store.project(joined) == "1"
+    folded()
+    seq = store.append(run_id, Saved("b"))
+    assert (store.project(joined), folded()) == ("1b", [seq])
+    monkeypatch.setenv("MARK", "2")
+    assert store.project(joined) == "2b"
+
+
+def test_a_reducer_that_starts_a_process_gets_no_checkpoint(quick, monkeypatch, caplog):
+    @kortecx.projection(initial="", kinds=[Saved])
+    def joined(state, entry):
+        return state + subprocess.getoutput("echo $MARK")
+
+    recorded(quick, Saved("a"))
+    for mark in "12":
+        monkeypatch.setenv("MARK", mark)
+        assert quick.project(joined) == mark
+    assert "starts a process" in caplog.text
 
 
 def test_a_new_version_of_a_fact_rebuilds_it(quick):

@@ -51,9 +51,9 @@ class Cluster:
         cluster.start()
         return cluster
 
-    def standby(self):
+    def standby(self, port=None):
         """A running copy that follows this cluster."""
-        port = free_port()
+        port = port or free_port()
         standby = Cluster(self.url.replace(f":{urlsplit(self.url).port}/", f":{port}/"))
         standby.folder.mkdir(0o700)
         if os.geteuid() == 0:

@@ -12,6 +12,7 @@ from kortecx.operations.declaration import Mode, Namespace, operation, stream
 from kortecx.operations.events import Event, gap_notice
 from kortecx.operations.params import PAGE_MAX, Limit, RunRef, Seq
 from kortecx.operations.site import Site
+from kortecx.storage.reading import check_cursor, check_move
 
 POLL_S = 0.5
 
@@ -45,6 +46,7 @@ class Cursor:
     ) -> None:
         for kind in kinds:
             _check_kind(site, kind)
+        check_cursor(site.store.backend, since)
         if since and since > (head := site.store.journal.head()):
             raise Conflict(
                 f"Seq {since} is past the end of this journal, which is at seq {head}. The store "
@@ -67,6 +69,7 @@ class Cursor:
         """The next events, after a notice if the cursor is newly found to be in a gap."""
         journal, since = self._site.store.journal, self.seq
         head = journal.head()
+        check_move(self._site.store.backend, since, head)
         entries = journal.read(
             run_id=self.run_id, since=since, until=head, kinds=self.kinds or None, limit=limit + 1
         )

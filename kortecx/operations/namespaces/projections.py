@@ -45,6 +45,8 @@ class SubscriptionSummary(Struct, frozen=True):
     """Those that it reads; None for every kind."""
     seq: int
     """It is done with everything up to here."""
+    behind: int
+    """How many stored facts of its kinds it has yet to be done with."""
 
 
 class SubscriptionList(Struct, frozen=True):
@@ -113,7 +115,7 @@ def _listed(site: Site) -> SubscriptionList:
     from kortecx.storage.subscriptions import subscriptions
 
     summaries = [
-        SubscriptionSummary(name=row.name, kinds=row.kinds, seq=row.seq)
+        SubscriptionSummary(name=row.name, kinds=row.kinds, seq=row.seq, behind=row.behind)
         for row in subscriptions(site.store.backend)
     ]
     return SubscriptionList(summaries, site.store.journal.head())

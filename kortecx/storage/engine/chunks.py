@@ -30,7 +30,7 @@ _HUGE_BYTES = 8 * 1024 * 1024
 _HUGE_CHUNK_BYTES = 16 * 1024
 _FANOUT = 8
 _FANOUT_MAX = 64
-_LEVELS_MAX = 64
+LEVELS_MAX = 64
 _ELEMENT_END = re.compile(rb'\}(?=,\{"|\])')
 
 Node: TypeAlias = tuple[int, bytes | memoryview]
@@ -92,8 +92,19 @@ class Tree:
         self._edges = like._edges[: bisect_right(like._edges, shared_bytes)]
         last_edge = self._edges[-1] if self._edges else 0
         theirs = like._levels[0]
+        if not like._element_ends:
+            shared_bytes = like._text_shared_with(self.data)
         taken = bisect_right(theirs.ends, max(last_edge, shared_bytes - _SETTLED_BYTES))
         return _Level(theirs.ids[:taken], theirs.ends[:taken])
+
+    def _text_shared_with(self, data: bytes) -> int:
+        """How many bytes of whole leaves begin `data` too, if only FastCDC cuts both."""
+        if max(len(data), len(self.data)) > _HUGE_BYTES or _ELEMENT_END.search(data):
+            return 0
+        ours = memoryview(self.data)
+        ends = self._levels[0].ends
+        shared = bisect_left(ends, True, key=lambda end: not data.startswith(ours[:end]))
+        return ends[shared - 1] if shared else 0
 
     def _element_ends_shared_with(self, data: bytes) -> list[int]:
         """Those of this tree's at which an element of `data` ends too, after the same bytes."""
@@ -206,9 +217,9 @@ def assemble(db: Reader, roots: Mapping[bytes, tuple[Node, int]]) -> dict[bytes,
     """
     nodes = {root: node for root, (node, _) in roots.items()}
     # For each tree, the ids of the level that it has reached.
-    reached = {root: [root] for root, (level, _) in nodes.items() if level in range(_LEVELS_MAX)}
+    reached = {root: [root] for root, (level, _) in nodes.items() if level in range(LEVELS_MAX)}
     whole = {}
-    for depth in range(_LEVELS_MAX):
+    for depth in range(LEVELS_MAX):
         wanted = {id for ids in reached.values() for id in ids}.difference(nodes)
         rows = db.query_in("SELECT id, level, data FROM chunks WHERE id IN (*)", wanted)
         nodes.update((id, (level, data)) for id, level, data in rows)

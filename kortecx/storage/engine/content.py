@@ -1,6 +1,7 @@
 """Values by their hash: small ones in their row, large ones as shared chunks."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 from blake3 import blake3
@@ -9,6 +10,7 @@ from kortecx.errors import Corrupt, InvalidInput, NotFound
 from kortecx.facts import Blob
 from kortecx.storage.engine import chunks
 from kortecx.storage.engine.database import Database, Reader, Transaction, escape
+from kortecx.storage.engine.subtrees import Subtrees
 
 HOLD = "INSERT INTO holds VALUES (?, ?) ON CONFLICT DO NOTHING"
 
@@ -16,10 +18,13 @@ _RECENT_BYTES_MAX = 64 * 1024 * 1024
 _RECENT_VALUE_BYTES_MIN = 4096
 _RECENT_VALUES_MAX = 8
 """Of one run."""
-_BEGINNING_BYTES = 32
 
 Cut: TypeAlias = Callable[[bytes], chunks.Tree]
 """Makes a value's tree."""
+Assemble: TypeAlias = Callable[
+    [Reader, Mapping[bytes, tuple[chunks.Node, int]]], dict[bytes, bytes]
+]
+"""Puts values together from their trees."""
 
 
 class Value:
@@ -48,8 +53,8 @@ class RecentTrees:
     """
 
     def __init__(self) -> None:
-        # By run, and then by a value's first bytes, which tell a history from a reply.
-        self._trees: dict[str, dict[bytes, chunks.Tree]] = {}
+        # By run, oldest first.
+        self._trees: dict[str, tuple[chunks.Tree, ...]] = {}
         self._bytes = 0
 
     def cut(self, run_id: str, data: bytes) -> chunks.Tree:
@@ -60,21 +65,23 @@ class RecentTrees:
         if self._bytes > _RECENT_BYTES_MAX:
             self._trees = {}
             self._bytes = 0
-        trees = self._trees.setdefault(run_id, {})
-        beginning = data[:_BEGINNING_BYTES]
-        like = trees.pop(beginning, None)
+        trees = self._trees.get(run_id, ())
+        # Half tells one history from another, even if their first messages are the same.
+        alike = (t for t in trees if data.startswith(memoryview(t.data)[: len(t.data) // 2]))
+        like = max(alike, key=lambda tree: len(tree.data), default=None)
         tree = chunks.Tree(data, like)
-        trees[beginning] = tree
-        self._bytes += len(data) - (len(like.data) if like else 0)
-        for oldest in list(trees)[:-_RECENT_VALUES_MAX]:
-            if dropped := trees.pop(oldest, None):
-                self._bytes -= len(dropped.data)
+        kept = (*(each for each in trees if each is not like), tree)[-_RECENT_VALUES_MAX:]
+        self._trees[run_id] = kept
+        self._bytes += _bytes_in(kept) - _bytes_in(trees)
         return tree
 
     def forget(self, run_id: str) -> None:
         """Drop the values of a run that has stopped."""
-        for tree in list(self._trees.pop(run_id, {}).values()):
-            self._bytes -= len(tree.data)
+        self._bytes -= _bytes_in(self._trees.pop(run_id, ()))
+
+
+def _bytes_in(trees: Sequence[chunks.Tree]) -> int:
+    return sum([len(tree.data) for tree in trees])
 
 
 def ref_bytes(ref: str) -> bytes:
@@ -101,14 +108,16 @@ def put(tx: Transaction, values: Sequence[Value], run: int | None = None) -> Non
         tx.many(HOLD, holds)
 
 
-def load(tx: Reader, refs: Collection[bytes], location: str) -> dict[str, bytes]:
+def load(
+    tx: Reader, refs: Collection[bytes], location: str, assemble: Assemble = chunks.assemble
+) -> dict[str, bytes]:
     """Those of `refs` that are there, by hex ref, each checked against its hash."""
     sql = """SELECT ref, size, root, (SELECT level FROM chunks WHERE id = root),
         CASE WHEN root IS NULL THEN data ELSE (SELECT k.data FROM chunks k WHERE k.id = root) END
         FROM contents WHERE ref IN (*)"""
     rows = tx.query_in(sql, refs)
     roots = {root: ((level, data), size) for _, size, root, level, data in rows if level}
-    assembled = chunks.assemble(tx, roots) if roots else {}
+    assembled = assemble(tx, roots) if roots else {}
     found = {}
     for ref, _, root, level, whole in rows:
         data = assembled.get(root) if level else whole
@@ -137,6 +146,19 @@ class SqlContent:
         except Corrupt:
             # A sweep between two statements looks like damage. Only a snapshot can tell.
             return self._db.read(lambda tx: load(tx, wanted, location))
+
+    def series_reader(self) -> Callable[[str], bytes]:
+        """A `get` for one thread that reads many values with much in common."""
+        subtrees = Subtrees()
+
+        def get(ref: str) -> bytes:
+            with suppress(Corrupt):
+                found = load(self._db, (ref_bytes(ref),), self._db.location, subtrees.assemble)
+                if ref in found:
+                    return found[ref]
+            return self.get(ref)  # It tells damage from a sweep, and raises the right error.
+
+        return get
 
     def held_by(self, ref: str, run_id: str) -> bool:
         sql = "SELECT 1 FROM holds WHERE ref = ? AND run = (SELECT run FROM runs WHERE run_id = ?)"

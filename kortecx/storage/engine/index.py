@@ -21,6 +21,7 @@ _STATE_CHANGES = READINESS_FACTS | {
     facts.ApprovalRequested,
     facts.QuotesErased,
     facts.Skipped,
+    facts.Abandoned,
 }
 
 
@@ -163,7 +164,7 @@ def _change_pending(tx: Changes, run: int, seq: int, fact: Fact, state: State) -
                 "INSERT INTO pending VALUES (?, ?, 'approval', ?, ?, ?)",
                 (seq, run, step, approval_id, int(state.ended_seq is None)),
             )
-        case facts.ApprovalDecided() | facts.Skipped(withdraws=True):
+        case facts.ApprovalDecided() | facts.Skipped(withdraws=True) | facts.Abandoned():
             tx.execute(f"{close_approvals} AND step = ?", (run, escape(fact.step)))
         case facts.RunEnded():
             tx.execute(close_approvals, (run,))

@@ -14,7 +14,7 @@ from kortecx.storage.protocols import Lease
 
 LEASE_S_MAX = 365 * 24 * 3600
 
-RELEASE = "UPDATE runs SET owner = NULL WHERE run_id = ? AND epoch = ?"
+_RELEASE = "UPDATE runs SET owner = NULL WHERE run_id = ? AND epoch = ?"
 _TAKE = """UPDATE runs SET epoch = epoch + 1, owner = ?, owner_name = ?, grant_ticket = ?,
     parked = 0, expires_ms = now_ms() + ? WHERE run_id = ?"""
 # One statement for many leases, since the runs' appends wait for as long as their rows are locked.
@@ -181,15 +181,10 @@ class SqlLeases:
 
     def release(self, lease: Lease) -> None:
         params = (lease.run_id, lease.epoch)
-        self._db.write(lambda tx: tx.execute(RELEASE, params), flush=False, exclusive=False)
+        self._db.write(lambda tx: tx.execute(_RELEASE, params), flush=False, exclusive=False)
 
 
 def _milliseconds(lease_s: float) -> int:
     if not 0 < lease_s <= LEASE_S_MAX:
         raise InvalidInput(f"lease_s must be above 0 and at most a year, not {lease_s!r}.")
     return max(1, round(lease_s * 1000))
-
-
-def park_unended(tx: Transaction) -> int:
-    """Keep workers from every unended run until someone resumes it. Returns how many there are."""
-    return tx.execute("UPDATE runs SET parked = 1 WHERE mode = 'durable' AND ended_seq IS NULL")

@@ -1,13 +1,14 @@
 """What one append does: find the run's end, check the conditions, change the index, add rows."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
 from msgspec import Struct
 
 from kortecx.errors import Conflict, Corrupt, Gone, LeaseLost
 from kortecx.facts import CHAIN_START, RunRegistered
-from kortecx.storage.engine import content, index, totals
+from kortecx.storage.engine import content, index, restores, totals
 from kortecx.storage.engine.batch import Batch, Tip
 from kortecx.storage.engine.database import (
     Changes,
@@ -18,7 +19,7 @@ from kortecx.storage.engine.database import (
     escape,
     marks,
 )
-from kortecx.storage.engine.leases import RELEASE, no_such_run
+from kortecx.storage.engine.leases import no_such_run
 from kortecx.storage.protocols import Appended, Unless
 
 # The next seq comes after both: the newest fact, and what was pruned or may have been lost.
@@ -31,6 +32,10 @@ _RUN_END = """SELECT r.run, CASE WHEN r.owner IS NOT NULL THEN r.epoch END,
 _WITH_STATE = _RUN_END.format(journal_end=_JOURNAL_END, state=", ".join(index.STATE_COLUMNS))
 # Each column costs every step about a microsecond, and plain facts depend on only this one.
 _FOR_PLAIN_FACTS = _RUN_END.format(journal_end=_JOURNAL_END, state="staged_effects")
+# An owner that has outlived a failover gets this far only if the store has all that it wrote. So
+# nothing of its run was lost, and there is no need to hold that.
+_LET_GO = f"""UPDATE runs SET owner = NULL, parked = coalesce(nullif(parked, {restores.HOLD}), 0)
+    WHERE run_id = ? AND epoch = ?"""
 
 
 class RunEnd(Struct, gc=False):
@@ -62,6 +67,8 @@ class Appender:
         else:
             end = None
             [(newest, floor)] = tx.query(f"SELECT {_JOURNAL_END}")
+        if floor > newest:
+            floor = restores.skip_again_if_unused(tx) or floor
         first = (newest if newest > floor else floor) + 1
         seqs = range(first, first + len(batch.facts))
         tx.reserve(seqs[-1])
@@ -127,7 +134,7 @@ class Appender:
             if batch.grant is not None:
                 lease = batch.grant.take_new(tx, batch.run_id)
         if lease is not None and batch.lets_go:
-            tx.execute(RELEASE, (lease.run_id, lease.epoch))
+            tx.execute(_LET_GO, (lease.run_id, lease.epoch))
         if batch.park:
             tx.execute("UPDATE runs SET parked = 1 WHERE run = ?", (run,))
         return state
@@ -142,8 +149,10 @@ def _add_rows(
     tx: Transaction, batch: Batch, run: int, seqs: Sequence[int], count: int, head: bytes
 ) -> Appended:
     """Store the batch's content and facts, in a run that has `count` facts ending in `head`."""
-    for blob in batch.streamed:
-        content.put(tx, (content.Value.checked(blob),), run)
+    if batch.streamed:
+        cut = partial(content.RecentTrees().cut, batch.run_id)  # It may be every turn of a chat.
+        for blob in batch.streamed:
+            content.put(tx, (content.Value.checked(blob, cut),), run)
     if batch.needs:
         _hold_needs(tx, run, batch)
     if batch.values:

@@ -22,14 +22,12 @@ class PostgresBackend(SqlBackend):
         super().__init__(db, PostgresJournal(db))
         self.schema = db.schema
         try:
-            self._find_or_make(create)
-            self._notice_a_restore()
+            self._find_or_make(db, create)
         except BaseException:
             db.close()
             raise
 
-    def _find_or_make(self, create: bool) -> None:
-        db = self.db
+    def _find_or_make(self, db: PostgresDatabase, create: bool) -> None:
         found = db.read(lambda tx: [schema.known_version(db, tx, *part) for part in _PARTS.items()])
         if found == [len(migrations) for migrations in _PARTS.values()]:
             return
@@ -37,8 +35,9 @@ class PostgresBackend(SqlBackend):
             raise NotFound(
                 f"There is no store at {db.location}; check the URL, or record a run there first."
             )
+        timeline = db.timeline()
         try:
-            db.write(self._upgrade)
+            db.write(lambda tx: self._upgrade(tx, timeline))
         except StorageError as error:
             if found[0] is None or not isinstance(error.__cause__, _MAY_NOT_WRITE):
                 raise
@@ -47,7 +46,7 @@ class PostgresBackend(SqlBackend):
                 "upgrade it; open it once on the primary, as the role that owns its tables."
             ) from error
 
-    def _upgrade(self, tx: Transaction) -> None:
+    def _upgrade(self, tx: Transaction, timeline: int) -> None:
         """All in one transaction, so that the tables and the procedures are never at odds."""
         # IF NOT EXISTS would still need the right to create, which a schema's owner may lack.
         if not tx.query("SELECT 1 FROM pg_namespace WHERE nspname = ?", (self.schema,)):
@@ -55,16 +54,7 @@ class PostgresBackend(SqlBackend):
         if schema.upgrade(self.db, tx, "journal", schema.MIGRATIONS):
             schema.start_telemetry(tx, self.db.words)
         schema.upgrade(self.db, tx, "postgres", _schema.MIGRATIONS)
-        _restores.mark_home(tx)
-
-    def _notice_a_restore(self) -> None:
-        if not self.db.read(_restores.was_restored):
-            return
-        try:
-            self.db.write(_restores.hold_runs_back)
-        except StorageError as error:
-            if not isinstance(error.__cause__, _MAY_NOT_WRITE):  # A reader executes no runs.
-                raise
+        _restores.mark_home(tx, timeline)
 
     def _sidecar_database(self, name: str) -> Database:
         return self.db

@@ -18,7 +18,7 @@ from psycopg_pool import ConnectionPool
 from kortecx.errors import StorageError
 from kortecx.storage.engine.database import Params, Row, T, Transaction
 from kortecx.storage.engine.leases import new_number
-from kortecx.storage.postgres import _faults
+from kortecx.storage.postgres import _faults, _restores
 from kortecx.storage.postgres._address import Address
 from kortecx.storage.postgres._announcer import Announcer
 from kortecx.storage.postgres._grants import SHARE_NEW_TABLES
@@ -202,9 +202,17 @@ class PostgresDatabase:
                 connection, lambda: psycopg.connect(**self._options)
             ):
                 raise _faults.pooled(self.location)
-            configure(connection, self.schema)
+            self._configure(connection)
             on_failure.pop_all()
         return connection
+
+    def _configure(self, connection: Connection) -> None:
+        configure(connection, self.schema)
+        _restores.notice(Session(connection))
+
+    def timeline(self) -> int:
+        """The server's, or 0 if it does not say."""
+        return self._retrying(_restores.timeline_of)
 
     def _check_open(self) -> None:
         if self._closed:
@@ -218,7 +226,7 @@ class PostgresDatabase:
                 # the next caller starts it trying again.
                 self._pool = ConnectionPool(
                     kwargs=self._options,
-                    configure=lambda connection: configure(connection, self.schema),
+                    configure=self._configure,
                     min_size=1,
                     max_size=CONNECTIONS_MAX,
                     reconnect_timeout=0.5,

@@ -1,7 +1,12 @@
-"""What a projection's state depends on besides the entries: its code, and the facts' classes."""
+"""What a projection's state depends on besides the entries.
+
+That is its code, the facts' classes, and the library settings, files and environment variables
+that those read.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeAlias
 
 from msgspec import Struct
 
@@ -16,6 +21,19 @@ _ALL_CODE = "the project's code"
 """The part that `CodeParts` adds where it cannot see all that is read."""
 
 
+class Watch(Protocol):
+    """Sees which files and environment variables a reducer reads."""
+
+    def watching(self) -> AbstractContextManager[None]:
+        """To be entered around its calls."""
+
+    def reads(self) -> dict[str, str]:
+        """A hash of each. Raises `InvalidInput` if it did something that cannot be followed."""
+
+    def are_unchanged(self, found: Mapping[str, str]) -> bool:
+        """Whether each of these reads would find the same now."""
+
+
 class Maker(Struct, frozen=True):
     """What made a stored state, as hashes."""
 
@@ -28,12 +46,15 @@ class Maker(Struct, frozen=True):
     """
     classes: dict[str, str]
     """By tag, what each own fact that it met was read as."""
+    reads: dict[str, str]
+    """What it found in each file and environment variable."""
 
 
 class Code:
     """A projection's code, as it is in this process when a fold begins."""
 
-    def __init__(self, projection: Projection[Any], code_parts: CodeParts) -> None:
+    def __init__(self, projection: Projection[Any], code_parts: CodeParts, watch: Watch) -> None:
+        self.watch = watch
         self._projection = projection
         self._code_parts = code_parts
         kinds = sorted(projection.kinds or ())
@@ -48,10 +69,18 @@ class Code:
             maker.settings == self._settings
             and all(maker.parts.get(name) == self._parts.get(name) for name in names)
             and all(self._class_of(kind) == found for kind, found in maker.classes.items())
+            and self.watch.are_unchanged(maker.reads)
         )
 
-    def as_maker(self, kinds_met: Iterable[str], earlier: Maker | None) -> Maker:
-        """Call this after a fold, which went on from a state that `earlier` made."""
+    def as_maker(self, kinds_met: Iterable[str], earlier: Maker | None) -> Maker | None:
+        """Call this after a fold, which went on from a state that `earlier` made.
+
+        None if something that was read has changed meanwhile, so that the state may mix the two.
+        """
+        reads = self.watch.reads()
+        earlier_reads = earlier.reads if earlier else {}
+        if not (self.watch.are_unchanged(reads) and self.watch.are_unchanged(earlier_reads)):
+            return None
         after = self._read_parts()
         # Code that the reducer imports as it runs is new, or is in the part for all code. That
         # must go on counting.
@@ -66,6 +95,7 @@ class Code:
             parts=after,
             scratch=scratch,
             classes={kind: self._class_of(kind) for kind in kinds},
+            reads=earlier_reads | reads,
         )
 
     def _read_parts(self) -> dict[str, str]:

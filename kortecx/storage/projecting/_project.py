@@ -1,7 +1,7 @@
 """One call of `store.project`: find where to start, fold the rest, and keep the state."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
@@ -12,7 +12,7 @@ from kortecx.errors import Corrupt, InvalidInput
 from kortecx.facts import Entry, ModelUsed
 from kortecx.fold import Projection, among, fallen
 from kortecx.storage.own import OwnReader, check_seq, run_row
-from kortecx.storage.projecting._maker import Code, CodeParts, Maker
+from kortecx.storage.projecting._maker import Code, CodeParts, Maker, Watch
 from kortecx.storage.projecting._states import Form, StateCodec
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars import Checkpoint, Checkpoints
@@ -47,6 +47,7 @@ def project(
     run_id: str | None,
     at_seq: int | None,
     code_parts: CodeParts,
+    new_watch: Callable[[Callable[..., object]], Watch],
 ) -> S:
     """The state after one run's entries, or the whole store's, now or at `at_seq`."""
     if not isinstance(projection, Projection):
@@ -57,7 +58,7 @@ def project(
     checkpoints = Checkpoints(backend)
     while True:
         removals = checkpoints.removals()
-        code = Code(projection, code_parts)
+        code = Code(projection, code_parts, new_watch(projection.reducer))
         state = _Fold(backend, projection, run_id, at_seq, code, removals).run()
         # After a removal in between, the state would have part of what is gone, and not the rest.
         if checkpoints.removals() == removals:
@@ -93,7 +94,9 @@ class _Fold(Generic[S]):
         for page in self._pages(self._run_id, start.seq, self._until, projection.kinds):
             if start.left_out:
                 page = [entry for entry in page if entry.seq not in start.left_out]
-            state = projection.advance(state, among(self._reader.read(page), projection.kinds))
+            entries = among(self._reader.read(page), projection.kinds)
+            with self._code.watch.watching():
+                state = projection.advance(state, entries)
         # A look at the past stores nothing, so that it cannot displace a newer checkpoint.
         if start.seq < self._until and self._is_latest():
             self._save(state, start, [checkpoint.seq for checkpoint, _ in usable])
@@ -168,8 +171,10 @@ class _Fold(Generic[S]):
 
     def _save(self, state: S, start: _Start[S], earlier: list[int]) -> None:
         projection = self._projection
-        maker = self._code.as_maker(self._reader.kinds_met, start.maker)
         try:
+            maker = self._code.as_maker(self._reader.kinds_met, start.maker)
+            if maker is None:
+                return
             form, data = self._codec.encode(state, maker.classes)
         except InvalidInput as error:
             if projection not in _warned_about:

@@ -1,9 +1,10 @@
-"""What an operator does to a store: verify, erase, prune, back up and copy."""
+"""What an operator does to a store: verify, erase, prune, back up, copy and release."""
 
 from kortecx.storage.upkeep._backup import backup
 from kortecx.storage.upkeep._copy import copy
 from kortecx.storage.upkeep._erase import erase
 from kortecx.storage.upkeep._prune import prune
+from kortecx.storage.upkeep._release import release
 from kortecx.storage.upkeep._reports import (
     BackupReport,
     CopyProgress,
@@ -29,5 +30,6 @@ __all__ = [
     "copy",
     "erase",
     "prune",
+    "release",
     "verify",
 ]

@@ -7,7 +7,7 @@ import tempfile
 from kortecx.errors import Conflict, InvalidInput, StorageError
 from kortecx.storage.engine import SqlBackend
 from kortecx.storage.engine.database import Transaction
-from kortecx.storage.engine.leases import park_unended
+from kortecx.storage.engine.restores import go_on_after_restore
 from kortecx.storage.protocols import Backend
 from kortecx.storage.sidecars import after_copy, feedback
 from kortecx.storage.sidecars.files import built_in
@@ -60,8 +60,8 @@ def _fill(store: SqlBackend, folder: str) -> tuple[int, int, int]:
             after_copy(kept)
         else:
             copy(store, kept)
-        # The store goes on after the backup, so any of these may since have fired its effects.
-        parked = kept.db.write(park_unended)
+        # The store goes on after the backup, so whoever uses this has gone back in time.
+        parked = kept.db.write(go_on_after_restore)
         return kept.journal.head(), kept.db.query("SELECT count(*) FROM runs")[0][0], parked
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from operator import methodcaller
 
 from kortecx.errors import Conflict, Corrupt, InvalidInput, RunHeld
-from kortecx.storage.engine import SqlBackend, totals
+from kortecx.storage.engine import SqlBackend, restores, totals
 from kortecx.storage.engine.database import Database, Reader, Transaction, marks
 from kortecx.storage.engine.leases import new_number
 from kortecx.storage.engine.schema import HELD
@@ -211,6 +211,7 @@ class _Job:
             "UPDATE journal_meta SET value = ? WHERE name = ?",
             [(meta[name], name) for name in ("seq_floor", "pruned_through", "totals_seq")],
         )
+        restores.copy_skips(source, tx)
         totals.roll_up(tx)
         if self.resumed:
             self._repeat_erasures(source, tx)

@@ -3,6 +3,7 @@
 import pytest
 
 from kortecx.facts import (
+    Abandoned,
     ApprovalDecided,
     ApprovalRequested,
     CancelRequested,
@@ -147,6 +148,10 @@ class IndexContract:
         journal.append(run_id, [ApprovalDecided(OTHER_STEP, "ab2", approved=False)])
         assert journal.pending("approval") == [first]
         assert journal.approval("ab2") == [second]
+
+    def test_approval_that_its_caller_gave_up_on_is_not_pending(self, backend: Backend) -> None:
+        new_run(backend, ApprovalRequested(STEP, "ab1"), Abandoned(STEP))
+        assert backend.journal.pending("approval") == []
 
     def test_approvals_of_an_ended_run_are_not_pending(self, backend: Backend) -> None:
         run_id = new_run(backend, ApprovalRequested(STEP, "early"))

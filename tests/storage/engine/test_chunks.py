@@ -37,6 +37,15 @@ def test_tree_that_is_cut_like_another_is_the_same_as_one_cut_alone(beginning, b
     assert nodes_of(chunks.Tree(data, like)) == nodes_of(chunks.Tree(data))
 
 
+@given(st.integers(0, 90_000), st.integers(0, 9000), st.integers(0, 9000), PARTS)
+def test_text_that_is_cut_like_another_is_the_same_as_one_cut_alone(shared, before, after, last):
+    beginning = Random(shared).randbytes(shared // 2).hex().encode()
+    like = chunks.Tree(beginning + b"a" * before + b".")
+    data = beginning + Random(after).randbytes(after).hex().encode() + b"." + last[:after]
+
+    assert nodes_of(chunks.Tree(data, like)) == nodes_of(chunks.Tree(data))
+
+
 @pytest.mark.parametrize("size", [100, 240, 500])
 def test_history_that_grows_and_shrinks_gets_the_same_trees(size):
     tree = None

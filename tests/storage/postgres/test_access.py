@@ -153,5 +153,6 @@ def test_store_restored_from_pg_dump_carries_on(cluster):
         log = source.journal.stored()
     with open_backend(restored_from_a_dump(cluster), create=False) as restored:
         assert restored.journal.stored() == log
-        assert [restored.journal.append(run_id, [Noted("b")]).seq for _ in "12"] == [3, 4]
+        first, second = (restored.journal.append(run_id, [Noted("b")]).seq for _ in "12")
+        assert log[-1].seq < first == second - 1
         assert verify(restored).ok

@@ -1,13 +1,16 @@
+import shutil
 from itertools import count
 
 import pytest
 
 import kortecx
 from kortecx import facts
+from kortecx.client import KxClient
 from kortecx.errors import Conflict, InvalidInput, StorageError
 from kortecx.storage import open_backend
 from kortecx.storage.sidecars import feedback, telemetry
-from kortecx.storage.upkeep import backup, verify
+from kortecx.storage.upkeep import backup, copy, verify
+from kortecx.testing import ManualClock
 from tests.support.written import Written, meanwhile, prose
 
 
@@ -87,3 +90,88 @@ def test_restored_runs_that_had_not_ended_wait_for_a_person(backend, tmp_path):
         restored.worker().run_until_idle()
         assert fired == [1]
         assert restored.resume(run.id).status == "finished"
+
+
+def grown(store):
+    """The store's head, after some more runs."""
+    for _ in range(3):
+        with store.record("chat"):
+            pass
+    return store.journal.head()
+
+
+@pytest.mark.parametrize("by_copy", [False, True])
+def test_a_cursor_from_a_lost_time_is_refused_however_far_the_journal_grows(
+    backend, tmp_path, by_copy
+):
+    live = kortecx.open(backend)
+    kept = grown(live)
+    backup(backend, tmp_path / "backup")
+    lost = [grown(live)]
+
+    # The second restore also loses all that followed the first.
+    for folder in (tmp_path / "first", tmp_path / "second"):
+        if by_copy:
+            with open_backend(tmp_path / "backup") as source, open_backend(folder) as empty:
+                copy(source, empty)
+        else:
+            shutil.copytree(tmp_path / "backup", folder)
+        with kortecx.open(folder) as restored:
+            events = KxClient(restored).events
+            with pytest.raises(Conflict), restored.subscribe("early", since=lost[0]):
+                pass
+            head = grown(restored)
+            grown(restored)
+            for cursor in lost:
+                with pytest.raises(Conflict, match=f"Go on from seq {kept}"):
+                    events.list(since=cursor)
+                with pytest.raises(Conflict), restored.subscribe("new", since=cursor) as feed:
+                    list(feed.poll())
+            since_restore = events.list(since=kept).events
+            assert len(since_restore) == 12
+            assert events.list(since=since_restore[0].seq - 1).events == since_restore
+            assert len(events.list(since=head).events) == 6
+            assert verify(restored.backend).ok
+        lost.append(head)
+
+
+def test_a_subscription_is_behind_by_its_unread_facts_however_far_seq_skips(backend, tmp_path):
+    def behind(store):
+        return {row.name: row.behind for row in KxClient(store).subscriptions.list().subscriptions}
+
+    live = kortecx.open(backend)
+    grown(live)
+    for name, kinds in {"all": None, "ends": ["run_ended"], "widened": ["run_ended"]}.items():
+        with live.subscribe(name, kinds=kinds) as feed:
+            list(feed.poll(limit=2))
+    with live.subscribe("widened"):
+        assert behind(live) == {"all": 4, "ends": 1, "widened": 4}
+    backup(backend, tmp_path / "backup")
+
+    with kortecx.open(tmp_path / "backup") as restored:
+        grown(restored)
+        assert behind(restored) == {"all": 10, "ends": 4, "widened": 10}
+        with restored.subscribe("widened") as feed:
+            assert len(list(feed.poll())) == 10
+        assert behind(restored)["widened"] == 0
+
+
+def test_a_restored_schedule_does_not_fire_a_slot_of_the_lost_time(backend, tmp_path):
+    fired = []
+    charge = kortecx.step(lambda: fired.append(1), name="charge", effect=True)
+    flow = kortecx.workflow(lambda: charge(), name="flow", cron="0 * * * *")
+    clock = ManualClock()
+    worker = kortecx.open(backend, app=[flow], clock=clock).worker()
+    clock.advance(1)
+    worker.run_until_idle()
+    backup(backend, tmp_path / "backup")
+    clock.advance(3600)
+    worker.run_until_idle()
+    assert fired == [1]
+
+    with kortecx.open(tmp_path / "backup", app=[flow], clock=clock) as restored:
+        restored.worker().run_until_idle()
+        assert fired == [1]
+        clock.advance(3600)
+        restored.worker().run_until_idle()
+        assert fired == [1, 1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
@@ -167,12 +168,17 @@ class Store:
         It goes on from a stored checkpoint, so it costs what has been added since the last call.
         Raises `ProjectionFailed` if the reducer raises, and then stores nothing.
         """
-        from kortecx.runtime.extending import code_parts
+        from kortecx.runtime.extending import Watch, code_parts
         from kortecx.storage.projecting import project
 
         self._declare_facts()
         return project(
-            self.backend, projection, run_id=run_id, at_seq=at_seq, code_parts=code_parts
+            self.backend,
+            projection,
+            run_id=run_id,
+            at_seq=at_seq,
+            code_parts=partial(code_parts, with_library_state=True),
+            new_watch=Watch,
         )
 
     @property

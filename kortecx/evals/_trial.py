@@ -78,7 +78,7 @@ class _Trial:
 
     def run(self) -> Script[Trajectory]:
         seen = self._seen
-        ending = yield from runtime.play(self.execution, self._perform)
+        ending = yield from runtime.play(self.execution, self._perform, frames=runtime.ReplayFrame)
         if isinstance(ending.escaping, KeyboardInterrupt):
             raise ending.escaping
         if ending.stop.kind != "end" and not ending.escaping:
@@ -133,6 +133,8 @@ class _Trial:
         recorded = self._record.find(call.id)
         if step.is_effect or step.approval or (recorded and recorded.edit):
             return False
+        if recorded is None and runtime.makes_defaults(step):
+            return True
         is_parent = step.kind in WORKFLOW_KINDS or step.name in self._parents
         return is_parent or step.nd_class == "pure" or step.name in self._case.live
 

@@ -229,6 +229,10 @@ class Proposed(_Fact, frozen=True, tag="proposed"):
     """A mark of where the step was defined, which tells it from others of the same name."""
     before: Hash | None = None
     """The first step whose outcome was stored by now, and had not yet reached the code."""
+    is_early: bool = False
+    """Concurrent code made the call before it had been given all that earlier passes recorded."""
+    subject: Name | None = None
+    """Marks of the data in its ignored arguments, which tell it from identical calls."""
 
 
 class EffectStaged(_Fact, frozen=True, tag="effect_staged"):
@@ -304,8 +308,17 @@ class Abandoned(_Fact, frozen=True, tag="abandoned"):
     """As in `Proposed`."""
 
 
+class CancelReceived(_Fact, frozen=True, tag="cancel_received"):
+    """The step's caller cancelled its code, which may catch that and still come to an outcome."""
+
+    step: Hash
+    nth: int = 1
+    before: Hash | None = None
+    """As in `Proposed`."""
+
+
 class TimerFired(_Fact, frozen=True, tag="timer_fired"):
-    """A sleep or timeout of concurrent workflow code passed, at this place in the order."""
+    """A sleep or timeout of concurrent workflow code passed here, or a thread of it had a turn."""
 
     step: Hash | None
     """The step whose code set it, or None for the workflow's."""
@@ -315,8 +328,17 @@ class TimerFired(_Fact, frozen=True, tag="timer_fired"):
     """As in `Proposed`."""
 
 
+class Overtaken(_Fact, frozen=True, tag="overtaken"):
+    """A thread of concurrent workflow code was still at work when the next outcome was given."""
+
+    step: Hash | None
+    """The step whose code it is, or None for the workflow's."""
+    work: Name
+    """A mark that the same code gives that work in every process."""
+
+
 class Served(_Fact, frozen=True, tag="served"):
-    """A retried parent's concurrent code was given this step's earlier outcome, at this place."""
+    """Concurrent code was given this step's outcome here, and not where that was stored."""
 
     step: Hash
     before: Hash | None = None
@@ -497,6 +519,8 @@ class Own(_Fact, frozen=True, tag="own"):
     """The step that appended it, if one did."""
     from_outside: bool = False
     """`store.append` added it, and not the run's own code."""
+    places: tuple[Name, ...] = ()
+    """Hashes of where the run's code appended it, by which a resume knows that append again."""
 
 
 class Unknown(Struct, frozen=True, gc=False):
@@ -513,6 +537,7 @@ StepFact: TypeAlias = (
     | Reused
     | Failed
     | Abandoned
+    | CancelReceived
     | Skipped
     | EffectStaged
     | EffectSettled
@@ -548,6 +573,7 @@ Remark: TypeAlias = (
     | Noted
     | Own
     | TimerFired
+    | Overtaken
     | Served
 )
 """A fact that adds detail to a run or a step without changing its state."""

@@ -38,6 +38,15 @@ CONTEXT = "context"
 RAW = "raw"
 """A record of an imported file, as it came."""
 
+DECLARED_FIELDS = "declared_fields"
+"""By class, the fields of a step's result, where its stored form leaves some out."""
+
+TURN_KEPT = "turn_kept"
+"""Text: the hash of an edited input for which a resume was served this turn of an agent's loop."""
+
+UNSHOWN = (RAW, DECLARED_FIELDS, TURN_KEPT)
+"""The kinds that tell a reader nothing which the other facts do not."""
+
 EXPERIMENT = "kortecx.experiment"
 """The name of a run that only holds an experiment's notes. No list of runs shows it."""
 

@@ -86,6 +86,7 @@ def _step_after(step: StepState | None, fact: facts.StepFact, seq: int) -> StepS
             request=step.request,
             decision=step.decision,
             requested_seq=step.requested_seq,
+            cut_short=step.cut_short,
         )
     if step is None:  # best-effort recording can lose a start
         step = StepState(Proposed(fact.step, "", at_ms=fact.at_ms), seq)
@@ -100,7 +101,10 @@ def _step_after(step: StepState | None, fact: facts.StepFact, seq: int) -> StepS
         case facts.Failed():
             return _failed(step, fact, seq)
         case facts.Abandoned():
-            return replace(step, abandoned_seq=seq)
+            has_outcome = step.state == "committed" or step.failed_seq > 0
+            return replace(step, abandoned_seq=seq, cut_short=step.cut_short and has_outcome)
+        case facts.CancelReceived():
+            return replace(step, cut_short=True)
         case facts.Skipped():
             return replace(step, state="skipped", ended_ms=fact.at_ms)
         case facts.EffectStaged():

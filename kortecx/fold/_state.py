@@ -81,6 +81,8 @@ class StepState(Struct, frozen=True, gc=False):
     """The number of the message that it received."""
     edit: str | None = None
     """Its result is not the code's own: a fork was given it, under this label."""
+    cut_short: bool = False
+    """Its code was cancelled and went on, so its outcome may be a partial one."""
 
     @property
     def id(self) -> str:

@@ -17,6 +17,7 @@ from kortecx.formats._planning.plan import Context, Format, Item, Plan, Shares, 
 from kortecx.formats._reading.fields import shown
 from kortecx.formats._reading.scan import RECORD_CHARS_MAX
 from kortecx.storage.protocols import Backend, Journal, RunRow, StoredFact
+from kortecx.storage.reading import series_reader
 
 VERSION = 2
 """Exports of every version up to this one are read."""
@@ -66,6 +67,7 @@ def _lines(backend: Backend, row: RunRow) -> Iterator[bytes]:
     head = facts.CHAIN_START
     written: set[str] = set()
     editor = edits.Editor()
+    read = series_reader(backend.content)
     for entry in backend.journal.read(run_id=row.run_id, kinds=["quotes_erased"]):
         if isinstance(entry.fact, facts.QuotesErased):
             written.update(entry.fact.refs)  # They are gone, and the file says so itself.
@@ -78,7 +80,7 @@ def _lines(backend: Backend, row: RunRow) -> Iterator[bytes]:
         for pointer in () if row.erased else facts.pointers(facts.decode(stored.data)):
             if pointer.ref not in written:
                 written.add(pointer.ref)
-                data = backend.content.get(pointer.ref)
+                data = read(pointer.ref)
                 yield _edit_line(editor, pointer, data) or _value_line(pointer, data)
     if head != row.head:
         raise Corrupt(

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from kortecx.runtime._drive.clock import Clock, SystemClock
 from kortecx.runtime._drive.line import ThrottleQueue
 from kortecx.runtime._drive.stop import Latch, Stop
 from kortecx.runtime._recorded.family import Families
+from kortecx.runtime._recorded.spent import SpawnTree
 from kortecx.runtime._recorded.states import RecentStates
 from kortecx.runtime._write.heartbeat import Heartbeat
 from kortecx.runtime._write.prices import Prices, pricer
@@ -25,6 +27,7 @@ from kortecx.storage.engine import SqlBackend
 from kortecx.storage.protocols import Backend, Lease
 
 _WIND_DOWN_S = 10
+_TREES_KEPT = 64
 
 
 class StoreServices:
@@ -54,6 +57,8 @@ class StoreServices:
         self.heartbeat = Heartbeat(backend, lease_s)
         self.states = RecentStates(backend)
         self.families = Families(backend.journal)
+        self.spawn_tree = lru_cache(_TREES_KEPT)(partial(SpawnTree, backend.journal, self.pricer))
+        """What the run with this id and the runs below it have spent."""
         self.trace_dir = None if trace_dir is None else Path(trace_dir).absolute()
         self.trace_prefix = trace_prefix
         self.latches: dict[RunWriter, Latch] = {}

@@ -4,11 +4,15 @@ This is no part of the public API. It is the one door through which those packag
 runtime's insides, so that the rooms behind it can change freely.
 """
 
+from typing import Any
+
 from kortecx.facts import RULES, ModelUsed
+from kortecx.runtime._defaults import makes_defaults, with_recorded_defaults
 from kortecx.runtime._define.app import Code
 from kortecx.runtime._define.current import current, place, previous
 from kortecx.runtime._define.namesakes import find_step
 from kortecx.runtime._define.spans import as_datetime, deadline_ms
+from kortecx.runtime._define.wrapper import Wrapper
 from kortecx.runtime._drive.clock import now_ms
 from kortecx.runtime._drive.script import Play, Script, adrive, drive
 from kortecx.runtime._engine.attempts import execute, start_of
@@ -18,11 +22,13 @@ from kortecx.runtime._engine.differences import call_diff, value_diff
 from kortecx.runtime._engine.placing import Placed
 from kortecx.runtime._engine.play import on_its_driver, play
 from kortecx.runtime._engine.serve import as_proposal, serve
+from kortecx.runtime._engine.widening import ReplayFrame
 from kortecx.runtime._recorded.call_key import BUILTIN, DIVERGENCE, WORKFLOW_KINDS
 from kortecx.runtime._recorded.record import RunRecord, executable, has_outcome
 from kortecx.runtime._reuse.declared import DependsOn
 from kortecx.runtime._reuse.fingerprint import code_parts
 from kortecx.runtime._reuse.loaded import note_loaded, outdated_files
+from kortecx.runtime._reuse.watch import Watch
 from kortecx.runtime._write.counted import CountedCall
 from kortecx.runtime._write.failures import can_rebuild, describe
 from kortecx.runtime._write.prices import Pricer
@@ -30,6 +36,7 @@ from kortecx.runtime._write.registration import new_run_id
 from kortecx.runtime._write.reporter import Reporter
 from kortecx.runtime._write.writer import Batch, Listener, RunWriter
 from kortecx.runtime.runs import OfflineExecution, offline
+from kortecx.storage.engine import SqlBackend
 
 __all__ = [
     "BUILTIN",
@@ -44,9 +51,11 @@ __all__ = [
     "Placed",
     "Play",
     "Pricer",
+    "ReplayFrame",
     "RunRecord",
     "RunWriter",
     "Script",
+    "Watch",
     "active_execution",
     "adrive",
     "already_counted",
@@ -55,6 +64,7 @@ __all__ = [
     "call_diff",
     "call_site",
     "can_rebuild",
+    "can_throttle",
     "code_parts",
     "deadline_ms",
     "describe",
@@ -67,6 +77,7 @@ __all__ = [
     "is_edited",
     "is_offline",
     "is_replay",
+    "makes_defaults",
     "new_run_id",
     "note_loaded",
     "now_ms",
@@ -77,6 +88,7 @@ __all__ = [
     "play",
     "previous",
     "record_call",
+    "return_annotation",
     "rules",
     "run_credentials",
     "serve",
@@ -84,6 +96,7 @@ __all__ = [
     "start_of",
     "value_diff",
     "was_cut_short",
+    "with_recorded_defaults",
 ]
 
 
@@ -133,6 +146,17 @@ def is_offline() -> bool:
     """Whether the current run is being replayed or checked, so that nothing should be connected."""
     execution = active_execution()
     return execution is not None and not execution.is_live
+
+
+def can_throttle() -> bool:
+    """Whether the current run's store has throttles. A `Backend` of the user's own has none."""
+    execution = active_execution()
+    return execution is not None and isinstance(execution.services.backend, SqlBackend)
+
+
+def return_annotation(function: Any) -> Any:
+    """What a function or a step says it returns, as a type, or else `Any`."""
+    return (function if isinstance(function, Wrapper) else Wrapper(function, "tool"))._returns
 
 
 def call_site() -> tuple[object, str]:

@@ -27,7 +27,9 @@ _POINTERS = {
     if (kind := cls.__struct_config__.tag)
 }
 _STEPS = ("step", "parent", "chain")
-_UNSTEADY = ("at_ms", "wall_ms", "app", "fingerprint", "uses", "after", "occurrence")
+_UNSTEADY = ("at_ms", "wall_ms", "app", "fingerprint", "uses", "after", "occurrence", "subject")
+_OF_THE_ORDER = ("before", "is_early")
+_RACES = (facts.TimerFired, facts.Overtaken, facts.Served, facts.CancelReceived, facts.Abandoned)
 _FOR_RERUNS = ("depends", "saved")
 _PROCESS_KINDS = ("run_paused", "run_resumed", "run_interrupted")
 # These come from the run's random id. A replay needs them to be there, and never reads them.
@@ -38,17 +40,30 @@ _BLANKED = {
 }
 
 
-def dumps(backend: Backend, run_id: str) -> bytes:
+def versions(backend: Backend, run_id: str) -> list[bytes]:
+    """The ways to write a run down. The first that replays is the one to keep.
+
+    Sorted by step, it has the same bytes whatever its timing. But that loses the order of its
+    outcomes, which the code may have gone by.
+    """
     record = [entry.fact for entry in backend.journal.read(run_id=run_id)]
+    exact = _dumps(backend, record, keeps_order=True)
+    if any(isinstance(fact, _RACES) for fact in record):
+        return [exact]
+    return list(dict.fromkeys([_dumps(backend, record, keeps_order=False), exact]))
+
+
+def _dumps(backend: Backend, record: list[facts.Fact], *, keeps_order: bool) -> bytes:
     starts = {fact.step: fact for fact in record if isinstance(fact, Proposed)}
     labels, named = {}, Counter[str]()
     for start in starts.values():
         named[start.name] += 1
         labels[start.step] = f"{start.name}#{named[start.name]}"
     written, seen = [], set()
-    for fact in _by_branch(record, starts):
+    left_out = (*_UNSTEADY, *_FOR_RERUNS, *(() if keeps_order else _OF_THE_ORDER))
+    for fact in record if keeps_order else _by_branch(record, starts):
         kind, fields = facts.kind_of(fact), msgspec.to_builtins(fact)
-        for name in (*_UNSTEADY, *_FOR_RERUNS, _BLANKED.get(kind)):
+        for name in (*left_out, _BLANKED.get(kind)):
             fields.pop(name, None)
         fields |= {name: labels[fields[name]] for name in _STEPS if fields.get(name) in labels}
         for name in _POINTERS[kind]:

@@ -153,20 +153,23 @@ class Replayer:
         if records:
             surroundings = Surroundings(messages)
             with open(":memory:", clock=surroundings, hold_s=0, **options) as store:
-                data = yield from _record(store, workflow, args, approve, answers, surroundings)
+                versions = yield from _record(store, workflow, args, approve, answers, surroundings)
         else:
-            data = _read(path, named=file is not None)
+            versions = [_read(path, named=file is not None)]
         # A new recording is replayed too, so the test sees what it will see from now on.
-        with open(":memory:", **options) as store:
-            workflow = store._services.app.use(workflow)
-            run_id = _recording.load(store.backend, data, path)
-            _require_replayable(store.state(run_id), path)
-            try:
-                _require_same_call(store, run_id, workflow, args if file else args or {})
-                run = yield from call(store, "replay", run_id, live=() if records else live)
-            except ReplayDiverged as error:
-                remedy = _remedy(path, records=records, named=file is not None)
-                raise ReplayDiverged(f"{error}\n{remedy}") from error.__cause__
+        for data in versions:
+            with open(":memory:", **options) as store:
+                workflow = store._services.app.use(workflow)
+                run_id = _recording.load(store.backend, data, path)
+                _require_replayable(store.state(run_id), path)
+                try:
+                    _require_same_call(store, run_id, workflow, args if file else args or {})
+                    run = yield from call(store, "replay", run_id, live=() if records else live)
+                    break
+                except ReplayDiverged as error:
+                    if data is versions[-1]:
+                        remedy = _remedy(path, records=records, named=file is not None)
+                        raise ReplayDiverged(f"{error}\n{remedy}") from error.__cause__
         if records and run.status == "finished":
             self._save(path, data)
         elif records:
@@ -204,14 +207,14 @@ def _record(
     approve: Approve | None,
     answers: Mapping[str, Any] | None,
     surroundings: Surroundings,
-) -> Script[bytes]:
+) -> Script[list[bytes]]:
     run = yield from call(store, "run", workflow, args)
     run = yield from surroundings.to_its_end(
         store, run, lambda it: decide(store, it, approve, answers)
     )
     if run.status not in ("finished", "failed"):
         run.result()  # which raises, and says what the run waits for
-    return _recording.dumps(store.backend, run.id)
+    return _recording.versions(store.backend, run.id)
 
 
 def _read(path: Path, *, named: bool) -> bytes:

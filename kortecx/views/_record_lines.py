@@ -77,8 +77,10 @@ def _line(content: Content, fact: Fact, said: str | None, answered: bool) -> tup
             return "in doubt" if fact.in_doubt else "failed", _join(
                 fact.error_type, content.line(fact.error)
             )
-        case facts.TimerFired() | facts.Served():
+        case facts.TimerFired() | facts.Overtaken() | facts.Served():
             return None
+        case facts.CancelReceived():
+            return "cut short", "its caller cancelled it"
         case facts.Abandoned():
             return "abandoned", "its caller stopped waiting for it"
         case facts.KickedBack():
@@ -114,7 +116,7 @@ def _line(content: Content, fact: Fact, said: str | None, answered: bool) -> tup
 
 
 def _note(content: Content, note: facts.Noted, said: str | None) -> tuple[str, str] | None:
-    if note.kind == notes.RAW:  # a copy of what the other facts already say
+    if note.kind in notes.UNSHOWN:
         return None
     if note.kind in (notes.TRACE, notes.VERDICT) and (fields := content.fields(note.ref)):
         lead = as_text(fields.get("action" if note.kind == notes.TRACE else "verdict"))

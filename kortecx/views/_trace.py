@@ -129,4 +129,4 @@ def tool_calls_of(tried: list[Attempt]) -> list[tuple[Attempt, facts.ToolUsed]]:
 
 def is_event(note_kind: str) -> bool:
     """Whether a note belongs in a span's Events, having no better place."""
-    return note_kind not in (notes.GUARDRAIL, notes.RAW, notes.TRACE, notes.VERDICT)
+    return note_kind not in (notes.GUARDRAIL, notes.TRACE, notes.VERDICT, *notes.UNSHOWN)

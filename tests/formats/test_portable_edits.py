@@ -1,6 +1,9 @@
 """Values that an export writes as edits of earlier ones."""
 
+import cProfile
 import json
+from collections import Counter
+from pstats import Stats
 from random import Random
 
 import pytest
@@ -8,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kortecx import values
-from kortecx.errors import InvalidInput
+from kortecx.errors import Corrupt, InvalidInput
 from kortecx.formats._planning import edits
 from kortecx.storage import open_backend, upkeep
+from kortecx.storage.engine import subtrees
 from tests.formats.test_portable import RUN, begin, commit, exported
 from tests.support.traces import import_bytes
 
@@ -63,6 +67,81 @@ def test_chat_is_exported_in_linear_space_and_arrives_whole(inputs):
         for value in map(values.encode, inputs):
             assert other.content.get(value.pointer.ref) == value.data
         assert upkeep.verify(other).ok
+
+
+def calls_of(function, *args):
+    profile = cProfile.Profile()
+    profile.runcall(function, *args)
+    return Counter({(file, name): row[1] for (file, _, name), row in Stats(profile).stats.items()})
+
+
+def calls_to_export(inputs):
+    with open_backend(":memory:") as source:
+        begin(source)
+        commit(source, *inputs)
+        return calls_of(exported, source)
+
+
+def calls_to_import(inputs):
+    with open_backend(":memory:") as source, open_backend(":memory:") as other:
+        begin(source)
+        commit(source, *inputs)
+        return calls_of(import_bytes, other, exported(source))
+
+
+def transcript(said):
+    return ["".join(message["content"] for message in history) for history in growing(said)]
+
+
+def two_with_one_beginning(said):
+    pairs = zip(growing(said[:1] + said[2::2]), growing(said[:1] + said[1:-1:2]), strict=True)
+    return [history for pair in pairs for history in pair]
+
+
+def with_its_replies(said):
+    return [value for history in growing(said) for value in (history[-1], history)]
+
+
+@pytest.mark.parametrize("chat", [growing, transcript, two_with_one_beginning, with_its_replies])
+def test_chat_is_exported_in_as_many_calls_a_turn_however_long_it_is(chat):
+    short, long = (calls_to_export(chat(messages(turns))) for turns in (100, 400))
+
+    assert long.total() < 6 * short.total()  # Four times is linear, and sixteen quadratic.
+
+
+@pytest.mark.parametrize("level", [0, 1])
+@pytest.mark.parametrize(
+    "damage", ["DELETE FROM chunks", "UPDATE chunks SET data = id", "UPDATE chunks SET data = 7"]
+)
+def test_chat_with_a_damaged_chunk_is_not_exported(damage, level):
+    with open_backend(":memory:") as source:
+        begin(source)
+        commit(source, *growing(SAID))
+        one = f"SELECT id FROM chunks WHERE level = {level} ORDER BY length(data) DESC LIMIT 1"
+        source.db.write(lambda tx: tx.execute(f"{damage} WHERE id = ({one})"))
+
+        with pytest.raises(Corrupt, match="does not match its hash"):
+            exported(source)
+
+
+@pytest.mark.parametrize("limits", [["_ROOM_IN_VALUES", "_ROOM_BYTES_MIN"], ["_VALUE_BYTES_MAX"]])
+def test_chat_that_is_too_large_to_remember_is_exported_the_same(monkeypatch, limits):
+    with open_backend(":memory:") as source:
+        begin(source)
+        commit(source, *growing(SAID))
+        file = exported(source)
+        for limit in limits:
+            monkeypatch.setattr(subtrees, limit, 1)
+
+        assert exported(source) == file
+
+
+@pytest.mark.parametrize("chat", [growing, transcript, two_with_one_beginning])
+def test_chat_is_imported_in_as_many_calls_a_turn_however_long_it_is(chat):
+    short, long = (calls_to_import(chat(messages(turns))) for turns in (100, 400))
+
+    assert long.total() < 5 * short.total()  # Four times is linear, and sixteen quadratic.
+    assert 0 < long[edits.__file__, "apply"] <= 2 * 400  # once to check it, and once to store it
 
 
 PASSAGES = st.lists(

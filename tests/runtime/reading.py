@@ -30,5 +30,12 @@ def approve_all(store):
         store.approve(pending.approval_id, by="reviewer")
 
 
+def answered(store, run):
+    """The run after a yes to its question, and so after a second pass over its code."""
+    (pending,) = waiting(store)
+    store.approve(pending.approval_id, answer="yes")
+    return store.resume(run.id)
+
+
 def pause_detail(store, run):
     return store.load(run.state.paused.detail)

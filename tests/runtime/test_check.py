@@ -1,6 +1,7 @@
 """The check before a deploy says what a resume would do, and does none of it."""
 
 import asyncio
+import dataclasses
 
 import pytest
 
@@ -110,3 +111,37 @@ def test_a_run_whose_workflow_is_gone_is_stranded_and_an_ended_one_is_left_out(m
     assert (found.instance_id, "no code" in found.problem) == (paused.id, True)
     with pytest.raises(InvalidInput, match="has ended"):
         new.check(ended.id)
+
+
+def paying(fields, **options):
+    receipt = dataclasses.make_dataclass("Receipt", fields)
+
+    def pay():
+        return receipt(*fields)
+
+    pay.__annotations__["return"] = receipt
+    paid = step(pay, name="pay", **options)
+    return lambda: [dataclasses.astuple(paid()), charge("later"), ask()]
+
+
+@pytest.mark.parametrize("effect", [False, True])
+def test_a_result_that_no_longer_fits_is_named_as_the_resume_names_it(memory, effect):
+    before = paying(["id"], effect=effect)
+    found, outcome = checked(memory, before, paying(["id", "tax"], effect=effect))
+    assert (found.verdict, found.served, outcome) == ("stranded", [], "diverged")
+    assert found.diverging_effects == ["pay"] * effect
+    assert found.problem.startswith("The stored result of pay no longer fits Receipt")
+    assert memory.load(memory.state(found.instance_id).paused.detail).startswith(found.problem)
+
+
+def test_an_effect_that_needs_a_result_strands_its_run_until_it_has_one(memory):
+    before = paying(["id"], effect=True)
+    after = paying(["id", "tax"], effect=True)
+    found, _ = checked(memory, before, after)
+    memory.approve(waiting(memory)[0].approval_id)
+    new = kortecx.open(memory.backend, app=[workflow(after, name="flow")])
+    for _ in range(2):
+        assert "pay has happened, but needs a result that fits" in new.check()[0].problem
+        pause = new.resume(found.instance_id).state.paused
+    new.settle(found.instance_id, pause.step, happened=True, result={"id": "id", "tax": 1})
+    assert new.check()[0].verdict == "goes_on"

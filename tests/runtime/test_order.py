@@ -12,15 +12,8 @@ import pytest
 
 import kortecx
 from kortecx import StepFailed, step, workflow
-from kortecx.runtime._engine import order
-from tests.runtime.reading import pause_detail, said, waiting
-
-
-def answered(store, run):
-    """The run after a yes to its question, and so after a second pass over its code."""
-    (pending,) = waiting(store)
-    store.approve(pending.approval_id, answer="yes")
-    return store.resume(run.id)
+from kortecx.runtime._engine import rest
+from tests.runtime.reading import answered, pause_detail, said, waiting
 
 
 @step
@@ -294,7 +287,7 @@ def test_an_edit_beside_a_background_task_does_not_wait_for_it(memory):
 
 
 def test_an_order_that_cannot_be_kept_pauses_until_a_person_accepts_it(memory, monkeypatch):
-    monkeypatch.setattr(order, "PATIENCE_S", 0.05)
+    monkeypatch.setattr(rest, "PATIENCE_S", 0.05)
     edited = []
 
     async def first():
@@ -414,7 +407,7 @@ def test_the_same_branches_get_a_semaphore_in_every_pass(memory, backend):
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
 def test_two_changed_effects_do_not_wait_for_each_other(memory, monkeypatch, backend):
-    monkeypatch.setattr("kortecx.runtime._engine.call.PATIENCE_S", float("inf"))
+    monkeypatch.setattr(rest, "PATIENCE_S", float("inf"))
     amounts = [1, 2]
 
     @step(effect=True)
@@ -489,7 +482,22 @@ def test_as_completed_starts_its_coroutines_in_the_order_given(memory):
     assert memory.run(flow).result() == list(range(20))
 
 
-def test_a_thread_that_stopped_waiting_for_a_job_stops_again(memory):
+def by_result(job):
+    return job.result(timeout=0.2)
+
+
+def by_wait(job):
+    if wait([job], timeout=0.2).not_done:
+        raise TimeoutError
+    return job.result()
+
+
+def by_as_completed(job):
+    return next(as_completed([job], timeout=0.2)).result()
+
+
+@pytest.mark.parametrize("collect", [by_result, by_wait, by_as_completed])
+def test_a_thread_that_stopped_waiting_for_a_job_stops_again(memory, collect):
     given_up = threading.Event()
     price = step(lambda: given_up.wait() and "live price", name="price")
 
@@ -497,7 +505,7 @@ def test_a_thread_that_stopped_waiting_for_a_job_stops_again(memory):
     def flow():
         with ThreadPoolExecutor() as pool:
             try:
-                result = pool.submit(price).result(timeout=0.2)
+                result = collect(pool.submit(price))
             except TimeoutError:
                 result = "list price"
             given_up.set()
@@ -505,6 +513,24 @@ def test_a_thread_that_stopped_waiting_for_a_job_stops_again(memory):
         return result
 
     assert answered(memory, memory.run(flow)).result() == "list price"
+
+
+def test_a_timeout_keeps_its_place_after_any_number_of_sleeps(memory):
+    given_up = asyncio.Event()
+    search = step(given_up.wait, name="search")
+
+    @workflow
+    async def flow():
+        task = asyncio.create_task(search())
+        for _ in range(600):
+            await asyncio.sleep(0.0001)
+        _, late = await asyncio.wait([task], timeout=0.05)
+        given_up.set()
+        await task
+        await kortecx.aask("Go on?")
+        return len(late)
+
+    assert answered(memory, memory.run(flow)).result() == 1
 
 
 def test_a_removed_step_is_passed_over_beside_a_heartbeat(memory):

@@ -249,6 +249,140 @@ def test_a_fact_whose_id_the_code_gave_is_not_taken_for_another(store):
     assert [fact.id for fact in own_facts(store, run.id)] == ["kept", "tagged", "inserted"]
 
 
+def stamp(key):
+    append(key, f"{time.time()} {uuid4()}")
+
+
+def test_a_fact_with_another_value_in_each_pass_is_stored_once(store):
+    @kortecx.step
+    def parent() -> None:
+        stamp("inside")
+        look_up("tides")
+        kortecx.ask("Go on?")
+
+    @kortecx.workflow
+    def flow() -> None:
+        for key in ("a", "b"):
+            stamp(key)
+            stamp("every time")
+            kortecx.ask("Go on?")
+        parent()
+
+    run = store.run(flow)
+    first = own_facts(store, run.id)
+    assert answered(store, answered(store, answered(store, run))).status == "finished"
+    assert keys(store, run) == ["a", "every time", "b", "every time", "inside", "looked up tides"]
+    assert own_facts(store, run.id)[:2] == first
+
+
+def test_a_branch_that_overtakes_another_on_a_resume_does_not_take_its_fact(store):
+    passes = itertools.count()
+
+    @kortecx.workflow
+    async def flow() -> None:
+        is_first = next(passes) == 0
+        turn = {"a": asyncio.Event(), "b": asyncio.Event()}
+        turn["a" if is_first else "b"].set()
+
+        async def branch(key):
+            await turn[key].wait()
+            stamp(key)
+            if is_first:
+                await kortecx.aask("Go on?")
+            turn["a"].set()
+
+        await asyncio.gather(branch("a"), branch("b"))
+
+    run = store.run(flow)
+    assert keys(store, run) == ["a"]
+    answered(store, run)
+    assert keys(store, run) == ["a", "b"]
+
+
+def as_written() -> None:
+    stamp("kept")
+    kortecx.ask("Go on?")
+
+
+def with_a_step_before() -> None:
+    look_up("tides")
+    stamp("kept")
+    kortecx.ask("Go on?")
+
+
+def with_an_append_before() -> None:
+    stamp("inserted")
+    stamp("kept")
+    kortecx.ask("Go on?")
+
+
+def with_the_line_edited() -> None:
+    stamp(key="kept")
+    kortecx.ask("Go on?")
+
+
+def with_another_append_later_instead() -> None:
+    kortecx.ask("Go on?")
+    stamp("later")
+
+
+@pytest.mark.parametrize(
+    ("deployed", "added"),
+    [
+        (with_a_step_before, ["looked up tides"]),
+        (with_an_append_before, ["inserted"]),
+        (with_the_line_edited, []),
+        (with_another_append_later_instead, ["later"]),
+    ],
+)
+def test_a_deploy_neither_repeats_nor_loses_a_fact_that_differs_in_each_pass(
+    store, deployed, added
+):
+    run = store.run(kortecx.workflow(as_written, name="flow"))
+    flow = kortecx.workflow(deployed, name="flow")
+    with kortecx.open(Unclosed(store.backend), app=flow) as later:
+        while run.status == "paused":
+            run = answered(later, run)
+    assert keys(store, run) == ["kept", *added]
+
+
+def test_what_a_retried_step_says_differently_is_stored_once(store):
+    @kortecx.step(retries=1, backoff_s=0)
+    def parent() -> None:
+        attempt = kortecx.current().attempt
+        stamp(f"attempt {attempt}")
+        look_up("tides")
+        if attempt == 1:
+            raise OSError("busy")
+        kortecx.ask("Go on?")
+
+    run = answered(store, store.run(kortecx.workflow(lambda: parent(), name="flow")))
+    assert keys(store, run) == ["attempt 1", "looked up tides", "attempt 2"]
+
+
+def test_a_retried_run_stores_anew_only_what_came_after_its_failure(store):
+    outcomes = [OSError("busy")]
+
+    @kortecx.step
+    def flaky() -> None:
+        if outcomes:
+            raise outcomes.pop()
+
+    @kortecx.workflow
+    def flow() -> None:
+        stamp("began")
+        status = "failed"
+        try:
+            flaky()
+            status = "done"
+        finally:
+            stamp(status)
+        kortecx.ask("Go on?")
+
+    run = answered(store, store.retry(store.run(flow).id))
+    assert (run.status, keys(store, run)) == ("finished", ["began", "failed", "done"])
+
+
 class Unclosed:
     """A second handle on a store in memory."""
 
@@ -291,7 +425,7 @@ def test_an_append_after_its_step_has_ended_is_refused_and_not_lost_in_silence(s
 def test_a_crash_at_any_write_leaves_the_facts_of_an_undisturbed_run():
     @kortecx.step
     def parent() -> None:
-        append("before")
+        stamp("before")
         look_up("waves")
         append("after")
 
@@ -301,6 +435,7 @@ def test_a_crash_at_any_write_leaves_the_facts_of_an_undisturbed_run():
         look_up("tides")
         parent()
         append("began")
+        stamp("ended")
 
     for writes in itertools.count():
         log = ListLog()
@@ -311,4 +446,4 @@ def test_a_crash_at_any_write_leaves_the_facts_of_an_undisturbed_run():
         del log.records[writes:]
         with kortecx.open(log) as resumed:
             assert keys(resumed, resumed.run(flow, key="k")) == expected
-    assert len(expected) == 6
+    assert len(expected) == 7

@@ -79,7 +79,7 @@ def test_every_kind_of_fact_that_a_host_can_know_has_a_method(memory):
         again.cancel()
     assert set(facts.KINDS) - set(kinds(memory, run)) == {
         *("reused", "effect_settled", "erased", "quotes_erased", "run_interrupted"),
-        *("abandoned", "timer_fired", "served"),
+        *("abandoned", "cancel_received", "timer_fired", "overtaken", "served"),
         *("wait_started", "message_sent", "message_received", "run_retried"),
         *("child_spawned", "child_ended", "end_announced"),
         "own",  # filed under the tag of its class

@@ -1,5 +1,7 @@
 import asyncio
 import contextlib
+import itertools
+from dataclasses import field, make_dataclass
 
 import pytest
 
@@ -149,3 +151,56 @@ def test_a_recorded_failure_does_not_overtake_what_settled_before_it(memory):
             return error.message
 
     assert replay_as(memory, flow, flow).result() == "fast"
+
+
+@pytest.mark.parametrize("options", [{}, {"effect": True}])
+def test_step_may_gain_a_parameter_that_is_left_at_its_default(store, options):
+    def flow(send, **more):
+        return lambda: [step(send, name="send", **options)(to, **more) for to in "aba"]
+
+    replies = itertools.count()
+    recorded = flow(lambda to: next(replies))
+    for more in ({}, {"urgent": False}):
+        first, *others = replay_as(
+            store, recorded, flow(lambda to, urgent=False: 0, **more)
+        ).result()
+        assert others == [first + 1, first + 2]
+    with pytest.raises(ReplayDiverged, match=r"\+urgent: true"):
+        replay_as(store, recorded, flow(lambda to, urgent=False: 0, urgent=True))
+
+
+def test_effects_default_that_was_changed_or_removed_diverges(store):
+    def flow(send):
+        return lambda: step(send, name="send", effect=True)()
+
+    assert replay_as(store, flow(lambda: 1), flow(lambda fee=5: 2)).result() == 1
+    for changed in (lambda fee=6: 2, lambda: 2):
+        with pytest.raises(ReplayDiverged, match="-fee: 5"):
+            replay_as(store, flow(lambda fee=5: 1), flow(changed))
+
+
+def test_class_of_an_argument_may_gain_a_field_that_is_left_at_its_default(store):
+    def flow(*fields, **more):
+        mail = make_dataclass("Mail", [("to", str), *fields])
+
+        @step(name="send", effect=True)
+        def send(message: mail) -> str:
+            return "sent"
+
+        return lambda: send(mail("ann", **more))
+
+    cc = ("cc", str, field(default=""))
+    assert replay_as(store, flow(), flow(cc)).result() == "sent"
+    with pytest.raises(ReplayDiverged, match="bob"):
+        replay_as(store, flow(), flow(cc, cc="bob"))
+    with pytest.raises(ReplayDiverged, match="bob"):
+        replay_as(store, flow(cc, cc="bob"), flow())
+
+
+def test_parent_that_gained_a_parameter_is_entered_and_finds_its_steps(store, model):
+    def flow(write, **more):
+        return lambda: step(write, name="write")("tides", **more)
+
+    recorded = flow(lambda topic: model(topic))
+    changed = flow(lambda topic, notes=(): model(topic), notes=())
+    assert replay_as(store, recorded, changed).result() == "reply to tides"

@@ -50,10 +50,11 @@ def test_a_worker_takes_up_a_run_once_it_is_approved(store):
 
 def test_stopping_lets_the_step_in_hand_commit_and_leaves_the_rest(store):
     done = []
+    seconds = 0.05
 
     @step
     def work(n):
-        time.sleep(0.05 if worker else 0)
+        time.sleep(seconds)
         done.append(n)
 
     run = store.start(workflow(lambda: [work(n) for n in range(300)]))
@@ -62,7 +63,7 @@ def test_stopping_lets_the_step_in_hand_commit_and_leaves_the_rest(store):
     eventually(lambda: done)
     worker.stop(timeout_s=9)
     assert kinds(store, run)[-2:] == ["committed", "run_interrupted"]
-    worker = None
+    seconds = 0
     store.worker().run_until_idle()
     assert done == list(range(300))
 

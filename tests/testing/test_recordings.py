@@ -6,6 +6,7 @@ import json
 import math
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -136,6 +137,28 @@ def test_failure_keeps_its_place_among_concurrent_steps(session, file):
     session(flow)
     kinds = [fact["type"] for fact in json.loads(file.read_text())["facts"]]
     assert kinds[1:-1] == ["proposed", "proposed", "committed", "failed"]
+
+
+def test_a_run_that_goes_by_the_order_of_its_outcomes_is_recorded_in_that_order(session):
+    turns = [threading.Event() for _ in range(3)]
+
+    @kortecx.step
+    def fetch(n):
+        turns[n].wait()
+        return n
+
+    @kortecx.workflow
+    def flow():
+        order = []
+        with ThreadPoolExecutor(3) as pool:
+            jobs = [pool.submit(fetch, n) for n in range(3)]
+            turns[2].set()
+            for job in as_completed(jobs):
+                order.append(job.result())
+                turns[order[-1] - 1].set()
+        return order
+
+    assert session(flow).result() == session(flow).result() == [2, 1, 0]
 
 
 def test_recorded_clock_and_ids_are_served(session):

@@ -27,7 +27,8 @@ step = st.sampled_from([letter * 64 for letter in "123"])
 maybe_step = st.none() | step
 name = st.sampled_from(["a", "b", ""])
 count = st.none() | st.integers(0, 9)
-note_kind = st.sampled_from(["own", *(v for k, v in vars(notes).items() if k.isupper())])
+NOTE_KINDS = [kind for name, kind in vars(notes).items() if name.isupper() and type(kind) is str]
+note_kind = st.sampled_from(["own", *NOTE_KINDS])
 fact = st.one_of(
     st.builds(facts.Proposed, step, name, pointer, kind=st.just("tool"), parent=maybe_step),
     st.builds(facts.Committed, step, pointer),
@@ -99,7 +100,7 @@ def test_every_known_note_may_hold_anything():
     for stored in STORED:
         run = Given(values=STORED)
         step = run.start("work")
-        run.add(*(facts.Noted(v, step, stored) for k, v in vars(notes).items() if k.isupper()))
+        run.add(*(facts.Noted(kind, step, stored) for kind in NOTE_KINDS))
         run.add(facts.Committed(step, stored))
         for view in every_view(run.entries, run.load, None):
             assert_strict_json(view)

@@ -22,6 +22,8 @@ CREATE TABLE plans (plan BLOB);
 """
 _KEEP = "INSERT OR IGNORE INTO blobs VALUES (?, ?, ?, ?)"
 _EDITS_IN_A_ROW_MAX = 32
+_RECENT_VALUES_MAX = 8
+_RECENT_BYTES_MAX = 64 * 1024 * 1024
 
 
 class Spool:
@@ -30,6 +32,8 @@ class Spool:
         # With no name, SQLite makes a private file that is gone however the process ends.
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
+        self._recent: dict[str, bytes] = {}
+        """The values that edits last made, oldest first. The next edit is likely of one of them."""
         self.run_count = 0
 
     def close(self) -> None:
@@ -68,16 +72,29 @@ class Spool:
             self._db.execute(_KEEP, (ref, data, None, 0))
         else:
             self._db.execute(_KEEP, (ref, msgspec.msgpack.encode(edit.parts), edit.like, depth))
+        self._remember(ref, data)
 
     def has(self, ref: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM blobs WHERE ref = ?", (ref,)).fetchone())
 
     def data(self, ref: str) -> bytes:
+        if ref in self._recent:
+            return self._recent[ref]
         query = "SELECT data, edit_of FROM blobs WHERE ref = ?"
         [(data, edit_of)] = self._db.execute(query, (ref,))
         if edit_of is None:
             return bytes(data)
-        return edits.apply(msgspec.msgpack.decode(data, type=list[edits.Part]), self.data(edit_of))
+        made = edits.apply(msgspec.msgpack.decode(data, type=list[edits.Part]), self.data(edit_of))
+        self._remember(ref, made)
+        return made
+
+    def _remember(self, ref: str, data: bytes) -> None:
+        recent = self._recent
+        recent[ref] = data
+        while len(recent) > _RECENT_VALUES_MAX or (
+            len(recent) > 1 and sum(map(len, recent.values())) > _RECENT_BYTES_MAX
+        ):
+            del recent[next(iter(recent))]
 
     def blob(self, pointer: Pointer) -> Blob:
         return Blob(pointer, self.data(pointer.ref))

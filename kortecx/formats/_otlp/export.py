@@ -72,7 +72,7 @@ class _Exporter:
                 named = getattr(fact, "key", None)
                 span_id = derive_id("otlp call", self.run_id, named, None if named else index)[:16]
                 self._calls.setdefault(step, {})[span_id] = fact
-            case facts.Noted() if fact.kind != notes.RAW:
+            case facts.Noted() if fact.kind not in notes.UNSHOWN:
                 self._remarks.setdefault(step, []).append(fact)
             case facts.Own():
                 self._remarks.setdefault(step, []).append(fact)

@@ -6,10 +6,12 @@ export grow with the square of the chat.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import count, repeat
+from itertools import compress, count, repeat
+from operator import ne
 from typing import NamedTuple, TypeAlias
 
 from kortecx.storage.engine.chunks import Tree
+from kortecx.storage.engine.content import RecentTrees
 
 Part: TypeAlias = tuple[int, int] | bytes
 """The start and end of a range of the earlier value, or new bytes."""
@@ -64,14 +66,13 @@ class Editor:
         self._latest_with: dict[bytes, _Outline] = {}
         self._remembered = 0
         self._numbers = count()
-        self._last_tree: Tree | None = None
+        self._recent_trees = RecentTrees()
 
     def edit_for(self, ref: str, data: bytes, *, is_text: bool) -> Edit | None:
         """None if the value is best written whole. With `is_text`, no part splits a character."""
         if len(data) < _EDITED_BYTES_MIN:
             return None
-        tree = Tree(data, self._last_tree)
-        self._last_tree = tree
+        tree = self._recent_trees.cut("", data)  # All are of one run, which needs no name.
         this = _Outline(ref, tree, next(self._numbers))
         sharers = Counter(filter(None, map(self._latest_with.get, dict.fromkeys(this.ids))))
         self._remember(this)
@@ -116,11 +117,10 @@ def _copies(this: _Outline, like: _Outline) -> Iterator[_Copy]:
         if theirs is None:
             at += 1
             continue
-        length = 0
-        for our_id, their_id in zip(_from(this.ids, at), _from(like.ids, theirs), strict=False):
-            if our_id != their_id:
-                break
-            length += 1
+        # No loop in Python, since this passes over the whole of every history.
+        differs = map(ne, _from(this.ids, at), _from(like.ids, theirs))
+        to_either_end = min(len(this.ids) - at, len(like.ids) - theirs)
+        length = next(compress(count(), differs), to_either_end)
         yield _Copy(this.starts[at], this.starts[at + length], like.starts[theirs])
         at += length
 

@@ -9,6 +9,7 @@ leaves alone.
 import functools
 import inspect
 import linecache
+import sys
 from types import CodeType
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from kortecx.facts import derive_id
 _CALLERS_MAX = 3
 """A helper that makes an id is told apart by the lines that call the helper."""
 _DIGITS = 6
+_GO_BETWEENS = ("kortecx", "asyncio", "concurrent", "queue")
 
 
 class CallSite(NamedTuple):
@@ -53,6 +55,22 @@ def call_site() -> CallSite | None:
             break
         frame = frame.f_back
     return CallSite(tuple(lines), tuple(functions)) if lines else None
+
+
+def is_called_by_the_project(workflow: object) -> bool:
+    """And not by a library, whose jobs and queues come and go with the state of its caches.
+
+    The workflow's own package is the project even if it is installed.
+    """
+    frame = inspect.currentframe()
+    while frame:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in _GO_BETWEENS:
+            home = str(getattr(workflow, "__module__", None)).partition(".")[0]
+            is_installed = "-packages" in frame.f_code.co_filename
+            return package == home or not (is_installed or package in sys.stdlib_module_names)
+        frame = frame.f_back
+    return False
 
 
 @functools.lru_cache(maxsize=1024)

@@ -3,13 +3,13 @@
 import contextlib
 import contextvars
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from kortecx import facts
 from kortecx.errors import WorkflowError
 from kortecx.facts import check_name
-from kortecx.runtime._drive.branches import Branches
+from kortecx.runtime._drive.branches import Branch, Branches
 from kortecx.runtime._drive.script import Script
 from kortecx.runtime._write.reporter import MakeRemark, Reporter
 from kortecx.runtime._write.writer import Batch
@@ -90,6 +90,50 @@ class StepCall(Protocol):
         """Gives the call's result, from the record or by executing it."""
 
 
+class JobRecord(Protocol):
+    """What the record has, and is to have, of the jobs that some code gives to thread pools."""
+
+    def has_calls_of(self, job: Branch) -> bool: ...
+
+    def was_called_off(self, job: Branch) -> bool:
+        """Whether it was cancelled before it began."""
+
+    def note_called_off(self, job: Branch) -> None: ...
+
+    def wait_to_be_called_off(self, job: Branch) -> None: ...
+
+    def times_out(
+        self,
+        name: str,
+        is_done_within: Callable[[float], bool],
+        seconds: float,
+        *,
+        in_parts: bool = False,
+    ) -> bool:
+        """Block on a wait for jobs, and say whether its time ran out.
+
+        A wait `in_parts` returns as each job ends, under one name, and only its last times out.
+        """
+
+    def look(self, see: Callable[[], R]) -> R:
+        """Find out with `see` which jobs are done, at the same point in every pass."""
+
+    def note_ending(self, job: Branch) -> None:
+        """Is called in the job's thread, before anyone has its result."""
+
+    def comes_first(self, name: str, other: str, is_ready: Callable[[], bool]) -> bool:
+        """Wait for the turn of whichever the record has. False if that is `other`.
+
+        For `name`, also wait until `is_ready()`. With neither, let the rest of the record go first.
+        """
+
+    def note(self, name: str) -> None:
+        """This has happened in a thread."""
+
+    def wake(self, name: str) -> None:
+        """A job has ended, and so may the wait of this name."""
+
+
 class ActiveFrame(Protocol):
     """The code of a workflow or a step, while it runs. It is all that a definition knows of
     the engine."""
@@ -129,6 +173,10 @@ class ActiveFrame(Protocol):
 
     def find_workflow(self, name: str) -> Any:
         """The `Workflow` of that name in the store's app."""
+
+    @property
+    def jobs(self) -> JobRecord | None:
+        """None once the attempt is over."""
 
     def note_unrecorded(self, refusal: WorkflowError) -> None:
         """A thread that this code started is calling a step. Raises `refusal` if that matters."""

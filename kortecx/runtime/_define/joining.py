@@ -1,15 +1,20 @@
 """Work that workflow code hands to other threads and processes.
 
 A new thread does not inherit the run, so a step that it called would go unrecorded, and execute
-again in every resume and replay. The standard library has no hook for this, so three of its methods
+again in every resume and replay. The standard library has no hook for this, so a few of its methods
 are wrapped once a first run begins. For code outside a run they change nothing.
 
 - A job given to a `ThreadPoolExecutor` joins the run, as `bind` would make it.
-- A bare thread may serve anyone later, and another process cannot record. Their steps are refused.
+- What such jobs take from a queue or a semaphore is recorded.
+- A bare thread may serve anyone later, and another process cannot record. Their steps are
+  refused, as are those of a job's callback.
 """
 
+import concurrent.futures._base as futures_base
+import contextlib
 import contextvars
 import functools
+import queue
 import sys
 import threading
 from collections.abc import Callable
@@ -17,9 +22,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 from kortecx.errors import WorkflowError
-from kortecx.runtime._define.current import ActiveFrame, Place, place, previous
+from kortecx.runtime._define import pool_jobs, taking
+from kortecx.runtime._define.current import ActiveFrame, Place, place
 from kortecx.runtime._drive.branches import Branch, label_of
-from kortecx.runtime._drive.steady_sets import Ending, note_job, steady_futures
+from kortecx.runtime._drive.steady_sets import steady_futures
 from kortecx.runtime._drive.stop import ThreadUnwound, Unwind
 from kortecx.runtime._drive.threads import is_storage_pool
 
@@ -32,7 +38,7 @@ _handed_over_by: contextvars.ContextVar[ActiveFrame | str | None] = contextvars.
     "kortecx_handed_over_by", default=None
 )
 _lock = threading.Lock()
-_wrapped: set[type] = set()
+_wrapped: set[tuple[object, str]] = set()
 
 
 def bind(fn: Callable[P, R]) -> Callable[P, R]:
@@ -45,22 +51,24 @@ def bind(fn: Callable[P, R]) -> Callable[P, R]:
     def bound(*args: P.args, **kwargs: P.kwargs) -> R:
         own = context.copy()
         try:
-            if maker is None:
+            if here is None or maker is None:
                 return own.run(fn, *args, **kwargs)
-            return own.run(_as_a_branch, maker, fn, args, kwargs)
+            return own.run(_as_a_branch, here.frame, maker, fn, args, kwargs)
         except Unwind as unwind:
             raise ThreadUnwound("The run has stopped.") from unwind
 
     return bound
 
 
-def _as_a_branch(maker: Branch, fn: Callable[..., R], args: Any, kwargs: Any) -> R:
-    if maker.group.current().runner is threading.current_thread():  # It is in one already.
+def _as_a_branch(
+    frame: ActiveFrame, maker: Branch, fn: Callable[..., R], args: Any, kwargs: Any
+) -> R:
+    if maker.group.current().is_this_thread():  # It is in one already.
         return fn(*args, **kwargs)
     branch = maker.fork(label_of(fn, args))
     try:
         with branch.on_this_thread():
-            return fn(*args, **kwargs)
+            return pool_jobs.ending_in_turn(frame, branch, lambda: fn(*args, **kwargs))
     finally:
         branch.end()
 
@@ -77,8 +85,8 @@ def refuse_if_handed_over(step_name: str) -> None:
         )
     origin.note_unrecorded(
         WorkflowError(
-            f"The step {step_name} was called in a thread that the workflow started, where it "
-            "would not be recorded. Give the thread kortecx.bind(fn) in place of fn."
+            f"The step {step_name} was called in a thread or a job's callback that the workflow "
+            "started, where it would not be recorded. Give that kortecx.bind(fn) in place of fn."
         )
     )
 
@@ -87,17 +95,28 @@ def watch_threads() -> None:
     """Is called as each pass begins, since process pools may have been imported meanwhile."""
     steady_futures()
     _wrap(ThreadPoolExecutor, "submit", _submit_to_thread)
+    _wrap(futures_base._AcquireFutures, "__enter__", pool_jobs.hold_futures)
+    _wrap(futures_base, "_create_and_install_waiters", pool_jobs.install_waiters)
+    _wrap(ThreadPoolExecutor, "shutdown", pool_jobs.shut_down)
+    taking.hear_of_takes()
+    _wrap(queue.Queue, "get", taking.get)
+    _wrap(queue.Queue, "put", taking.put)
+    _wrap(queue.Queue, "full", taking.is_full)
+    _wrap(queue.Queue, "qsize", taking.size)
+    _wrap(queue.Queue, "empty", taking.is_empty)
+    _wrap(threading.Semaphore, "acquire", taking.acquire)
+    _wrap(threading.Semaphore, "__enter__", taking.acquire)
     _wrap(threading.Thread, "start", _start_thread)
     if pools := sys.modules.get("concurrent.futures.process"):
         _wrap(pools.ProcessPoolExecutor, "submit", _submit_to_process)
 
 
-def _wrap(cls: type, name: str, inside_a_run: Callable[..., Any]) -> None:
+def _wrap(owner: object, name: str, inside_a_run: Callable[..., Any]) -> None:
     with _lock:
-        if cls in _wrapped:
+        if (owner, name) in _wrapped:
             return
-        _wrapped.add(cls)
-        original = getattr(cls, name)
+        _wrapped.add((owner, name))
+        original = getattr(owner, name)
 
         @functools.wraps(original)
         def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -111,7 +130,7 @@ def _wrap(cls: type, name: str, inside_a_run: Callable[..., Any]) -> None:
             finally:
                 place.reset(token)
 
-        setattr(cls, name, method)
+        setattr(owner, name, method)
 
 
 def _submit_to_thread(
@@ -119,41 +138,23 @@ def _submit_to_thread(
 ) -> Any:
     if is_storage_pool(pool):
         return submit(pool, fn, *args, **kwargs)
-    branch = here.frame.branches.current().fork(label_of(fn, args))
-    joined = Place(here.frame, here.scope, is_implied=True)
-    last = previous.get()
-    ending = Ending()
-
-    def job() -> Any:
-        tokens = (place.set(joined), previous.set(last))
-        try:
-            with branch.on_this_thread():
-                return fn(*args, **kwargs)
-        finally:
-            ending.note()
-            place.reset(tokens[0])
-            previous.reset(tokens[1])
-
-    try:
-        future = submit(pool, job)
-    except BaseException:
-        branch.end()
-        raise
-    note_job(future, ending)
-    future.result = functools.partial(_result, future, branch)
-    future.add_done_callback(branch.end)
+    future = pool_jobs.Job(here, fn, args, kwargs).submit(submit, pool)
+    vars(future)["add_done_callback"] = functools.partial(_add_done_callback, future, here.frame)
     return future
 
 
-def _result(future: Future[R], branch: Branch, timeout: float | None = None) -> R:
-    """`Future.result`. Its timeout passing is an outcome too, and has a place in the order."""
-    try:
-        return Future.result(future, timeout)
-    except TimeoutError:
-        if timeout is not None and not (future.done() and future.exception()):
-            branch.timers_set += 1
-            branch.group.timers.passed_in_a_thread(f"{branch.path} result {branch.timers_set}")
-        raise
+def _add_done_callback(future: Future[Any], frame: ActiveFrame, callback: Any) -> None:
+    """It runs in the job's thread or, if the job is done, in this one. Which, is down to chance."""
+
+    def marked(done: Future[Any]) -> None:
+        tokens = (place.set(None), _handed_over_by.set(frame))
+        try:
+            callback(done)
+        finally:
+            place.reset(tokens[0])
+            _handed_over_by.reset(tokens[1])
+
+    Future.add_done_callback(future, marked)
 
 
 def _start_thread(here: Place, start: Any, thread: threading.Thread) -> None:
@@ -163,7 +164,8 @@ def _start_thread(here: Place, start: Any, thread: threading.Thread) -> None:
         # A pool's worker that runs each job in the job's own context hides this mark, rightly.
         _handed_over_by.set(here.frame)
         del thread.run
-        run()
+        with contextlib.suppress(ThreadUnwound):  # It would be printed, though nothing is amiss.
+            run()
 
     thread.run = marked  # type: ignore[method-assign]
     start(thread)

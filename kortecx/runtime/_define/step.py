@@ -76,8 +76,9 @@ class Step(Wrapper[P, R]):
         self.agent = agent and check_name(agent, "An agent's name")
         self.owner: type | None = None
         """The class that it is a method of."""
-        self._tool: object = None
-        """For an integration's step, the user's function whose result it stores unwrapped."""
+        self._check_edit: Callable[[Any, str, Any], Any] | None = None
+        """An integration's step has this in place of an annotation. It takes a fork's edit, what
+        to call that, and the recorded result, and returns the value to store."""
         self._definition = Definition(self)
         parameters = self._signature.parameters.values()
         self._kwargs_name = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)

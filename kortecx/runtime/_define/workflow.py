@@ -167,15 +167,23 @@ class Workflow(Wrapper[P, R]):
     def _stored(self, args: Mapping[str, Any]) -> tuple[Blob, dict[str, Any]]:
         """The bytes to store for `args`, and the arguments that a resume would make of them."""
         given = self._typed(args)
-        blob = values.encode(given, what="arguments")
-        restored = self._typed(values.decode(blob.data, blob.pointer.encoding))
+        blob, restored = self._there_and_back(given)
+        if all(_is_stored_alike(value, restored[name]) for name, value in given.items()):
+            return blob, restored
+        from kortecx.values.changes import difference
+
         for name, value in given.items():
-            if values.encode(value, identity=True) != values.encode(restored[name], identity=True):
+            if change := difference(value, restored[name], name):
                 raise Unencodable(
-                    f"The argument {name} of {self.name} would not come back from the store as "
-                    "it is. Annotate the parameter with its exact class, or pass plain data."
+                    f"The argument {name} of {self.name} would not come back from the store as it "
+                    f"is: {change}. Annotate it with its exact class, or pass plain data."
                 )
-        return blob, restored
+        # Only a field such as `rate: float = 0` differs. It is converted, as a parameter would be.
+        return self._there_and_back(restored)
+
+    def _there_and_back(self, typed: dict[str, Any]) -> tuple[Blob, dict[str, Any]]:
+        blob = values.encode(typed, what="arguments")
+        return blob, self._typed(values.decode(blob.data, blob.pointer.encoding))
 
     def _defaults_for(self, given: Container[str]) -> dict[str, Any]:
         """The defaults that a run with these arguments relies on, where they can be stored."""
@@ -272,3 +280,7 @@ def agent(
     """
     make = functools.partial(Workflow, name=name, then=then, max_depth=max_depth)
     return make if fn is None else make(fn)
+
+
+def _is_stored_alike(one: object, other: object) -> bool:
+    return values.encode(one, identity=True) == values.encode(other, identity=True)

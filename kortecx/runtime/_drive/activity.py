@@ -5,19 +5,21 @@ other mistake would let an outcome overtake one that came before it.
 """
 
 import contextlib
-import contextvars
+import dis
+import functools
+import gc
 import itertools
 import math
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
-SETTLE_TURNS_MAX = 16
-"""A result needs about five turns of the loop to pass through `wait_for`, a task and `gather`."""
+_collector_lock = threading.RLock()
 
+_METHOD_LOADS = ("LOAD_METHOD", "LOAD_ATTR", "LOAD_SPECIAL")
 _LIBRARIES = ("asyncio", "anyio", "trio")
 # With these, a task sleeps, or waits for a socket, a process or a thread.
 _WAITS_FOR_THE_OUTSIDE = frozenset(
@@ -36,8 +38,6 @@ _WAITS_FOR_THE_OUTSIDE = frozenset(
     }
 )
 
-_deadlines_of_the_code: dict[Any, float] = {}
-
 
 def waits_for_others(runner: Any, *, has_forks: bool) -> bool:
     """Whether a task or thread is blocked on a lock, a queue, an event or other tasks."""
@@ -45,7 +45,9 @@ def waits_for_others(runner: Any, *, has_forks: bool) -> bool:
         frame = _innermost_frame(runner)
         module = frame.f_globals.get("__name__") if frame else "threading"
         # A thread in a selector is running an event loop, whose tasks are looked at one by one.
-        return module == "threading" or (module == "selectors" and has_forks)
+        if module == "threading":
+            return frame is None or _is_blocked(frame)
+        return module == "selectors" and has_forks
     if is_runnable(runner):
         return False
     ours = [frame for frame in _await_chain(runner) if _is_of_a_library(frame)]
@@ -55,57 +57,65 @@ def waits_for_others(runner: Any, *, has_forks: bool) -> bool:
     return bool(ours) or has_forks or hasattr(getattr(runner, "_fut_waiter", None), "get_coro")
 
 
+def _is_blocked(frame: FrameType) -> bool:
+    """Of a thread that is inside `threading`. One that has been woken may not have run yet."""
+    if _is_starting_a_thread(frame):
+        return False
+    if frame.f_code.co_name != "wait":
+        return frame.f_code.co_name in ("join", "_wait_for_tstate_lock")
+    names = frame.f_locals
+    return "waiter" in names and names["waiter"] in names["self"]._waiters.copy()
+
+
+def position_of(runner: Any) -> object:
+    """The instruction that a thread is at. It stays there while it sleeps or waits for I/O."""
+    frame = _innermost_frame(runner) if is_thread(runner) else None
+    return frame and (frame.f_code, frame.f_lasti)
+
+
+def waits_for_a_lock(runner: Any) -> bool:
+    """It may have the lock a moment later, so one look is not enough to show that it is at rest.
+
+    A lock is written in C, so the innermost frame is that of the code which asks for it.
+    """
+    frame = _innermost_frame(runner) if is_thread(runner) else None
+    return frame is not None and frame.f_lasti in _where_locks_are_taken(frame.f_code)
+
+
+@functools.lru_cache(1024)
+def _where_locks_are_taken(code: CodeType) -> frozenset[int]:
+    """The offsets at which `code` enters a `with`, or calls a method named `acquire`."""
+    offsets: set[int] = set()
+    takers: list[dis.Positions | None] = []
+    instructions = list(dis.get_instructions(code))
+    for each, following in itertools.pairwise(instructions):
+        # From Python 3.14 on, `with` loads `__enter__` and calls it like any other method.
+        name = each.argrepr if each.opname == "LOAD_SPECIAL" else each.argval
+        if each.opname in _METHOD_LOADS and name in ("acquire", "__enter__"):
+            takers.append(each.positions)
+        is_taking = "CALL" in each.opname and any(_begins_as(each, taker) for taker in takers)
+        if each.opname == "BEFORE_WITH" or is_taking:
+            offsets.update(range(each.offset, following.offset))
+    return frozenset(offsets)
+
+
+def _begins_as(call: dis.Instruction, method: dis.Positions | None) -> bool:
+    at = call.positions
+    return bool(at and method and (at.lineno, at.col_offset) == (method.lineno, method.col_offset))
+
+
+def _is_starting_a_thread(frame: FrameType) -> bool:
+    callers = (caller.f_code.co_name for caller, _ in traceback.walk_stack(frame))
+    return "start" in itertools.islice(callers, 3)
+
+
 def seconds_to_timeout(runner: Any) -> float:
-    """For a blocked thread or a trio task. asyncio's timers are noted as they are set."""
-    if isinstance(runner, threading.Thread):
-        frame = _innermost_frame(runner)
-        if frame and frame.f_globals.get("__name__") == "threading":
-            timeout = frame.f_locals.get("timeout")
-            return timeout if isinstance(timeout, int | float) and timeout >= 0 else math.inf
-    elif status := getattr(runner, "_cancel_status", None):
-        trio = sys.modules["trio"]
-        if trio.lowlevel.in_trio_run():
-            deadline = _deadlines_of_the_code.get(runner) or status.effective_deadline()
-            left_s: float = deadline - trio.current_time()
-            return max(left_s, 0)
+    """For a blocked thread. The timers of tasks are noted as they are set."""
+    frame = _innermost_frame(runner) if isinstance(runner, threading.Thread) else None
+    if frame and frame.f_globals.get("__name__") == "threading":
+        timeout = frame.f_locals.get("timeout")
+        return timeout if isinstance(timeout, int | float) and timeout >= 0 else math.inf
     return math.inf
-
-
-@contextlib.contextmanager
-def polling(task: Any) -> Iterator[None]:
-    """A timeout that a trio task sets inside this block is ours, and not the code's own."""
-    if status := getattr(task, "_cancel_status", None):
-        _deadlines_of_the_code[task] = status.effective_deadline()
-    try:
-        yield
-    finally:
-        _deadlines_of_the_code.pop(task, None)
-
-
-def loop_is_idle(task: Any) -> bool:
-    """Whether `task`, which is running, is the only thing that its event loop has to do."""
-    if hasattr(task, "get_loop"):
-        return _has_nothing_ready(task.get_loop())
-    runnable: int = sys.modules["trio"].lowlevel.current_statistics().tasks_runnable
-    return runnable == 0
-
-
-def _has_nothing_ready(loop: Any) -> bool:
-    ready = getattr(loop, "_ready", None)  # uvloop does not say
-    return ready is not None and not ready
-
-
-def once_settled(loop: Any, callback: Callable[[], None]) -> None:
-    """From any thread: call back once an asyncio loop has done what it has in hand."""
-
-    def look(turns_left: int) -> None:
-        if turns_left and not _has_nothing_ready(loop):
-            loop.call_soon(look, turns_left - 1)
-        else:
-            callback()
-
-    with contextlib.suppress(RuntimeError):  # The loop has closed.
-        loop.call_soon_threadsafe(look, SETTLE_TURNS_MAX, context=contextvars.Context())
 
 
 def is_thread(runner: Any) -> bool:
@@ -117,8 +127,26 @@ def blocked_at(thread: threading.Thread) -> FrameType | None:
     frame = _innermost_frame(thread)
     if frame is None or frame.f_globals.get("__name__") != "threading":
         return None
-    callers = (caller.f_code.co_name for caller, _ in traceback.walk_stack(frame))
-    return None if "start" in itertools.islice(callers, 3) else frame
+    return None if _is_starting_a_thread(frame) else frame
+
+
+def is_reporting_a_job(runner: Any) -> bool:
+    """Whether a pool's thread is telling those who wait for a job, such as a loop, of its end."""
+    return _is_inside_futures(runner, ("set_result", "set_exception"))
+
+
+def is_collecting_jobs(runner: Any) -> bool:
+    """Whether a thread is inside `concurrent.futures.wait`."""
+    return _is_inside_futures(runner, ("wait",))
+
+
+def _is_inside_futures(runner: Any, functions: tuple[str, ...]) -> bool:
+    frame = _innermost_frame(runner) if is_thread(runner) else None
+    return frame is not None and any(
+        caller.f_code.co_name in functions
+        and caller.f_globals.get("__name__") == "concurrent.futures._base"
+        for caller, _ in traceback.walk_stack(frame)
+    )
 
 
 def wake_with(thread: threading.Thread, error: type[BaseException]) -> None:
@@ -141,7 +169,28 @@ def when_done(task: Any, callback: Callable[..., None]) -> None:
 
 
 def _innermost_frame(thread: threading.Thread) -> FrameType | None:
-    return sys._current_frames().get(thread.ident or 0)
+    return _current_frames().get(thread.ident or 0)
+
+
+def _current_frames() -> dict[int, FrameType]:
+    """Python 3.11 may collect garbage in there, while it holds a lock that every new thread needs.
+
+    A finalizer then lets another thread run, and the whole process deadlocks.
+    """
+    if sys.version_info >= (3, 12):
+        return sys._current_frames()
+    with _collector_lock:
+        was_enabled = gc.isenabled()
+        try:
+            gc.disable()
+            return sys._current_frames()
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
+def is_runnable_task(runner: Any) -> bool:
+    return runner is not None and not is_thread(runner) and is_runnable(runner)
 
 
 def is_runnable(task: Any) -> bool:

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import math
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Literal, Protocol, TypeAlias
 
 from kortecx.runtime._drive import activity
 from kortecx.runtime._drive.threads import current_task
@@ -37,12 +39,23 @@ class Branch:
         "code",
         "forks",
         "group",
+        "is_awaited",
+        "is_ending",
+        "is_overtaken",
+        "is_shut_out",
+        "looks",
+        "make_room",
+        "misses",
         "origin",
-        "owes_cancel",
+        "parent",
         "path",
         "runner",
+        "served_call",
         "sleeps_on",
+        "takes",
         "timers_set",
+        "waits_until_s",
+        "wakes_when",
     )
 
     def __init__(self, group: Branches, path: str, origin: str) -> None:
@@ -54,23 +67,46 @@ class Branch:
 
         Workers that share a queue have different paths on a resume, but the same origins.
         """
+        self.parent: Branch | None = None
         self.runner: Any = None
         """Its task or thread, once it has one."""
         self.call: Any = None
         """The step call that it is inside."""
+        self.served_call: Any = None
+        """The latest that has had its turn in a thread. It gives that up before it returns."""
         self.calls_made: dict[object, int] = {}
         self.calls_since_origin: dict[object, int] = {}
         self.forks: dict[str, int] = {}
-        self.owes_cancel = False
-        """A cancellation of its task has been held off."""
         self.code = ""
         """The name of its function."""
         self.timers_set = 0
+        self.waits_until_s = math.inf
+        """When its thread's present wait on a pool's jobs runs out."""
+        self.wakes_when: Callable[[], bool] | None = None
+        """From then on its thread is as good as running, though it may look blocked."""
+        self.is_shut_out: Callable[[], bool] | None = None
+        """For a job in a pool's queue. Says whether all the pool's workers are held up."""
+        self.make_room: Callable[[], bool] | None = None
+        """For a job in a pool's queue. Starts it if the pool never would, and says if it will."""
         self.sleeps_on: Timer | None = None
         """The timer of its latest sleep."""
+        self.looks = 0
+        """How often its thread has looked which jobs are done."""
+        self.is_overtaken = False
+        """An outcome has gone ahead while its thread was at work, and it has had none since."""
+        self.takes = 0
+        """How often its thread has taken an item from a queue or a semaphore, or found none."""
+        self.misses = 0
+        """How often in a row it has found none without waiting."""
+        self.is_awaited = False
+        """It is a job of the project's async code, whose tasks go on in the order of such ends."""
+        self.is_ending = False
+        """Its function has returned, and all that is left is to pass the result on."""
 
     def count_call(self, kind: object) -> tuple[int, int]:
         """How many calls of this kind it has made before: in all, and since its origin."""
+        if self.code and not self.calls_made:
+            self.group.calling_code.add(self.code)
         in_all = self.calls_made.get(kind, 0)
         since_origin = self.calls_since_origin.get(kind, 0)
         self.calls_made[kind] = in_all + 1
@@ -80,7 +116,13 @@ class Branch:
     def go_on_from(self, step_id: str) -> None:
         """It has seen this step's outcome."""
         self.origin = step_id
+        self.misses = 0
         self.calls_since_origin = {}
+
+    def name_a_wait(self, kind: str) -> str:
+        """For one more wait on a pool's jobs. It is the same in every process."""
+        self.timers_set += 1
+        return f"{self.path} {kind} {self.timers_set}"
 
     def fork(self, label: str) -> Branch:
         """A new branch, which counts as live until it is ended."""
@@ -89,9 +131,10 @@ class Branch:
             number = self.forks[label] = self.forks.get(label, 0) + 1
             leg = f"/{label}#{number}"
             child = Branch(group, self.path + leg, self.origin + leg)
+            child.parent = self
             child.code = label.partition("(")[0]
             group.live[child.path] = child
-            group.has_forked = True
+            group.timers.has_branches = True
         return child
 
     def end(self, *_: object) -> None:
@@ -111,41 +154,123 @@ class Branch:
             running.reset(token)
             _in_pool.branch = outer
 
+    @contextlib.contextmanager
+    def waking_when(self, condition: Callable[[], bool]) -> Iterator[None]:
+        self.wakes_when = condition
+        try:
+            yield
+        finally:
+            self.wakes_when = None
+
+    @contextlib.contextmanager
+    def waiting_for(self, seconds: float) -> Iterator[None]:
+        self.waits_until_s = time.monotonic() + seconds
+        try:
+            yield
+        finally:
+            self.waits_until_s = math.inf
+
+    def is_this_thread(self) -> bool:
+        return self.runner is threading.current_thread()
+
+    def is_held(self) -> bool:
+        """It cannot go on until some other branch has."""
+        if self.call is None:
+            return not self.is_running_own_code()
+        if inside := getattr(self.call, "inside", None):
+            return inside.is_parent and all(b.is_held() for b in inside.branches.snapshot())
+        return self.call.waiting and not self.is_woken()
+
+    def is_woken(self) -> bool:
+        condition = self.wakes_when
+        return condition is not None and condition()
+
     def is_running_own_code(self) -> bool:
         """It is outside any step call, and not just waiting for other branches."""
+        if self.is_woken():
+            return True
         if self.call is not None or self.runner is None:
             return False
-        if (sleep := self.sleeps_on) and sleep.is_held and sleep.is_pending:
+        if (sleep := self.sleeps_on) and self.group.timers.is_held(sleep):
             return False
         return not activity.waits_for_others(self.runner, has_forks=bool(self.forks))
+
+
+Work: TypeAlias = Literal["none", "passing on", "its own"]
+"""What a branch is busy with."""
+
+
+class Patience(Protocol):
+    """Decides how long an outcome waits for code that is busy, and records that."""
+
+    def holds_back(
+        self, branch: Branch, since_s: float, work: Work, *, for_a_timer: bool
+    ) -> bool: ...
+
+    def loop_holds_back(self, outcome: str, since_s: float) -> bool: ...
 
 
 class Branches:
     """The branches of one workflow, or of one attempt at a step."""
 
     __slots__ = (
-        "has_forked",
+        "calling_code",
+        "last_given",
         "last_served",
+        "last_served_s",
         "live",
         "lock",
         "loop_thread",
+        "outer",
+        "patience",
         "root",
-        "slow_code",
+        "scheduler",
+        "stirs",
         "timers",
+        "unrecorded",
     )
 
-    def __init__(self) -> None:
+    patience: Patience
+    """It is there from the first step call on."""
+
+    def __init__(self, outer: Branches | None) -> None:
+        self.outer = outer
+        """Those of the code that called this."""
         self.lock = threading.RLock()
         self.root = Branch(self, "", "")
         self.live: dict[str, Branch] = {"": self.root}
-        self.has_forked = False
+        self.calling_code: set[str] = set()
+        """The functions whose branches have called steps."""
+        self.stirs = 0
+        """Goes up when the code is given an outcome or a timer, and with all that follows."""
         self.last_served: Branch | None = None
         """The branch that was last handed an outcome in a thread."""
-        self.slow_code: frozenset[str] = frozenset()
-        """The functions whose threads have taken long between a step and what comes next."""
+        self.last_served_s = 0.0
+        self.last_given = ""
+        """The name of the latest outcome that was handed to a thread."""
+        self.unrecorded: list[str] = []
+        """The marks of what befell its pools' jobs before its first step call."""
         self.loop_thread: threading.Thread | None = None
         """For async code, the thread of its event loop."""
-        self.timers = Timers()
+        self.scheduler: Any = None
+        """And the `Scheduler` of that loop."""
+        self.timers: Timers = Timers(outer.timers if outer else None)
+
+    @property
+    def has_forked(self) -> bool:
+        return self.timers.has_branches
+
+    def is_shut_out(self) -> bool:
+        """The code only waits for jobs, and no worker will be free for them."""
+        jobs = [branch for branch in self.snapshot() if branch.path]
+        if not jobs or any(job.runner or not job.is_shut_out for job in jobs):
+            return False
+        is_shut_out = jobs[0].is_shut_out
+        return is_shut_out is not None and is_shut_out() and not self.root.is_running_own_code()
+
+    def is_within(self, other: Branches | None) -> bool:
+        """Whether this is `other`'s code, or a step inside it."""
+        return self is other or (self.outer is not None and self.outer.is_within(other))
 
     def current(self) -> Branch:
         """The branch of the calling code."""
@@ -170,6 +295,15 @@ class Branches:
     def snapshot(self) -> list[Branch]:
         with self.lock:
             return list(self.live.values())
+
+
+def fork_for(parent: Branch, coro: Any) -> Branch:
+    """The branch of a task that is to run `coro`."""
+    frame = getattr(coro, "cr_frame", None)
+    if frame is None:
+        return parent.fork(label_of(coro, ()))
+    parameters = frame.f_code.co_varnames[: frame.f_code.co_argcount]
+    return parent.fork(label_of(coro, map(frame.f_locals.get, parameters)))
 
 
 def label_of(code: Callable[..., Any] | Any, arguments: Iterable[object]) -> str:

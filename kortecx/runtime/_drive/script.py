@@ -9,10 +9,8 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from attrs import define
 
-from kortecx.runtime._drive.activity import polling
 from kortecx.runtime._drive.branches import unobserved
 from kortecx.runtime._drive.threads import (
-    current_task,
     in_thread,
     result_of,
     run_async,
@@ -69,7 +67,7 @@ class Sleep:
     async def arun(self) -> None:
         import anyio
 
-        with unobserved(), polling(current_task()):
+        with unobserved():
             await anyio.sleep(self.seconds)
 
 

@@ -1,14 +1,13 @@
-"""Commands for taking turns: waking a script from any thread, and letting others run first."""
+"""Commands for taking turns: waking a script from any thread, and shielding it."""
 
 import threading
 from typing import Any
 
 from attrs import define
 
-from kortecx.runtime._drive.activity import SETTLE_TURNS_MAX, loop_is_idle, polling
 from kortecx.runtime._drive.branches import unobserved
 from kortecx.runtime._drive.script import Script, adrive, drive
-from kortecx.runtime._drive.threads import current_task, loop_caller
+from kortecx.runtime._drive.threads import loop_caller
 
 
 class Signal:
@@ -45,32 +44,20 @@ class Signal:
         home = threading.get_ident()
         self._wake = lambda: event.set() if threading.get_ident() == home else call_soon(event.set)
         try:
-            if self._is_set:
-                return
-            if self._timeout_s is None:
-                await event.wait()
-                return
-            with unobserved(), polling(current_task()), anyio.move_on_after(self._timeout_s):
-                await event.wait()
+            if not self._is_set:
+                await self._wait_for(event)
+            self._is_set = False  # A wait that is cancelled leaves the wake for the next.
         finally:
             self._wake = None
-            self._is_set = False
 
+    async def _wait_for(self, event: Any) -> None:
+        import anyio
 
-class Settle:
-    """Lets the event loop turn until all that the last outcome set off has happened."""
-
-    def run(self) -> None:
-        pass
-
-    async def arun(self) -> None:
-        from anyio.lowlevel import checkpoint
-
-        task = current_task()
-        for _ in range(SETTLE_TURNS_MAX):
-            await checkpoint()
-            if loop_is_idle(task):
-                return
+        if self._timeout_s is None:
+            await event.wait()
+            return
+        with unobserved(), anyio.move_on_after(self._timeout_s):
+            await event.wait()
 
 
 @define

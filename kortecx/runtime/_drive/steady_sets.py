@@ -76,8 +76,12 @@ def _done_and_not_done(done: set[Any], not_done: set[Any]) -> Any:
 def _in_order_of_ending(finished: list[Any], *args: Any, **kwargs: Any) -> Any:
     if running.get():
         # They are yielded from the end of the list.
-        finished.sort(key=lambda future: _endings.get(future, Ending()).serial, reverse=True)
+        finished.sort(key=_place_among_the_ended, reverse=True)
     return _yield_finished(finished, *args, **kwargs)
+
+
+def _place_among_the_ended(future: object) -> tuple[int, int]:
+    return _endings.get(future, Ending()).serial, _serials.get(future, sys.maxsize)
 
 
 _DoneAndNotDone = futures_base.DoneAndNotDoneFutures
@@ -90,7 +94,6 @@ def steady_asyncio() -> None:
 
 def steady_futures() -> None:
     vars(futures_base).update(
-        set=_set,
         DoneAndNotDoneFutures=_done_and_not_done,
         _yield_finished_futures=_in_order_of_ending,
     )

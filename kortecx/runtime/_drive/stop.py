@@ -49,10 +49,12 @@ class Latch:
 
     def __init__(self) -> None:
         self.stop: Stop | None = None
-        self._lock = threading.Lock()
-        self._executing: dict[object, bool] = {}
+        self._lock = threading.RLock()  # A signal's handler may close it.
+        self._executing: dict[object, tuple[bool, int]] = {}
+        """Whether each attempt is an effect, and the thread that made it."""
         self._waiting: list[Stop] = []
         self._waiting_since: float | None = None
+        self._has_held_back = False
         self._active = time.monotonic()
 
     def close(self, stop: Stop) -> None:
@@ -74,13 +76,20 @@ class Latch:
         with self._lock:
             self.check()
             if self._waiting_since and self._active - self._waiting_since > _LAST_START_S:
+                self._has_held_back = True
                 return False
-            self._executing[attempt] = effect
+            self._executing[attempt] = (effect, threading.get_ident())
             return True
 
     def leave(self, attempt: object) -> None:
         self._active = time.monotonic()
         self._executing.pop(attempt, None)
+
+    def leave_all_of_this_thread(self) -> None:
+        """Ctrl-C can strike an attempt just where it would have left."""
+        for attempt, (_, thread) in list(self._executing.items()):
+            if thread == threading.get_ident():
+                self.leave(attempt)
 
     @property
     def busy(self) -> bool:
@@ -88,7 +97,7 @@ class Latch:
 
     @property
     def firing(self) -> bool:
-        return any(list(self._executing.values()))
+        return any(effect for effect, _ in list(self._executing.values()))
 
     def expect(self, stop: Stop) -> None:
         """The run will stop for this reason, if for no other, whatever its code does next."""
@@ -96,27 +105,49 @@ class Latch:
         self._waiting_since = self._waiting_since or time.monotonic()
 
     def wait(
-        self, stop: Stop | None, *, blocking: bool, is_moving: Callable[[], bool]
+        self,
+        stop: Stop | None,
+        *,
+        blocking: bool,
+        is_blocked: Callable[[object], bool],
+        is_moving: Callable[[], bool],
+        is_called_off_by: Callable[[BaseException], bool] = lambda _: False,
     ) -> Script[NoReturn]:
         """Let the other branches come to rest, then stop. With None, for another step's reason.
 
         A `blocking` caller holds the event loop, so nothing else could come to rest meanwhile.
+        An attempt that `is_blocked` can do nothing until the run stops.
         The times here decide how soon a run pauses, and never what it gives.
         """
         if stop:
             self.expect(stop)
+        self._has_held_back |= stop is None
         self._active = began = time.monotonic()
         try:
             while not blocking and self.stop is None:
                 now = time.monotonic()
-                is_quiet = not self._executing and now - self._active > _QUIET_S
+                is_idle = all(map(is_blocked, list(self._executing)))
+                is_quiet = is_idle and now - self._active > _QUIET_S
                 may_start = now - began < _LAST_START_S
                 if now - began > PATIENCE_S or (is_quiet and not (may_start and is_moving())):
                     break
                 yield Sleep(_POLL_S)
-        finally:
-            self.close(self._waiting[0])
+        except BaseException as error:
+            if not (stop and is_called_off_by(error) and self._call_off(stop)):
+                self.close(self._waiting[0])
+            raise
+        self.close(self._waiting[0])
         raise Unwind
+
+    def _call_off(self, stop: Stop) -> bool:
+        """It is too late once a step has been held back, since that cannot start in this pass."""
+        with self._lock:
+            if self._has_held_back:
+                return False
+            self._waiting.remove(stop)
+            if not self._waiting:
+                self._waiting_since = None
+            return True
 
     @property
     def will_stop(self) -> bool:

@@ -1,5 +1,6 @@
 """Asking a person: for approval of a step, or for an answer."""
 
+import time
 from typing import Any
 
 from kortecx import facts
@@ -16,6 +17,9 @@ from kortecx.runtime._recorded.call_key import QUESTION
 from kortecx.runtime._recorded.record import has_failed
 from kortecx.runtime._write.writer import Batch
 from kortecx.values.signatures import signature_of
+
+_RIVAL_ACTS_S = 2.0
+"""Code that is still busy this long after it got a rival's outcome is not cancelling the loser."""
 
 
 def is_wanted(call: Call) -> bool:
@@ -58,6 +62,8 @@ def obtain(
     asked_before = (request.asked_before if request else 0) + bool(lapse)
     counts = (fired, asked_before) if asked_before else (fired,)
     approval_id = facts.derive_id("approval", execution.run_id, call.id, *counts)[:32]
+    if request and decision and recorded and recorded.state == "waiting":
+        yield from _let_earlier_rivals_go_first(call, request, decision)
     if decision and not decision.approved:
         raise Deliver((yield from _rejection(call, decision)))
     if decision and decision.approval_id == approval_id:
@@ -71,7 +77,41 @@ def obtain(
     wanted = "an answer" if request.question else "approval"
     detail = f"{call.step.name} waits for {wanted} ({request.approval_id[:8]})."
     reason = QUESTION if request.question else "approval"
-    return (yield from call.wait(pause(reason, call.id, f"{detail} {prompt or ''}".strip())))
+    stop = pause(reason, call.id, f"{detail} {prompt or ''}".strip())
+    try:
+        return (yield from call.wait(stop, unless_given_up=True))
+    finally:
+        if execution.latch.stop is None:
+            execution.waits.remove(call.id)
+
+
+def _let_earlier_rivals_go_first(
+    call: Call, request: facts.ApprovalRequested, decision: facts.ApprovalDecided
+) -> Script[None]:
+    """Timers, messages and answers that were ready before the decision may well cancel the call."""
+    waits = call.execution.waits
+    not_begun = waits.recorded_and_not_begun
+    if not call.frame.is_concurrent or call.blocks_loop:
+        not_begun.discard(call.id)
+        return
+    root = call.frame.root
+    decided = waits.decisions.add(request, decision)
+    not_begun.discard(call.id)
+    if not_begun:
+        yield from call.wait_until(lambda: not not_begun, root, "none")
+        not_begun.clear()
+
+    def is_next() -> bool:
+        call.execution.latch.check()  # which also tells a pause that this branch is not idle
+        at_ms = decided.at_ms
+        is_held = waits.decisions.hold_back(at_ms, decided.seq, steps_too=not decided.is_a_step)
+        return not (is_held or waits.has_one_ready_before(at_ms))
+
+    yield from call.wait_until(is_next, root)
+    if decided.is_a_step and waits.first_ended_ms <= decided.at_ms:
+        until_s = time.monotonic() + _RIVAL_ACTS_S
+        yield from call.wait_until(lambda: is_next() and time.monotonic() > until_s, root, "none")
+    decided.began_s = time.monotonic()
 
 
 def _why_it_lapsed(
@@ -83,6 +123,8 @@ def _why_it_lapsed(
     decision = recorded.decision
     if redone:
         return f"This was asked before, but the work of {redone} has been done anew since."
+    if decision is None and recorded.abandoned_seq:
+        return "This was asked before, and the run stopped waiting for it."
     if decision is None:
         was_retried = recorded.requested_seq < call.execution.record.state.failed_seq
         return "This was asked before the run failed and was retried." if was_retried else None

@@ -1,6 +1,7 @@
 """Executing a step: each attempt is started, run and settled in the record."""
 
 import random
+import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from kortecx import facts
 from kortecx.errors import NotApplied, Rejected, WorkflowError
+from kortecx.facts.notes import DECLARED_FIELDS
 from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.stop import Stop, Unwind, pause
@@ -17,6 +19,7 @@ from kortecx.runtime._engine.call import Call, Deliver, Frame
 from kortecx.runtime._engine.dependencies import fingerprint_of, observed
 from kortecx.runtime._recorded.call_key import BUILTIN, WORKFLOW_KINDS
 from kortecx.runtime._write import failures, results
+from kortecx.runtime._write.error_classes import Raiser
 from kortecx.runtime._write.writer import Batch
 
 ParentCheck: TypeAlias = Callable[[Call, Frame], Script[None]]
@@ -47,6 +50,16 @@ def in_doubt(call: Call, cause: str = "") -> Stop:
     )
 
 
+def needs_result(call: Call, misfit: str) -> Stop:
+    """The pause of a run whose effect has happened, and has no result that the code can take."""
+    return pause(
+        "in_doubt",
+        call.id,
+        f"The effect {call.step.name} has happened, but needs a result that fits. {misfit}\n"
+        "Give it one with `kx effects settle --happened --result`.",
+    )
+
+
 def start_of(call: Call, recorded: StepState | None, why: str | None = None) -> facts.Proposed:
     """The fact with which the call's next attempt starts."""
     step = call.step
@@ -73,6 +86,7 @@ def start_of(call: Call, recorded: StepState | None, why: str | None = None) -> 
         why=why,
         branch=call.marks,
         defined=call.defined,
+        subject=call.subject and call.subject.mark,
         at_ms=call.execution.log.now_ms(),
     )
 
@@ -100,7 +114,7 @@ def execute(
         continuing = True
         start = recorded.proposed
     while True:
-        frame = Frame(
+        frame = type(call.frame)(
             execution,
             call.frame.performer,
             call,
@@ -263,8 +277,13 @@ def _commit(call: Call, frame: Frame, value: object) -> Script[Any]:
     if call.step.kind == "model" and not frame.is_parent:
         batch.add(*frame.context._own_model_use(call.frame.context))
     carrying.note(call, batch)
+    _note_cancels(call, frame, batch)
     if call.result:
         batch.blobs.append(call.result)
+        if declared := results.declared_fields(as_stored, call.step._returns):
+            ref = batch.keep(declared)
+            at_ms = execution.log.now_ms()
+            batch.add(facts.Noted(kind=DECLARED_FIELDS, step=call.id, ref=ref, at_ms=at_ms))
     pointer = call.result.pointer if call.result else None
     committed = facts.Committed(
         step=call.id,
@@ -275,6 +294,13 @@ def _commit(call: Call, frame: Frame, value: object) -> Script[Any]:
     batch.add(committed)
     yield from store(call, batch, flush=True)
     return as_stored
+
+
+def _note_cancels(call: Call, frame: Frame, outcome: Batch) -> None:
+    """A leaf's cancellation is recorded only if it has an outcome all the same."""
+    if call.cancels and call.cancels.received and frame.branches.timers.keeper is None:
+        at_ms = call.execution.log.now_ms()
+        outcome.add(facts.CancelReceived(call.id, call.cancels.received, at_ms=at_ms))
 
 
 def store(call: Call, batch: Batch, *, flush: bool) -> Script[None]:
@@ -292,6 +318,9 @@ def store(call: Call, batch: Batch, *, flush: bool) -> Script[None]:
 def _refuse_if_over(call: Call, frame: Frame) -> None:
     """An effect's outcome is kept even when it comes late, because it has happened."""
     if frame.status.unwound or (frame.status.is_over and not call.step.is_effect):
+        raise Unwind
+    # Served at once on a resume, it would beat a timeout that it has in fact lost to.
+    if not call.step.is_effect and time.monotonic() > call.execution.stopping.lost_deadline_s:
         raise Unwind
 
 
@@ -331,13 +360,13 @@ def fail(
 ) -> Script[Exception]:
     """Record a failed attempt, and return what its caller would get."""
     execution = call.execution
-    declared = call.step.raises
+    raiser = Raiser(call.step.raises, call.step.fn)
     if frame:
         frame.status.closed = True
     call.note_failure()
     secrets = execution.failures.secrets(*call.frame.ignored_arguments())
     type_name, message = failures.describe(error, secrets)
-    state = failures.state_of(error, declared, secrets)
+    state = failures.state_of(error, raiser, secrets)
     shown, detail = failures.as_stored(message, state, secrets, salt=call.id)
     origin, its_reason = execution.failures.origin(error)
     batch = _tool_use(call, frame, failed=True)
@@ -345,6 +374,8 @@ def fail(
         frame.context._with_own_facts(batch)
     if not again:
         carrying.note(call, batch)
+    if frame:
+        _note_cancels(call, frame, batch)
     failed = facts.Failed(
         step=call.id,
         error_type=type_name,
@@ -358,10 +389,11 @@ def fail(
         at_ms=execution.log.now_ms(),
     )
     if doubt:
-        execution.latch.expect(in_doubt(call, f"{type_name}: {shown}"))
+        call.doubt = in_doubt(call, f"{type_name}: {shown}")
+        execution.latch.expect(call.doubt)
     yield from store(call, batch.add(failed), flush=True)
-    rebuilt = failures.rebuild(type_name, message, state, declared)
-    rebuilt.__cause__ = secrets.printable(error)
+    rebuilt = failures.rebuild(type_name, message, state, raiser, type(error))
+    object.__setattr__(rebuilt, "__cause__", secrets.printable(error))  # Its class may be frozen.
     execution.failures.blame(rebuilt, origin or call.id, its_reason if origin else reason_class)
     return rebuilt
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -13,23 +14,28 @@ from msgspec.structs import replace
 from kortecx import facts, values
 from kortecx.errors import InvalidInput, Unencodable, WorkflowError
 from kortecx.fold import StepState
-from kortecx.runtime._define.call_sites import call_site
 from kortecx.runtime._define.current import Place, place, previous
 from kortecx.runtime._define.step import Step
 from kortecx.runtime._define.workflow import Workflow
 from kortecx.runtime._drive.branches import Branches, running
 from kortecx.runtime._drive.loops import watch_loop
+from kortecx.runtime._drive.schedulers import current_scheduler
 from kortecx.runtime._drive.script import Script, Sleep
 from kortecx.runtime._drive.stop import Stop, Unwind
-from kortecx.runtime._drive.threads import current_task
+from kortecx.runtime._drive.threads import current_task, is_cancellation
 from kortecx.runtime._drive.unwinding import expect_task_to_raise
+from kortecx.runtime._engine.cancels import CancelInbox
 from kortecx.runtime._engine.context import AttemptStatus, RunningContext
+from kortecx.runtime._engine.early_jobs import EarlyJobs
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._engine.frame_cursor import FrameCursor
-from kortecx.runtime._engine.numbering import Numbered, Whereabouts, is_same_call, is_same_step
-from kortecx.runtime._engine.placing import Watch, placed_among
-from kortecx.runtime._engine.rest import PATIENCE_S, POLL_S, Steps
-from kortecx.runtime._recorded.call_key import BUILTIN, WAIT, CallKey
+from kortecx.runtime._engine.jobs import Jobs
+from kortecx.runtime._engine.numbering import MixUp, Numbered
+from kortecx.runtime._engine.placing import NOWHERE, Watch, placed_among
+from kortecx.runtime._engine.rest import POLL_S, Steps, Vigil
+from kortecx.runtime._engine.subjects import Subject
+from kortecx.runtime._engine.whereabouts import Whereabouts, where_defined
+from kortecx.runtime._recorded.call_key import BUILTIN, QUESTION, WAIT, CallKey
 from kortecx.runtime._recorded.record import RunRecord
 from kortecx.runtime._reuse.fingerprint import Attempt, Fingerprint
 from kortecx.runtime._write.redaction import Stored
@@ -72,7 +78,7 @@ class Frame:
         """It has called a step, so it is workflow code and no leaf."""
         self.retried: bool = attempt > 1 or failed_seq > 0 or (above is not None and above.retried)
         """An earlier attempt, at it or at a step around it, may have made its calls already."""
-        self.failed_seq: int = max(failed_seq, above.failed_seq if above else 0)
+        self.failed_seq: int = max(failed_seq, caller.outer_failed_seq if caller else 0)
         """A child's failure from before this belongs to an earlier attempt, and is not served."""
         self.agents: tuple[str, ...] = above.agents if above else ()
         self.via: str | None = above.via if above else None
@@ -90,7 +96,7 @@ class Frame:
             via=self.via,
             idempotency_key=caller.idempotency_key if caller else lambda: execution.family,
         )
-        self.branches = Branches()
+        self.branches: Branches = Branches(above.branches if above else None)
         self.observation: Attempt | None = None
         self._cursor: FrameCursor | None = None
         self._refusal: WorkflowError | None = None
@@ -100,15 +106,20 @@ class Frame:
         self.branches.root.runner = task or threading.current_thread()
         if task:
             self.branches.loop_thread = threading.current_thread()
+            self.branches.scheduler = current_scheduler()
             watch_loop(task)
         if self.caller:
             self.caller.inside = self
         self._place_token = place.set(Place(self, self.caller.scope if self.caller else ""))
         self._branch_token = running.set(self.branches.root)
+        if self.caller and self.caller.cancels:
+            self.caller.cancels.enter(self)
 
     def __exit__(self, cls: object, *_: object) -> None:
         if self.caller and self.caller.inside is self:
             self.caller.inside = None
+            if self.caller.cancels:
+                self.caller.cancels.leave()
         if cls is not GeneratorExit:  # An abandoned coroutine is collected in some other context.
             running.reset(self._branch_token)
             place.reset(self._place_token)
@@ -117,10 +128,16 @@ class Frame:
     def cursor(self) -> FrameCursor:
         if self._cursor is None:
             with self.branches.lock:
+                outside = self.root._can_cancel if self.caller else None
                 self._cursor = self._cursor or FrameCursor(
-                    self.execution, self.branches, self.context.step_id, self.failed_seq
+                    self.execution, self.branches, self.context.step_id, self.failed_seq, outside
                 )
         return self._cursor
+
+    def _can_cancel(self, within_s: float) -> bool:
+        """Whether the workflow's code may yet cancel a parent that is stalled until it does."""
+        self.execution.cursor.stalls += 1
+        return self.can_move("none", within_s)
 
     @property
     def root(self) -> Frame:
@@ -145,6 +162,8 @@ class Frame:
 
     def can_move(self, steps: Steps, within_s: float) -> bool:
         """Whether this code, or any inside it, can go on by itself."""
+        if self.cursor.order.is_stalled:
+            return steps == "all"  # It does go on, but only after everything else.
         if steps != "owners" and self.cursor.order.can_move():
             return True
         return self.cursor.lookout.can_move(steps, within_s)
@@ -169,6 +188,43 @@ class Frame:
 
     def find_workflow(self, name: str) -> Workflow[Any, Any]:
         return self.execution.services.app.find(name)
+
+    @property
+    def has_recorded_calls(self) -> bool:
+        """It is a parent that an earlier pass left halfway."""
+        return self.caller is not None and self.caller.id in self.execution.record.children
+
+    @property
+    def jobs(self) -> Jobs | EarlyJobs | None:
+        if self.is_over:
+            return None
+        return self._recorded_jobs() or EarlyJobs(self.branches, self._recorded_jobs)
+
+    def _recorded_jobs(self) -> Jobs | None:
+        if self._cursor or self.caller is None or self.has_recorded_calls:
+            return Jobs(self.execution, self.cursor, self.branches)
+        return None
+
+    def next_deadline_s(self) -> float:
+        """When the first sleep or timeout of this code, or of a parent inside it, will pass."""
+        deadlines = [timer.due_s for timer in self.branches.timers.due_by(math.inf)]
+        for branch in self.branches.snapshot():
+            deadlines.append(branch.waits_until_s)
+            inside = getattr(branch.call, "inside", None)
+            if inside and inside.is_parent:
+                deadlines.append(inside.next_deadline_s())
+        return min(deadlines, default=math.inf)
+
+    def interrupt(self, error: BaseException | None = None) -> None:
+        """Ctrl-C or the like is about to strike the workflow's code, and must decide nothing."""
+        execution = self.execution
+        if execution.latch.stop is None:
+            in_s = execution.waits.seconds_to_next_deadline()
+            deadline_s = min(self.root.next_deadline_s(), time.monotonic() + in_s)
+            execution.stopping.lost_deadline_s = deadline_s
+        execution.stopping.is_unwinding = True
+        execution.stopping.interrupted_by = error or execution.stopping.interrupted_by
+        execution.latch.close(Stop("interrupt"))
 
     def note_unrecorded(self, refusal: WorkflowError) -> None:
         if self.is_over or self.execution.log.sealed:
@@ -196,6 +252,7 @@ class Frame:
         self.execution.latch.leave(self)
         if self.caller:
             self.execution.counts.executed.discard(self.caller.id)
+            self.execution.waits.end_decision(self.caller.id)  # It may have waits of its own.
 
 
 class Call:
@@ -206,17 +263,21 @@ class Call:
     """For `Proposed.defined`."""
     marks: str | None = None
     """For `Proposed.branch`."""
+    subject: Subject | None = None
     # What it gains on its way. Most calls need few of these.
     inside: Frame | None = None
     """The attempt whose code is running."""
+    cancels: CancelInbox | None = None
     waiting = False
     """It is held up by kortecx, and cannot go on until some other branch has."""
     slot: int | None = None
     """Its slot under the step's throttle, while it holds one."""
+    doubt: Stop | None = None
+    """The pause that it calls for, as an effect that may or may not have happened."""
     has_facts = False
     """This pass has recorded something about it."""
-    was_abandoned = False
-    """Its caller has given up on it, just as the record says."""
+    awaits_cancel = False
+    """The record says that its caller gives up on it, and it waits for that."""
     served_changes: tuple[StepState, Any, RunRecord] | None = None
     """What the step that is served for it changed, until that has been done again."""
     fingerprint: Fingerprint | None = None
@@ -239,6 +300,8 @@ class Call:
     ) -> None:
         self.step = step
         self.frame = frame
+        self.outer_failed_seq = frame.failed_seq
+        """The latest failure of the code around it, as its own attempts see that."""
         self.scope = scope
         self.args = args
         self.kwargs = kwargs
@@ -271,30 +334,25 @@ class Call:
 
     def _locate(self) -> Whereabouts:
         branch = self.branch
-        definition = self.step._definition
-        workflow_name = self.execution.workflow.name
         if branch.path and (task := current_task()):
             watch_loop(task)  # The workflow may have started this loop itself.
         identity = self.identity
         if self.placed.place:
             identity = facts.derive_id("placed", identity, self.placed.place)
-        owns: Callable[[StepState], bool]
-        if self.step.kind in (BUILTIN, WAIT):
-            site = call_site()
-            self.defined = site.mark if site else None
-            owns = functools.partial(is_same_call, site, self.after)
-        else:
-            self.defined = definition.mark
-            owns = functools.partial(is_same_step, definition, workflow_name)
+        elif self.step.kind not in (BUILTIN, WAIT, QUESTION) and self.placed is NOWHERE:
+            self.subject = self.execution.subjects.of(self.step.fn, self.ignored)
+        self.defined, owns = where_defined(self.step, self.execution.workflow.name, self.after)
         in_branch, since_origin = branch.count_call((identity, self.defined))
         return Whereabouts(
-            identity,
-            branch.path,
-            branch.origin,
-            in_branch,
-            since_origin,
-            functools.partial(facts.step_id, identity, self.frame.context.step_id),
-            owns,
+            identity=identity,
+            path=branch.path,
+            origin=branch.origin,
+            nth_in_branch=in_branch,
+            nth_since_origin=since_origin,
+            id_for=functools.partial(facts.step_id, identity, self.frame.context.step_id),
+            owns=owns,
+            subject=self.subject,
+            is_raced=bool(branch.path) and current_task() is None,
         )
 
     def _become(self, numbered: Numbered) -> None:
@@ -325,6 +383,9 @@ class Call:
     def rivals(self) -> list[StepState]:
         """Recorded steps that are identical to it, but were made by another branch."""
         return self.cursor.numbering.rivals(self._whereabouts)
+
+    def mix_up(self) -> MixUp | None:
+        return self.cursor.numbering.mix_up(self._whereabouts)
 
     def end_doubt(self, *, has_waited: bool) -> None:
         """A rival that nobody came for is this call after all, moved by an edit or a queue."""
@@ -370,8 +431,10 @@ class Call:
         order = self.cursor.order
         with order.lock:
             first = batch.facts[0]
-            if isinstance(first, facts.Proposed | facts.Abandoned):
-                batch.facts[0] = replace(first, before=order.first_unseen(besides=self.id))
+            if isinstance(first, facts.Proposed):
+                before = order.first_unseen(besides=self.id)
+                is_early = order.next_recorded() is not None
+                batch.facts[0] = replace(first, before=before, is_early=is_early)
             log.queue(batch, flush=flush)
             if _is_outcome(batch.facts[-1]) and not self.blocks_loop:
                 order.expect(self.id)
@@ -433,6 +496,8 @@ class Call:
             return True
         if inside.is_parent:
             return inside.can_move(steps, within_s)
+        if inside.branches.is_shut_out():
+            return False
         return steps == "all" or (steps != "none" and self.execution.record.find(self.id) is None)
 
     def wait_until(
@@ -442,30 +507,38 @@ class Call:
         latch = self.execution.latch
         within_s = 0 if steps == "none" else self.execution.record.longest_pass_s + 1
         looks_needed = max(f.cursor.lookout.looks_needed() for f in self.frame.and_those_above())
-        looks = 0
-        moved_s = time.monotonic()
+        vigil = Vigil(looks_needed, within_s)
         self.waiting = True
         try:
             while not done():
                 if latch.stop:
                     raise Unwind
-                looks = 0 if frame.can_move(steps, within_s) else looks + 1
-                if latch.busy:
-                    moved_s = time.monotonic()
-                if looks >= looks_needed or time.monotonic() - moved_s > PATIENCE_S + 2 * within_s:
+                if vigil.is_over(can_move=frame.can_move(steps, within_s), is_executing=latch.busy):
                     return done()
                 yield Sleep(POLL_S)
         finally:
             self.waiting = False
         return True
 
-    def wait(self, stop: Stop | None) -> Script[NoReturn]:
-        """This call cannot go on in this pass. Let the other branches come to rest, then stop."""
+    def wait(self, stop: Stop | None, *, unless_given_up: bool = False) -> Script[NoReturn]:
+        """This call cannot go on in this pass. Let the other branches come to rest, then stop.
+
+        With `unless_given_up`, the run goes on if meanwhile its own code cancels the call.
+        """
+        stopping = self.execution.stopping
+
+        def is_given_up(error: BaseException) -> bool:
+            return unless_given_up and is_cancellation(error) and not stopping.is_under_way
+
         self.waiting = True
         root = self.frame.root
         is_alone = not self.frame.is_concurrent
         return self.execution.latch.wait(
-            stop, blocking=is_alone or self.blocks_loop, is_moving=lambda: root.can_move("none", 0)
+            stop,
+            blocking=is_alone or self.blocks_loop,
+            is_blocked=lambda frame: isinstance(frame, Frame) and frame.branches.is_shut_out(),
+            is_moving=lambda: root.can_move("none", 0),
+            is_called_off_by=is_given_up,
         )
 
     def _runs_users_code(self) -> bool:
@@ -494,9 +567,11 @@ class Call:
                 size = len(self.result.data) if self.result else 0
                 execution.edges.remember(result, self.id, size)
                 return result
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt | SystemExit):
+                frame.interrupt(error)
             if execution.latch.stop:
-                frame.status.unwound = True
+                frame.status.unwound = execution.stopping.is_unwinding = True
                 expect_task_to_raise()
                 if execution.workflow.is_async or frame.is_concurrent:
                     execution.stopping.unstick()

@@ -8,12 +8,13 @@ one under another name or with other arguments, or the run may end as if it had 
 from collections.abc import Callable
 
 from kortecx.fold import StepState
-from kortecx.runtime._drive.script import Script
+from kortecx.runtime._drive.script import Script, Sleep
 from kortecx.runtime._drive.stop import Stop
 from kortecx.runtime._engine import divergence
 from kortecx.runtime._engine.call import Call, Frame
 from kortecx.runtime._engine.differences import call_diff
 from kortecx.runtime._engine.execution import Execution
+from kortecx.runtime._engine.rest import POLL_S, Vigil
 from kortecx.runtime._recorded.accepted import Divergence
 
 _NAMED_MAX = 5
@@ -44,6 +45,8 @@ def before_effect(call: Call, *, asks_anew: bool) -> Script[None]:
         f"The code now calls the effect {name} as step {call.id[:8]}, and has not called "
         f"{_listed(execution, left)}. If you accept, {name} fires as well."
     )
+    if call.frame.is_concurrent:
+        detail += " If the code is unchanged, its branches raced over something outside a step."
     if namesake := next((step for step in left if step.name == name), None):
         detail += "\n" + (yield from call_diff(call, namesake))
     found = Divergence(topic="effect", steps=_ids(left), effect=name, replaces=_ids(edited[:1]))
@@ -61,6 +64,22 @@ def before_parent_ends(call: Call, frame: Frame) -> Script[None]:
     if stop := (yield from _ending_without(execution, call.step.name, list(left.values()))):
         yield from call.wait(stop)
     call.claim_inside()
+
+
+def let_branches_catch_up(frame: Frame) -> Script[None]:
+    """Those that the workflow left running had come further when it first returned."""
+    branches = frame.branches
+    branches.root.end()
+    vigil = Vigil(frame.cursor.lookout.looks_needed(), 0)
+    while branches.live and _is_behind(frame) and not frame.execution.latch.will_stop:
+        if vigil.is_over(can_move=frame.can_move("none", 0)):
+            break
+        yield Sleep(POLL_S)
+    _claim_for_calls_under_way(frame)
+
+
+def _is_behind(frame: Frame) -> bool:
+    return frame.cursor.order.next_recorded() is not None
 
 
 def before_run_ends(frame: Frame) -> Script[Stop | None]:

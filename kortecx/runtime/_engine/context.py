@@ -7,15 +7,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from attrs import define
+from msgspec.structs import replace
 
 from kortecx import facts
 from kortecx.errors import KortecxError, WorkflowError
 from kortecx.facts import clean_name
-from kortecx.runtime._define.current import Context
+from kortecx.runtime._define.current import Context, place
 from kortecx.runtime._drive.stop import Unwind, pause
 from kortecx.runtime._drive.threads import current_task
 from kortecx.runtime._engine.execution import Execution
-from kortecx.runtime._engine.own_facts import Encoded, Identity
+from kortecx.runtime._engine.own_facts import Claims, Encoded, places_in
 from kortecx.runtime._recorded.call_key import WORKFLOW_KINDS, CallKey
 from kortecx.runtime._write.reporter import Reporter
 from kortecx.runtime._write.writer import Batch
@@ -71,7 +72,7 @@ class RunningContext(Context):
         self._kickbacks: Counter[str] | None = None
         self._held: list[Encoded] | None = None if self._is_workflow_code else []
         """Own facts that wait for the attempt's outcome. None in code whose facts do not wait."""
-        self._appended: Counter[Identity] | None = None
+        self._claims: Claims | None = None
         self._start_timing()
 
     @property
@@ -116,6 +117,8 @@ class RunningContext(Context):
 
         at_ms = self._execution.log.now_ms()
         encoded = [encode_own(each, step=self.step_id, at_ms=at_ms) for each in (fact, *more)]
+        places = self._places()
+        encoded = [(replace(own, places=places), fields) for own, fields in encoded]
         if self._status.closed:
             raise WorkflowError(
                 f"A fact was appended after the step {self.name} had ended or timed out, so it "
@@ -126,6 +129,20 @@ class RunningContext(Context):
         elif not (self._status.unwound or self._status.is_over):
             self._queue_own(encoded)
             self._write_queued(0)
+
+    def _places(self) -> tuple[str, ...]:
+        """None if a step appends through its caller's context: a resume does not come by there."""
+        here = place.get()
+        if here is None or here.frame.context is not self:
+            return ()
+        return places_in(here.frame.branches.current(), self.attempt if self._is_retry() else 1)
+
+    def _is_retry(self) -> bool:
+        """An attempt that follows a crash has a higher number too, but only does the same again."""
+        if self.step_id is None or self.attempt == 1:
+            return False
+        step = self._execution.log.state().steps.find(self.step_id)
+        return step is not None and step.failed_seq > 0
 
     def _with_own_facts(self, outcome: Batch) -> Batch:
         """Add the held facts to the batch in which the attempt's outcome is about to be stored."""
@@ -146,9 +163,9 @@ class RunningContext(Context):
             self._execution.log.queue(batch)
 
     def _new_among(self, encoded: list[Encoded]) -> Batch:
-        if self._appended is None:
-            self._appended = Counter()
-        return self._execution.own_facts.new_among(encoded, self._appended)
+        if self._claims is None:
+            self._claims = Claims()
+        return self._execution.own_facts.new_among(encoded, self._claims)
 
     def emit(self, delta: str, *, kind: Literal["token", "narration"] = "token") -> None:
         stop = self._execution.latch.stop

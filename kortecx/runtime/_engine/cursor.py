@@ -21,6 +21,8 @@ class RecordCursor:
         """The steps that the code has come to in this pass."""
         self.is_given_up_on = False
         """The code has once come to rest with part of the record unclaimed."""
+        self.stalls = 0
+        """Goes up while a parent cannot claim more until its caller has cancelled it."""
         self._record = record
         self._source = source
         self._log = log

@@ -88,6 +88,9 @@ def offer(
 ) -> Script[Offer]:
     """Whether `call` can take what `twin` left. `counts_writes` is as for `Checker.objection`."""
     objection = source.objection(call.key, twin)
+    # Such are a validation's defaults. The code that made them may have been edited.
+    if twin and call.step.kind == BUILTIN and twin.proposed.input != call.pointer:
+        objection = objection or "its input changed"
     if twin and objection is None and _has_dependencies(call) and not is_settled_effect(twin):
         checker = yield from _checker(call, source.record)
         objection = checker.objection(lambda: _take(call), twin, counts_writes=counts_writes)

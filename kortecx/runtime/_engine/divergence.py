@@ -4,12 +4,16 @@ A divergence is recorded as a step that waits for approval, so it shows wherever
 Approving it accepts the difference, and rejecting it cancels the run.
 """
 
+import contextlib
+
 from kortecx import facts
-from kortecx.runtime._drive.script import Script
-from kortecx.runtime._drive.stop import Stop, pause
+from kortecx.runtime._drive.script import Script, drive
+from kortecx.runtime._drive.stop import Stop, Unwind, pause
 from kortecx.runtime._engine.execution import Execution
+from kortecx.runtime._engine.numbering import MixUp
 from kortecx.runtime._recorded.accepted import Divergence
 from kortecx.runtime._recorded.call_key import DIVERGENCE
+from kortecx.runtime._recorded.timeline import Event
 from kortecx.runtime._write.writer import Batch
 
 _NAME = "diverged"
@@ -40,15 +44,38 @@ def report(execution: Execution, divergence: Divergence, detail: str) -> Script[
     return pause("diverged", step_id, f"{detail}\n{remedy}")
 
 
-def out_of_order(execution: Execution, step_id: str) -> Script[Stop]:
-    """The code keeps busy, and does not come to the step that is next in the record."""
-    step = execution.log.state().steps[step_id]
+def out_of_order(execution: Execution, event: Event) -> Script[Stop]:
+    """The code keeps busy, and does not come to the event that is next in the record."""
+    step = execution.log.state().steps.find(event.step)
+    what = f"{step.name} (step {step.id[:8]})" if step else "a sleep, timeout or cancellation"
     detail = (
-        f"The code has not come to {step.name} (step {step_id[:8]}), which is next in the record, "
-        "so its branches cannot be given their results in the order in which they had them. If you "
-        "accept, they get them in any order."
+        f"The code has not come to {what}, which is next in the record, so its branches cannot be "
+        "given their results in the order in which they had them. If you accept, they get them in "
+        "any order."
     )
-    divergence = Divergence(topic="order", steps=(step_id,), seq=execution.record.state.seq)
+    steps = (step.id,) if step else ()
+    divergence = Divergence(topic="order", steps=steps, seq=execution.record.state.seq)
+    return (yield from report(execution, divergence, detail))
+
+
+def stop_out_of_order(execution: Execution, event: Event) -> None:
+    """`out_of_order`, from outside any step call."""
+    with contextlib.suppress(Unwind):
+        execution.latch.close(drive(out_of_order(execution, event)))
+
+
+def mixed_up(execution: Execution, mix_up: MixUp) -> Script[Stop]:
+    """A call has been given an outcome that turns out to be another's."""
+    way_on = {
+        "subject": "each gets only the outcome that was recorded for its own object, or executes",
+        "position": "they get their outcomes in the recorded order, whatever their objects hold",
+    }
+    detail = (
+        f"The code calls {mix_up.steps[0].name} several times with the same arguments, for other "
+        "objects than in the record, and one call may have been given another's outcome. "
+        f"If you accept, {way_on[mix_up.topic]}."
+    )
+    divergence = Divergence(topic=mix_up.topic, steps=tuple(sorted(s.id for s in mix_up.steps)))
     return (yield from report(execution, divergence, detail))
 
 

@@ -1,5 +1,6 @@
 """One process's pass over a run: what all of its step calls share."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -13,12 +14,14 @@ from kortecx.runtime._define.workflow import Workflow
 from kortecx.runtime._drive.stop import Latch, Stop, Unwind, pause
 from kortecx.runtime._drive.threads import in_thread
 from kortecx.runtime._engine.blame import RecentFailures
+from kortecx.runtime._engine.budgets import limits_to_keep
 from kortecx.runtime._engine.cursor import RecordCursor
 from kortecx.runtime._engine.edges import Edges
 from kortecx.runtime._engine.log import RunLog
 from kortecx.runtime._engine.open_waits import OpenWaits
 from kortecx.runtime._engine.own_facts import OwnFacts
 from kortecx.runtime._engine.spending import Spending
+from kortecx.runtime._engine.subjects import Subjects
 from kortecx.runtime._recorded.call_key import CallKey
 from kortecx.runtime._recorded.family import Firings
 from kortecx.runtime._recorded.record import RunRecord
@@ -71,6 +74,11 @@ class Stopping:
         """The workflow's own code has."""
         self.caller: Any = None
         """The asyncio task that waits for the workflow's own."""
+        self.is_unwinding = False
+        self.interrupted_by: BaseException | None = None
+        """It reaches the run's caller, whatever the code makes of it."""
+        self.lost_deadline_s = math.inf
+        """The first that the code was waiting for when it was interrupted."""
         self._latch = latch
         self._log = log
         self._may_unstick = True
@@ -81,6 +89,14 @@ class Stopping:
     def is_under_way(self) -> bool:
         """A loop that shuts down cancels all its tasks at once, before the latch can be closed."""
         return self._latch.stop is not None or bool(self.caller and self.caller.cancelling())
+
+    @property
+    def has_reached_the_code(self) -> bool:
+        """A worker that is asked to stop leaves the code undisturbed until its next step call."""
+        stop = self._latch.stop
+        if stop is None or stop.kind != "interrupt":
+            return self.is_under_way
+        return self.is_unwinding or bool(self.caller and self.caller.cancelling())
 
     def cancel(self) -> None:
         """Someone has asked for the run to be cancelled."""
@@ -148,9 +164,12 @@ class Execution:
         self.counts = StepCounts()
         self.effects = EffectsInHand()
         self.waits = OpenWaits(record, services.hold_s)
-        self.has_spending_limit = self.limits.tokens is not None or self.limits.cost_usd is not None
-        self.spending = Spending(record.entries if self.has_spending_limit else ())
+        self.has_spending_limit = is_live and bool(
+            limits_to_keep(services, self.run_id, self.registered, self.limits)
+        )
+        self.spending = Spending(record.entries if self.has_spending_limit else (), services.pricer)
         self.edges = Edges()
+        self.subjects = Subjects()
         self.own_facts = OwnFacts(record.entries, services.backend.content)
         supplied = {"deps": deps, "connections": self.connections}
         self.fingerprinter = Fingerprinter(workflow.fn, supplied)

@@ -1,5 +1,6 @@
 """How far one piece of workflow code has come: the run's own, or one attempt at a parent step."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 from kortecx.fold import StepState
@@ -7,17 +8,23 @@ from kortecx.runtime._drive.branches import Branch, Branches
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._engine.numbering import Numbering, RecordedCalls
 from kortecx.runtime._engine.order import Order
+from kortecx.runtime._engine.overtaking import Overtakings
 from kortecx.runtime._engine.rest import Lookout, mark
 from kortecx.runtime._engine.timekeeper import Timekeeper
 from kortecx.runtime._recorded.call_key import BUILTIN
-from kortecx.runtime._recorded.timeline import Event
+from kortecx.runtime._recorded.timeline import History
 
 
 class FrameCursor:
     """Is made when a frame first calls a step, so a leaf pays nothing for it."""
 
     def __init__(
-        self, execution: Execution, branches: Branches, parent: str | None, failed_seq: int
+        self,
+        execution: Execution,
+        branches: Branches,
+        parent: str | None,
+        failed_seq: int,
+        outside_can_move: Callable[[float], bool] | None,
     ) -> None:
         record = execution.record
         source = execution.source
@@ -31,36 +38,61 @@ class FrameCursor:
         """The steps whose failure or timeout in an earlier attempt stands."""
         self.unclaimed: dict[str, StepState] = {}
         """The effects and decisions of earlier attempts that this one has not asked for."""
-        self._retry_events: list[Event] | None = None
+        self.keeps_threads_back = execution.registered.rules >= 2
+        """A thread may not take an item from a queue that the record gives to another."""
+        self._loaded: History | None = None
         recorded = RecordedCalls(record.find, record.calls_of(parent))
         if failed_seq:
             cursor = execution.cursor
-            history = cursor.history(parent, failed_seq=failed_seq, with_added=execution.is_live)
-            self._retry_events = history.events
-            self.kept = history.kept
+            self.kept = self._history.kept
             if execution.is_live:
                 recorded = RecordedCalls(execution.log.state().steps.find, cursor.calls_of(parent))
                 self.unclaimed = cursor.bound_inside(parent)
         in_source = None
         if source:
             in_source = RecordedCalls(source.record.find, source.record.calls_of(parent))
-        self.numbering = Numbering(recorded, in_source)
+        self.numbering = Numbering(recorded, in_source, record.accepted.known_by)
+        if parent and (own := record.find(parent)) and own.cut_short:
+            branches.timers.has_branches = True  # No outcome may overtake its cancellation.
         self.lookout = Lookout(branches, self._recorded_paths)
-        self.order = Order(self._events, self._is_new, branches, self.lookout, execution.latch)
-        has_record = (
+        self.order = Order(
+            lambda: self._history.events,
+            self._is_new,
+            branches,
+            self.lookout,
+            execution.latch,
+            outside_can_move,
+            has_every_turn=execution.registered.rules >= 2,
+        )
+        self.overtakings = Overtakings(
+            execution, parent, self.order, lambda: self._history.overtaken
+        )
+        branches.patience = self.overtakings
+        self.has_record = (
             bool(recorded) or (parent is None and execution.resumed) or not execution.is_live
         )
-        branches.timers.hand_to(
-            Timekeeper(execution, parent, branches, self.order, self.lookout, has_record)
+        self.timekeeper = Timekeeper(
+            execution, parent, branches, self.order, self.lookout, self.has_record
         )
+        branches.timers.hand_to(self.timekeeper)
+        for name in branches.unrecorded:
+            self.timekeeper.note(name)
 
-    def _events(self) -> list[Event]:
-        if self._retry_events is not None:
-            return self._retry_events
-        if not self.numbering.recorded:
-            return []
-        cursor = self._execution.cursor
-        return cursor.history(self._parent, failed_seq=0, with_added=False).events
+    @property
+    def _history(self) -> History:
+        """Sequential code that is not retried never asks for it."""
+        if self._loaded is None:
+            self._loaded = self._load_history()
+        return self._loaded
+
+    def _load_history(self) -> History:
+        execution = self._execution
+        if not (self._failed_seq or self.numbering.recorded):
+            return History([], frozenset())
+        with_added = bool(self._failed_seq) and execution.is_live
+        return execution.cursor.history(
+            self._parent, failed_seq=self._failed_seq, with_added=with_added
+        )
 
     def _is_new(self, step_id: str) -> bool:
         return self._execution.record.find(step_id) is None
@@ -68,6 +100,9 @@ class FrameCursor:
     def _recorded_paths(self) -> set[str] | None:
         is_marked = self._execution.registered.rules >= 2
         return self.numbering.recorded.paths if is_marked else None
+
+    def has_calls_of(self, branch: Branch) -> bool:
+        return mark(branch.path) in (self._recorded_paths() or ())
 
     def may_be_claimed(self, rivals: list[StepState], own: Branch) -> bool:
         """Whether the branches that made these recorded calls may still come for them."""
@@ -82,9 +117,6 @@ class FrameCursor:
         """The code is given a result that was committed at `seq`, or with None in this pass."""
         if self.latest_seen_seq >= 0:
             self.latest_seen_seq = -1 if seq is None else max(seq, self.latest_seen_seq)
-
-    def is_from_earlier_attempt(self, seq: int) -> bool:
-        return seq <= self._failed_seq
 
     def stands(self, step: StepState, seq: int) -> bool:
         """Whether a failure or timeout that `step` had at `seq` holds for this attempt too."""

@@ -1,29 +1,39 @@
 """Pausing a run that has used up its tokens or its money."""
 
-from kortecx import facts
-from kortecx.fold import Usage
-from kortecx.runtime._drive.script import Script
+from functools import partial
+
+from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.stop import Unwind, pause
+from kortecx.runtime._engine.budgets import Budget, limits_to_keep, used_by_relatives
 from kortecx.runtime._engine.call import Call, Frame
-from kortecx.runtime._engine.spending import tokens_of
+from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._recorded.call_key import BUILTIN, WORKFLOW_KINDS
+from kortecx.runtime._recorded.spent import Spent
 
 
 def admit(call: Call, frame: Frame) -> Script[None]:
     """Returns once the attempt may start. It must then be ended in the run's `spending`."""
     execution = call.execution
-    line = execution.spending.line
+    spending = execution.spending
+    name = call.step.name
     # A workflow spends nothing itself. A `def` step on the event loop cannot wait for tasks.
     cannot_wait = call.step.kind in WORKFLOW_KINDS or call.blocks_loop
-    with line.place() as place:
-        while not (reached := _reached(execution.limits, execution.log.state().usage)):
-            if (cannot_wait or line.may_try(place)) and _start(call, frame, regardless=cannot_wait):
-                return
+    with spending.line.place() as place:
+        while True:
+            if cannot_wait or spending.line.may_try(place):
+                of_relatives = yield from _of_relatives(execution)
+                with spending.lock:
+                    spending.learn(execution.log.added_since(spending.seq))
+                    budgets = [each.plus(spending.tally.spent) for each in of_relatives]
+                    if used_up := next(filter(Budget.objection, budgets), None):
+                        break
+                    if cannot_wait or spending.has_room(name, budgets):
+                        spending.start(frame, name, lambda: frame.is_parent)
+                        return
             if execution.latch.stop or call.frame.is_over:
                 raise Unwind
-            yield line.rest(place)
-    detail = f"The run has {reached}. Resume it with a higher limit to go on to {call.step.name}."
-    yield from call.wait(pause("limit", None, detail))
+            yield spending.line.rest(place)
+    yield from call.wait(pause("limit", None, _advice(used_up, call)))
 
 
 def wait_if_shared_limit_is_reached(call: Call) -> Script[None]:
@@ -35,26 +45,33 @@ def wait_if_shared_limit_is_reached(call: Call) -> Script[None]:
         yield from call.wait(pause("limit", None, detail))
 
 
-def _start(call: Call, frame: Frame, *, regardless: bool) -> bool:
-    execution = call.execution
+def _of_relatives(execution: Execution) -> Script[list[Budget]]:
+    """The budgets that the run has to keep, with what other runs have used of them."""
     spending = execution.spending
-    name = call.step.name
     with spending.lock:
         spending.learn(execution.log.added_since(spending.seq))
-        used = execution.log.state().usage
-        if _reached(execution.limits, used):
-            return False
-        if not (regardless or spending.has_room(name, used, execution.limits)):
-            return False
-        spending.start(frame, name, lambda: frame.is_parent)
-    return True
+    if not (spending.has_children or execution.registered.parent_run):
+        return [Budget(execution.run_id, execution.limits, Spent())]
+    budgets: list[Budget] = yield Blocking(partial(_look_at_relatives, execution))
+    return budgets
 
 
-def _reached(limits: facts.Limits, used: Usage) -> str | None:
-    tokens = tokens_of(used)
-    cost_usd = used.cost_usd or 0
-    if limits.tokens is not None and tokens >= limits.tokens:
-        return f"used {tokens:,} tokens, and its limit is {limits.tokens:,}"
-    if limits.cost_usd is not None and cost_usd >= limits.cost_usd:
-        return f"cost ${cost_usd:g}, and its limit is ${limits.cost_usd:g}"
-    return None
+def _look_at_relatives(execution: Execution) -> list[Budget]:
+    services = execution.services
+    # Read for each step, because a limit above may be raised while this run executes.
+    limits = limits_to_keep(services, execution.run_id, execution.registered, execution.limits)
+    return used_by_relatives(services, execution.run_id, limits)
+
+
+def _advice(budget: Budget, call: Call) -> str:
+    execution = call.execution
+    if budget.run_id != execution.run_id:
+        who = f"Run {budget.run_id[:8]}, with this and the other runs below it,"
+        which = "that run or this one"
+    else:
+        who = "The run, with the runs below it," if execution.spending.has_children else "The run"
+        which = "it"
+    remedy = f"Resume {which} with a higher limit"
+    if budget.lacks_a_price:
+        remedy = f"Open the store with prices= and resume, or resume {which} with a token limit,"
+    return f"{who} has {budget.objection()}. {remedy} to go on to {call.step.name}."

@@ -3,54 +3,42 @@
 Identical calls are numbered, and the number is part of a step's id. In sequential code the order of
 the calls gives the number. In concurrent code that order may be another on a resume, so each such
 call is recorded with marks of the branch that made it, and is found again by those.
+
+That gives a call's position. Where its subject is another than the one recorded there, the subject
+goes first. If no recorded step has it, the object has probably changed, and the position holds.
 """
 
 import threading
-from collections.abc import Callable, Container, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from itertools import islice
+from typing import Literal, NamedTuple
 
 from kortecx.fold import StepState
-from kortecx.runtime._define.call_sites import CallSite
-from kortecx.runtime._define.namesakes import Definition
-from kortecx.runtime._engine.rest import mark
-
-
-class Whereabouts(NamedTuple):
-    """A call, and the branch that made it."""
-
-    identity: str
-    path: str
-    origin: str
-    nth_in_branch: int
-    nth_since_origin: int
-    id_for: Callable[[int], str]
-    """The id that it would have under a number."""
-    owns: Callable[[StepState], bool]
-    """Whether a recorded step is of the same definition, and not of a namesake."""
-
-    def marks(self) -> str:
-        """For `Proposed.branch`."""
-        by_origin = mark(self.origin, self.nth_since_origin)
-        return f"{mark(self.path)}.{self.nth_in_branch}.{by_origin}"
-
-
-def is_same_step(definition: Definition, workflow_name: str, recorded: StepState) -> bool:
-    """Whether a recorded step is of this definition, and not of a namesake."""
-    return definition.owns(recorded.proposed.defined, workflow_name)
-
-
-def is_same_call(site: CallSite | None, after: str | None, recorded: StepState) -> bool:
-    """For a built-in step: its lines are unchanged, or were edited and it follows the same step."""
-    mark = recorded.proposed.defined
-    if site is None or mark is None or mark == site.mark:
-        return True
-    return recorded.proposed.after == after and not site.has_neighbour(mark)
+from kortecx.runtime._engine.subjects import Subject, names_in
+from kortecx.runtime._engine.whereabouts import Whereabouts
 
 
 class Numbered(NamedTuple):
     id: str
     marks: str | None
+
+
+class MixUp(NamedTuple):
+    """A call has come for a recorded step that an identical one has taken."""
+
+    steps: list[StepState]
+    """All the identical ones."""
+    topic: Literal["subject", "position"]
+    """Which of the two can still be trusted."""
+
+
+class _Doubtful(NamedTuple):
+    """A step that was taken by a call whose position and subject did not agree."""
+
+    taker: Subject
+    by: Literal["subject", "position"]
 
 
 class RecordedCalls:
@@ -83,6 +71,32 @@ class RecordedCalls:
     def identical(self, identity: str) -> dict[str, StepState]:
         return self._by_identity.get(identity, {})
 
+    def all_identical(self, identity: str) -> list[StepState]:
+        return [step for step in self._steps if step.proposed.call == identity]
+
+    def has(self, identity: str, mark: str) -> bool:
+        """`mark` is a subject's, or that of its names."""
+        return (identity, mark) in self._by_subject
+
+    def of_subject(self, identity: str, mark: str) -> deque[StepState]:
+        return self._by_subject[identity, mark]
+
+    def count_subjects(self, identity: str, names: str) -> int:
+        """How many different ones have these names."""
+        return self._subjects_by_names[identity, names]
+
+    @cached_property
+    def _by_subject(self) -> dict[tuple[str | None, str], deque[StepState]]:
+        found: dict[tuple[str | None, str], deque[StepState]] = {}
+        for step in self._steps:
+            for mark in filter(None, (step.proposed.subject, names_in(step.proposed.subject))):
+                found.setdefault((step.proposed.call, mark), deque()).append(step)
+        return found
+
+    @cached_property
+    def _subjects_by_names(self) -> Counter[tuple[str | None, str]]:
+        return Counter((call, names_in(mark)) for call, mark in self._by_subject if "." in mark)
+
     @cached_property
     def paths(self) -> set[str]:
         """The marks of the branches that made these calls."""
@@ -110,12 +124,21 @@ class RecordedCalls:
 class Numbering:
     """Gives the calls of one frame their ids."""
 
-    def __init__(self, recorded: RecordedCalls, source: RecordedCalls | None) -> None:
+    def __init__(
+        self, recorded: RecordedCalls, source: RecordedCalls | None, known_by: Mapping[str, str]
+    ) -> None:
         self.recorded = recorded
         self._source = source
         self._lock = threading.Lock()
         self._taken: set[str] = set()
         self._next: dict[str, int] = {}
+        self._known_by = known_by
+        self._doubtful: dict[tuple[str, str | None], _Doubtful] = {}
+        """By the identity and a mark that are recorded."""
+        self._reordered: set[str] = set()
+        """The identities whose calls have shown that their positions say nothing."""
+        self._changed: set[tuple[str, str | None]] = set()
+        """The names that have turned out to stand for recorded ones, each with those."""
 
     def by_order(self, call: Whereabouts) -> Numbered:
         """The rule of a run that release 0.1 began: the order of the calls alone."""
@@ -127,23 +150,107 @@ class Numbering:
     def certain(self, call: Whereabouts) -> Numbered | None:
         """None if the record has a step that may be this call, and may be another branch's."""
         with self._lock:
-            if self.recorded:
-                if step := self.recorded.matching(call, self._taken):
-                    return self._take(step)
-                if any(self._untaken(call)):
-                    return None
-            return self._new(call)
+            if not self.recorded:
+                return self._new(call)
+            if self._mix_up(call):
+                return None
+            placed = self.recorded.matching(call, self._taken)
+            if placed and self._agrees(call, placed):
+                return self._take_for(call, placed, placed)
+            rival = next(iter(self._rivals(call, placed)), None)
+            if rival is None:
+                return self._new(call)
+            # A raced call's own step may be missing, and the owner of this one on its way.
+            if placed and (rival is not placed or not call.is_raced):
+                return self._take_for(call, rival, placed)
+            return None
 
     def rivals(self, call: Whereabouts) -> list[StepState]:
-        """Up to two recorded steps that are identical to the call, and that no call has taken."""
+        """Up to two recorded steps that may be the call, and that no call has taken."""
         with self._lock:
-            return [step for step, _ in zip(self._untaken(call), range(2), strict=False)]
+            placed = self.recorded.matching(call, self._taken)
+            return list(islice(self._rivals(call, placed), 2))
+
+    def mix_up(self, call: Whereabouts) -> MixUp | None:
+        with self._lock:
+            return self._mix_up(call)
 
     def settle(self, call: Whereabouts, *, take_rival: bool) -> Numbered:
         """End the doubt that `certain` left."""
         with self._lock:
-            step = next(iter(self._untaken(call)), None) if take_rival else None
-            return self._take(step) if step else self._new(call)
+            placed = self.recorded.matching(call, self._taken)
+            step = next(iter(self._rivals(call, placed)), None) if take_rival else None
+            return self._take_for(call, step, placed) if step else self._new(call)
+
+    def _known_as(self, call: Whereabouts) -> str | None:
+        """The closest of the subject's marks that any identical step is recorded with."""
+        marks = (call.subject.mark, call.subject.names) if call.subject else ()
+        return next((each for each in marks if self.recorded.has(call.identity, each)), None)
+
+    def _agrees(self, call: Whereabouts, step: StepState) -> bool:
+        subject, recorded = call.subject, step.proposed.subject
+        if subject is None or recorded in (None, subject.mark):
+            return True
+        if known_by := self._known_by.get(step.id):
+            return known_by == "position"
+        if self._known_as(call) == subject.mark:
+            return False
+        if subject.names == names_in(recorded):
+            return call.identity not in self._reordered
+        return (subject.names, names_in(recorded)) in self._changed
+
+    def _rivals(self, call: Whereabouts, placed: StepState | None) -> Iterable[StepState]:
+        """`placed` is the step at the call's position."""
+        if mark := self._known_as(call):
+            same = self._untaken_of(call, mark)
+            if call.subject and mark != call.subject.mark and self._is_one_of_several(call, mark):
+                same = []  # They were told apart by more than their names, and it is none of them.
+            if same:
+                return same
+        if call.subject and call.identity in self._reordered:
+            return ()
+        others = [placed] if placed else self._untaken(call)
+        return (step for step in others if self._known_by.get(step.id) != "subject")
+
+    def _is_one_of_several(self, call: Whereabouts, names: str) -> bool:
+        return self.recorded.count_subjects(call.identity, names) > 1
+
+    def _untaken_of(self, call: Whereabouts, mark: str) -> list[StepState]:
+        """Up to two."""
+        same = self.recorded.of_subject(call.identity, mark)
+        while same and same[0].id in self._taken:
+            same.popleft()
+        return list(islice((s for s in same if s.id not in self._taken and call.owns(s)), 2))
+
+    def _take_for(self, call: Whereabouts, step: StepState, placed: StepState | None) -> Numbered:
+        subject, recorded = call.subject, step.proposed.subject
+        if subject is None or recorded is None:
+            return self._take(step)
+        doubts: dict[str, _Doubtful] = {}
+        if recorded != subject.mark:
+            doubts[recorded] = _Doubtful(subject, "position")
+        if names_in(recorded) != subject.names:
+            self._changed.add((subject.names, names_in(recorded)))
+            doubts[names_in(recorded)] = _Doubtful(subject, "position")
+        elif placed and step is not placed and (mark := self._known_as(call)):
+            self._reordered.add(call.identity)
+            doubts[mark] = _Doubtful(subject, "subject")
+        if step.id not in self._known_by:
+            self._doubtful |= {(call.identity, mark): each for mark, each in doubts.items()}
+        return self._take(step)
+
+    def _mix_up(self, call: Whereabouts) -> MixUp | None:
+        mark = self._known_as(call) if self._doubtful else None
+        doubtful = self._doubtful.get((call.identity, mark))
+        if doubtful is None or mark is None or call.subject is None:
+            return None
+        if doubtful.by == "position":
+            return MixUp(self.recorded.all_identical(call.identity), "subject")
+        # Two objects look alike now. That is amiss only if the record has nothing left for this.
+        is_the_same = bool(call.subject.objects) and doubtful.taker.objects == call.subject.objects
+        if is_the_same or self._untaken_of(call, mark) or not any(self._untaken(call)):
+            return None
+        return MixUp(self.recorded.all_identical(call.identity), "position")
 
     def _untaken(self, call: Whereabouts) -> Iterable[StepState]:
         identical = self.recorded.identical(call.identity)

@@ -1,5 +1,6 @@
 """The waits that a pass is in, from which its pause says what would let it go on."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from kortecx.runtime._define.spans import in_words
 from kortecx.runtime._drive.line import Line
 from kortecx.runtime._drive.signal import Signal
 from kortecx.runtime._drive.stop import Stop, pause
+from kortecx.runtime._engine.decisions import Decisions
 from kortecx.runtime._recorded.mailbox import Mailbox
 from kortecx.runtime._recorded.record import RunRecord
 
@@ -56,6 +58,9 @@ class OpenWaits:
         self.is_for_a_worker = False
         self.has_more_to_do = False
         """The pause leaves something undone that waits for nothing."""
+        self.decisions = Decisions(record)
+        self.first_ended_ms = math.inf
+        """When the first wait or answer that this pass has ended had become ready."""
         self._record = record
         self._hold_s = hold_s
         self._lock = threading.RLock()
@@ -76,7 +81,7 @@ class OpenWaits:
         with self._lock:
             if self._not_begun is None:
                 steps = self._record.state.steps.values()
-                waiting = (step for step in steps if step.wait and step.state == "waiting")
+                waiting = (s for s in steps if s.state == "waiting" and (s.wait or s.decision))
                 self._not_begun = {step.id for step in waiting if not step.abandoned_seq}
             return self._not_begun
 
@@ -118,9 +123,25 @@ class OpenWaits:
         with self._lock:
             self.now_ms = max(self.now_ms, now_ms)
             if self.next is None and (ready := self._ready()):
-                self.next = min(ready, key=lambda wait: wait.ready_ms(self.now_ms) or 0)
-                if self.next.signal:
-                    self.next.signal.set()
+                first = min(ready, key=lambda wait: wait.ready_ms(self.now_ms) or 0)
+                ready_ms = first.ready_ms(self.now_ms) or 0
+                if self.decisions.hold_back(ready_ms):
+                    return
+                self.next = first
+                self.first_ended_ms = min(self.first_ended_ms, ready_ms)
+                if first.signal:
+                    first.signal.set()
+
+    def has_one_ready_before(self, at_ms: int) -> bool:
+        times = (wait.ready_ms(at_ms) for wait in self.listed())
+        return any(ready_ms is not None and ready_ms < at_ms for ready_ms in times)
+
+    def end_decision(self, step: str) -> None:
+        """The call that was decided holds nothing back any longer, if it did."""
+        if decided := self.decisions.remove(step):
+            if not decided.is_a_step:
+                self.first_ended_ms = min(self.first_ended_ms, decided.at_ms)
+            self.choose_next(self.now_ms)
 
     def _ready(self) -> list[OpenWait]:
         return [wait for wait in self.listed() if wait.ready_ms(self.now_ms) is not None]
@@ -142,7 +163,11 @@ class OpenWaits:
         waits = self.listed()
         if self.has_more_to_do or self._ready() or any(wait.in_place for wait in waits):
             return 0
-        return min((wait.until_ms for wait in waits if wait.until_ms is not None), default=None)
+        return _first_deadline_ms(waits)
+
+    def seconds_to_next_deadline(self) -> float:
+        deadline_ms = _first_deadline_ms(self.listed())
+        return math.inf if deadline_ms is None else (deadline_ms - self.now_ms) / 1000
 
     def arrivals_seen(self) -> int:
         return 0 if self._mailbox is None else self._mailbox.arrivals
@@ -174,3 +199,7 @@ def _in_words(wait: OpenWait) -> str:
         case "throttle":
             return f"waits{until} for the throttle {wait.subject}"
     return f"sleeps{until}"
+
+
+def _first_deadline_ms(waits: list[OpenWait]) -> int | None:
+    return min((wait.until_ms for wait in waits if wait.until_ms is not None), default=None)

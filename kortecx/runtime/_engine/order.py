@@ -20,9 +20,10 @@ from attrs import Factory, define
 from kortecx.runtime._drive import activity
 from kortecx.runtime._drive.branches import Branches
 from kortecx.runtime._drive.script import Script
+from kortecx.runtime._drive.settling import Settle
 from kortecx.runtime._drive.signal import Signal
 from kortecx.runtime._drive.stop import Latch, Unwind
-from kortecx.runtime._engine.rest import PATIENCE_S, POLL_S, InProgress, Lookout
+from kortecx.runtime._engine.rest import POLL_S, InProgress, Lookout, patience_s
 from kortecx.runtime._recorded.timeline import EARLIER_ATTEMPT, Event
 
 _TIMER_SLACK_S = 1.0
@@ -33,8 +34,8 @@ _BLOCKED_S = 0.2
 class Stuck(Exception):
     """The code keeps moving, and does not come to what is next in the record."""
 
-    def __init__(self, step: str) -> None:
-        self.step = step
+    def __init__(self, event: Event) -> None:
+        self.event = event
 
 
 @define(eq=False)
@@ -56,19 +57,23 @@ class Order:
         branches: Branches,
         lookout: Lookout,
         latch: Latch,
+        outside_can_move: Callable[[float], bool] | None,
+        *,
+        has_every_turn: bool,
     ) -> None:
+        """The record of a run that began under format 1 does not have every turn."""
         self.lock = threading.RLock()
         self.called: set[str] = set()
         self.finished: set[str] = set()
         """The calls that have returned, raised or been cancelled."""
-        self.stirs = 0
-        """Counts the outcomes and timers. What one sets off must be over before the next."""
-        self.has_fired_timers = False
         self._recorded = recorded
         self._is_new = is_new
         self._branches = branches
         self._lookout = lookout
         self._latch = latch
+        self._outside_can_move = outside_can_move
+        self._has_every_turn = has_every_turn
+        self._stalled_at: Event | None = None
         self._passes: list[deque[Event]] = []
         """What is still to happen: a queue for each earlier pass, and last one for this pass."""
         self._pending: dict[str, Event] = {}
@@ -118,16 +123,29 @@ class Order:
         event = self._pending.get(step)
         return event is not None and event.pass_number != EARLIER_ATTEMPT
 
+    def expects(self, name: str) -> bool:
+        """Whether the record has this outcome or timer, and it is still to come."""
+        with self.lock:
+            self._load()
+            return name in self._pending
+
+    def wake(self, name: str) -> None:
+        """Have a waiter look at its `unless`."""
+        with self.lock:
+            if waiter := self._waiters.get(name):
+                waiter.signal.set()
+
     def first_unseen(self, *, besides: str) -> str | None:
         """The earliest step whose outcome this pass has stored, and the code has not seen."""
         return next((step for step in self._in_hand if step != besides), None)
 
     def forget(self, step: str) -> None:
-        """The step executes again, so the outcome that it had is no longer to come."""
+        """The outcome that the step had is no longer to come: it executes again, or is given up."""
         with self.lock:
             self._load()
             self._pending.pop(step, None)
-            self._advance()
+            self._in_hand.pop(step, None)
+            self.leave(step)
 
     def was_seen(self, step: str) -> bool:
         """Whether the record proves that the code got this step's outcome and went on."""
@@ -136,12 +154,16 @@ class Order:
             event = self._pending.get(step)
         return event is not None and event.kind == "outcome" and event.was_seen
 
-    def next_seen(self) -> Event | None:
-        """The next event, while there is one that the code is known to have gone on from."""
+    def is_proven(self, event: Event) -> bool:
+        """Whether the record shows that the code had this event in its turn, and went on."""
+        return self._has_every_turn and event.had_its_turn
+
+    def next_recorded(self) -> Event | None:
+        """The next event, until the code has caught up with the record."""
         with self.lock:
             self._load()
             head = self._first()
-        return head if head and head.was_seen else None
+        return head if head and head.seq else None
 
     def when_next(self, timer: str, fire: Callable[[], None]) -> None:
         """If the record has this timer, `fire` is called when its turn has come."""
@@ -164,20 +186,16 @@ class Order:
     def finish(self, step: str) -> None:
         """The call is over, one way or another. The next outcome may be handed out."""
         self.finished.add(step)
-        if not self._passes:
-            return
-        with self.lock:
-            self._pending.pop(step, None)
-            self._in_hand.pop(step, None)
-            self.leave(step)
+        if self._passes:
+            self.forget(step)
 
     def leave(self, step: str) -> None:
         """Stop waiting for a turn, or give up the turn."""
         with self.lock:
             waiter = self._waiters.pop(step, None)
-            if waiter is self._turn:
+            if waiter and waiter is self._turn:
                 self._turn = None
-                self.stirs += 1
+                self._branches.stirs += 1
             if waiter is self._watcher:
                 self._watcher = next(reversed(self._waiters.values()), None)
             self._advance()
@@ -192,18 +210,40 @@ class Order:
             head = self._first()
             return head is None or head.kind != "outcome" or head.step not in self.called
 
+    def waits_for_outside(self, head: Event) -> bool:
+        """The code is at rest short of `head`. Whether the code around may yet cancel it."""
+        self._stalled_at = head
+        if self._outside_can_move and self._outside_can_move(head.elapsed_s + _TIMER_SLACK_S):
+            return True
+        self._stalled_at = None
+        return False
+
+    @property
+    def is_stalled(self) -> bool:
+        """It waits for the code around it, which must therefore not wait for it."""
+        with self.lock:
+            return self._stalled_at is not None and self._stalled_at is self._first()
+
     def wait_for_turn(
-        self, step: str, call: InProgress, *, in_thread: bool, awaits_cancel: bool = False
-    ) -> Script[None]:
-        """The turn lasts until `finish` or `leave`.
+        self,
+        step: str,
+        call: InProgress,
+        *,
+        in_thread: bool,
+        awaits_cancel: bool = False,
+        unless: Callable[[], bool] = lambda: False,
+    ) -> Script[bool]:
+        """The turn lasts until `finish` or `leave`. Returns whether it had to jump the queue.
 
         With `awaits_cancel` this is expected to be cancelled. It returns if that will never be.
+        It also returns, without the turn, once `unless()` is true.
         """
         waiter = _Waiter(call, awaits_cancel)
         with self.lock:
             self._load()
-            if step not in self._pending:
-                return
+            event = self._pending.get(step)
+            if event is None:
+                return False
             if not self._waiters:
                 self._moved()
             call.waiting = True
@@ -211,12 +251,13 @@ class Order:
             self._watcher = self._watcher or waiter
             self._advance()
         try:
-            while not waiter.released:
+            while not (waiter.released or unless()):
                 if self._latch.stop:
                     raise Unwind
-                if in_thread and self._holds_up_its_loop():
-                    return
-                if waiter is self._watcher:
+                if in_thread and self._holds_up_its_loop(event):
+                    return True
+                if waiter is self._watcher and self.can_move():
+                    yield Settle(self._branches)
                     self._look()
                 timeout_s = POLL_S if waiter is self._watcher else None
                 yield waiter.signal.wait(timeout_s or (_THREAD_POLL_S if in_thread else None))
@@ -225,15 +266,21 @@ class Order:
             raise
         finally:
             call.waiting = False
+        return False
 
-    def _holds_up_its_loop(self) -> bool:
+    def _holds_up_its_loop(self, event: Event) -> bool:
         """Async code that blocks on this thread keeps the tasks ahead from taking their turn."""
         thread = self._branches.loop_thread
         frame = activity.blocked_at(thread) if thread else None
         was_at, since_s = self._loop_blocked
         if frame is not was_at:
             self._loop_blocked = (frame, time.monotonic())
-        return frame is not None and frame is was_at and time.monotonic() - since_s > _BLOCKED_S
+        blocked_s = time.monotonic() - since_s if frame and frame is was_at else 0
+        if not self.is_proven(event):
+            return blocked_s > _BLOCKED_S
+        if blocked_s > patience_s(event.elapsed_s):
+            raise Stuck(event)
+        return False
 
     def _head(self, events: deque[Event]) -> Event | None:
         while events:
@@ -265,7 +312,7 @@ class Order:
         head = self._first()
         if head is None or self._turn:
             return
-        if head.kind == "timer" and (fire := self._hasteners.pop(head.step, None)):
+        if head.kind in ("timer", "cancel") and (fire := self._hasteners.pop(head.step, None)):
             fire()
         elif (waiter := self._waiter_for(head)) and not waiter.awaits_cancel:
             self._release(waiter)
@@ -291,6 +338,8 @@ class Order:
             moving = self._lookout.can_move("none", 0)
         else:
             moving = self._lookout.can_move("new", within_s + _TIMER_SLACK_S)
+        if not (moving or newer) and head.needs_a_cancellation:
+            moving = self.waits_for_outside(head)
         looks_needed = self._lookout.looks_needed()
         with self.lock:
             if self._turn or self._first() is not head:
@@ -300,8 +349,8 @@ class Order:
                 self._go_on(head, newer, passed_over)
             elif self._latch.busy:
                 self._moved_s = time.monotonic()
-            elif time.monotonic() - self._moved_s > PATIENCE_S + 2 * within_s:
-                raise Stuck(head.step)
+            elif time.monotonic() - self._moved_s > patience_s(within_s):
+                raise Stuck(head)
 
     def _newer_waiter(self, head: Event) -> _Waiter | None:
         """A step that an edit has put in since `head` was recorded. It may lead up to `head`."""
@@ -317,7 +366,8 @@ class Order:
         found: list[Event] = []
         for events in self._passes:
             for event in events:
-                if self._pending.get(event.step) is event and event.step in self.called:
+                is_awaited = event.step in self.called or event.step in self._waiters
+                if self._pending.get(event.step) is event and is_awaited:
                     return found
                 found.append(event)
         return found

@@ -4,51 +4,93 @@ Two kinds of code append them:
 
 - A step's attempt may be killed or tried again, and then may say something else. So its facts are
   held, and stored in one batch with the outcome that its caller gets. No other attempt leaves any.
-- Workflow code, which includes a step that has called steps, is entered again on every resume and
-  does the same each time. Its facts are stored at once, unless the record has them already.
+- Workflow code, which includes a step that has called steps, is entered again on every resume.
+  Its facts are stored at once, unless the record has them already.
 
-A fact is known by its step and its fields, and not by its position, so that neither the order of
-concurrent branches nor an append that a deploy inserts can mistake one for another.
+The same append may make another fact in every pass, with the time in it or a random id. So a fact
+has several *keys*, and repeats a stored fact of its step and tag that shares one. From the surest:
 
-Many classes stamp each instance with an id or the time, through a `default_factory`, so the same
-code makes another fact in every pass. Facts that differ only in their stamps are therefore counted
-together, and one is stored only when the code has appended more of them than the record has.
+1. Its fields.
+2. Its fields without the stamps that its class makes with a `default_factory`.
+3. Its `places`, which say where the code appended it.
+
+A stored fact stands for one append only. If a later append has a surer claim to it, the earlier one
+was something else, such as an append that a deploy has inserted, and is judged again.
 """
 
 import dataclasses
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date
 from functools import cached_property, lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from uuid import UUID
 
 import attrs
 import msgspec
 
-from kortecx import values
+from kortecx import facts, values
 from kortecx.errors import KortecxError
 from kortecx.facts import Blob, Entry, Own, declaration, derive_id
+from kortecx.runtime._define.call_sites import call_site
+from kortecx.runtime._drive.branches import Branch
 from kortecx.runtime._write.writer import Batch
 from kortecx.storage.protocols import ContentStore
 
 Encoded: TypeAlias = tuple[Own, Blob]
-Identity: TypeAlias = tuple[str | None, str, str | None]
-"""A fact's step, its tag and the hash of its fields."""
 
 _STAMP_TYPES = (str, int, float, date, UUID)
 """A factory's list or dict is a field that waits to be filled, and no stamp."""
+_PLACE_DIGITS = 12
 
 
-def _identity(own: Own) -> Identity:
-    return own.step, own.kind, own.fields.ref if own.fields else None
+class _Key(NamedTuple):
+    rank: int
+    """The lower, the surer."""
+    step: str | None
+    kind: str
+    mark: str
 
 
-def _likeness(own: Own, data: bytes) -> Identity | None:
-    """The identity of a fact without its stamps, or None if it has none."""
-    declared = declaration(own.kind)
+class Claims:
+    """Which stored facts the appends of one attempt have been taken for."""
+
+    def __init__(self) -> None:
+        self.by_fact: dict[int, tuple[int, Encoded | None]] = {}
+        """By the stored fact's number, the rank of the key that they share, and the append.
+
+        A claim of rank 0 is final, so its append is not kept.
+        """
+        self.passed: Counter[_Key] = Counter()
+        """How many of the facts with a key are past claiming by it."""
+
+
+def places_in(branch: Branch, attempt: int) -> tuple[str, ...]:
+    """Where the calling code is, in ways that outlast different changes. The surest comes first.
+
+    Each attempt has places of its own. A step is tried again in the hope of another outcome, so
+    what it then says differently is news.
+    """
+    places: list[tuple[str | int, ...]] = []
+    if site := call_site():
+        places.append(("line after step", site.mark, branch.origin))
+        places.append(("line in branch", site.mark, branch.path))  # if a step is put before it
+    calls = sum(branch.calls_since_origin.values())
+    places.append(("after step", branch.origin, calls))  # if its line is edited
+    return tuple(derive_id(attempt, *place)[:_PLACE_DIGITS] for place in places)
+
+
+def _keys(own: Own, data: bytes | None) -> list[_Key]:
+    unstamped = None if data is None else _unstamped(own.kind, data)
+    marks = (own.fields.ref if own.fields else None, unstamped, *own.places)
+    return [_Key(rank, own.step, own.kind, mark) for rank, mark in enumerate(marks) if mark]
+
+
+def _unstamped(kind: str, data: bytes) -> str | None:
+    """The hash of a fact's fields without its stamps, or None if it has none."""
+    declared = declaration(kind)
     made = _made_by_factories(declared.cls) if declared else ()
     if not made:
         return None
@@ -60,9 +102,7 @@ def _likeness(own: Own, data: bytes) -> Identity | None:
         for name, value in fields.items()
         if not (name in made and isinstance(value, _STAMP_TYPES))
     }
-    if len(unstamped) == len(fields):
-        return None
-    return own.step, own.kind, derive_id("unstamped", values.encode(unstamped).pointer.ref)
+    return None if len(unstamped) == len(fields) else values.encode(unstamped).pointer.ref
 
 
 @lru_cache(maxsize=1024)
@@ -81,6 +121,30 @@ def _made_by_factories(cls: Any) -> frozenset[str]:
     return frozenset(name for name, factory in factories.items() if callable(factory))
 
 
+def _of_the_code(entries: Iterable[Entry]) -> list[Own]:
+    """The facts that the run's code has appended.
+
+    Those that may tell of a failure lose their places once the run is retried, since the same
+    append may then tell of success. They are the ones after a step failed, or after the last step.
+    """
+    appended: list[Own] = []
+    sound = 0
+    has_failed = False
+    for entry in entries:
+        match entry.fact:
+            case Own(from_outside=False) as own:
+                appended.append(own)
+            case facts.Committed() | facts.Reused() if not has_failed:
+                sound = len(appended)
+            case facts.Failed(will_retry=False) if not has_failed:
+                sound = len(appended)
+                has_failed = True
+            case facts.RunRetried():
+                appended[sound:] = [msgspec.structs.replace(o, places=()) for o in appended[sound:]]
+                has_failed = False
+    return appended
+
+
 class OwnFacts:
     """Which own facts the run's code has stored, in earlier passes and in this one."""
 
@@ -88,71 +152,76 @@ class OwnFacts:
         self._recorded = recorded
         self._content = content
         self._lock = threading.Lock()
-        self._asked_for: set[Identity] = set()
-        self._brought_up_to_date: set[str] = set()
-        self._unmatched: dict[Identity, list[Encoded]] = defaultdict(list)
-        """By likeness, the facts that were taken for recorded ones with other stamps."""
+        self._count = 0
+        self._stored: dict[_Key, list[int]] = defaultdict(list)
+        """The numbers of the stored facts that have each key."""
+        self._kinds_read: set[str] = set()
 
-    def new_among(self, encoded: Iterable[Encoded], said: Counter[Identity]) -> Batch:
-        """Those that are to be stored. `said` counts what the calling attempt has appended."""
+    def new_among(self, encoded: Iterable[Encoded], claims: Claims) -> Batch:
+        """Those that are to be stored. `claims` are those of the calling attempt."""
         batch = Batch()
         with self._lock:
-            for own, fields in encoded:
-                if new := self._to_store(own, fields, said):
-                    self._stored[_identity(new[0])] += 1
+            for appended in encoded:
+                self._read_earlier(appended[0].kind)
+                if new := self._to_store(appended, claims):
                     batch.add(new[0]).blobs.append(new[1])
         return batch
 
-    def _to_store(self, own: Own, fields: Blob, said: Counter[Identity]) -> Encoded | None:
-        identity = _identity(own)
-        likeness = _likeness(own, fields.data)
-        said[identity] += 1
-        self._asked_for.add(identity)
-        if likeness or said[identity] > self._stored[identity]:
-            self._bring_up_to_date(own.kind)
-        is_new = said[identity] > self._stored[identity]
-        if likeness is None:
-            return (own, fields) if is_new else None
-        said[likeness] += 1
-        unmatched = self._unmatched[likeness]
-        if is_new:
-            unmatched.append((own, fields))
-        if not unmatched or said[likeness] <= self._stored[likeness]:
-            return None
-        # Where the code gave the ids itself, this fact may be the recorded one, and the one that
-        # was taken for it is then the new one.
-        self._stored[likeness] += 1
-        return unmatched.pop()
+    def _to_store(self, appended: Encoded, claims: Claims) -> Encoded | None:
+        """This append if it is new, or an earlier one that it shows to be new."""
+        own, fields = appended
+        keys = _keys(own, fields.data)
+        for key in keys:
+            number = self._claimable(key, claims)
+            if number is not None:
+                _, displaced = claims.by_fact.get(number, (0, None))
+                claims.by_fact[number] = (key.rank, appended if key.rank else None)
+                return self._to_store(displaced, claims) if displaced else None
+        claims.by_fact[self._add(keys)] = (0, None)
+        return appended
+
+    def _claimable(self, key: _Key, claims: Claims) -> int | None:
+        """The first stored fact with this key to which no append has as sure a claim."""
+        numbers = self._stored.get(key, ())
+        while claims.passed[key] < len(numbers):
+            number = numbers[claims.passed[key]]
+            claims.passed[key] += 1
+            if number not in claims.by_fact or claims.by_fact[number][0] > key.rank:
+                return number
+        return None
+
+    def _add(self, keys: Iterable[_Key]) -> int:
+        self._count += 1
+        for key in set(keys):
+            self._stored[key].append(self._count)
+        return self._count
 
     @cached_property
     def _earlier(self) -> list[Own]:
-        facts = (entry.fact for entry in self._recorded)
-        return [fact for fact in facts if isinstance(fact, Own) and not fact.from_outside]
+        return _of_the_code(self._recorded)
 
-    @cached_property
-    def _stored(self) -> Counter[Identity]:
-        return Counter(map(_identity, self._earlier))
+    def _read_earlier(self, kind: str) -> None:
+        if kind not in self._kinds_read:
+            self._kinds_read.add(kind)
+            for keys in self._keys_of_earlier(kind):
+                self._add(keys)
 
-    def _bring_up_to_date(self, kind: str) -> None:
-        """Know recorded facts by the bytes that they would have today, as their class may differ.
+    def _keys_of_earlier(self, kind: str) -> Iterator[list[_Key]]:
+        """A recorded fact is also known by the bytes that it would have today.
 
         Otherwise a deploy that adds a field would have a resumed run append each of them again.
         """
-        declared = declaration(kind)
-        if kind in self._brought_up_to_date or declared is None:
-            return
         from kortecx.values.own import OwnDecoder, encode_own
 
-        self._brought_up_to_date.add(kind)
-        decoder = OwnDecoder(declared)
+        declared = declaration(kind)
+        decoder = OwnDecoder(declared) if declared else None
         for own in self._earlier:
-            if own.kind != kind or own.fields is None:
+            if own.kind != kind:
                 continue
-            with suppress(KortecxError):  # One that cannot be read is like nothing that is new.
-                instance = decoder.decode(own, self._content.get(own.fields.ref))
-                today, fields = encode_own(instance, step=own.step)
-                if likeness := _likeness(today, fields.data):
-                    self._stored[likeness] += 1
-                if _identity(own) not in self._asked_for:
-                    self._stored[_identity(own)] -= 1
-                    self._stored[_identity(today)] += 1
+            keys = _keys(own, None)
+            if decoder and own.fields:
+                with suppress(KortecxError):  # One that cannot be read still has its places.
+                    instance = decoder.decode(own, self._content.get(own.fields.ref))
+                    today, fields = encode_own(instance, step=own.step)
+                    keys += _keys(today, fields.data)
+            yield keys

@@ -6,6 +6,7 @@ from kortecx import facts
 from kortecx.errors import NoLongerFits
 from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Blocking, Script, Sleep
+from kortecx.runtime._drive.stop import Stop
 from kortecx.runtime._engine import (
     answers,
     approvals,
@@ -34,9 +35,11 @@ from kortecx.runtime._engine.wait_step import WaitStep
 from kortecx.runtime._recorded.accepted import Divergence
 from kortecx.runtime._recorded.call_key import QUESTION
 from kortecx.runtime._recorded.family import Firings
+from kortecx.runtime._recorded.record import NEEDS_RESULT, needs_result
 from kortecx.runtime._write.writer import Batch
 
 _DIED_WHILE_FIRING = "The process ended while this effect was firing."
+_HAS_HAPPENED = "It has happened, but needs a result that fits. "
 
 
 def perform(call: Call, *, again: bool = False) -> Script[Any]:
@@ -56,15 +59,17 @@ def perform(call: Call, *, again: bool = False) -> Script[Any]:
             try:
                 return (yield from serve.serve(call, decision.step, execution.record))
             except NoLongerFits as misfit:
-                return (yield from _set_result_aside(call, decision.step, str(misfit)))
+                yield from pause_at_misfit(call, decision.step, str(misfit))
+            return (yield from _execute(call, decision.step, Execute()))
         case Reuse():
             return (yield from _reuse(call, decision))
         case Propose():
             return (yield from serve.propose(call, attempts.start_of(call, recorded, decision.why)))
         case Wait():
+            call.doubt = yield from doubt_about(call, recorded)
             if not decision.is_marked:
                 yield from _mark_in_doubt(call, "Crash", _DIED_WHILE_FIRING)
-            return (yield from call.wait(attempts.in_doubt(call)))
+            return (yield from call.wait(call.doubt))
         case _:
             assert_never(decision)
 
@@ -98,24 +103,34 @@ def _reuse(call: Call, decision: Reuse) -> Script[Any]:
         return (yield from _execute(call, None, Execute("the class of its result changed")))
 
 
-def _set_result_aside(call: Call, recorded: StepState, misfit: str) -> Script[Any]:
-    """The recorded result cannot be made into what the code now expects."""
+def pause_at_misfit(call: Call, recorded: StepState, misfit: str) -> Script[None]:
+    """The recorded outcome cannot be made into what the code now expects.
+
+    This returns only if the step is to execute again, which a person has accepted.
+    """
     execution = call.execution
-    is_effect = recorded.nd_class == "effect"
+    # An effect whose failure is served either changed nothing or may safely fire again.
+    has_happened = recorded.nd_class == "effect" and recorded.state == "committed"
     was_settled = execution.record.was_settled(recorded)
     if not was_settled and call.id not in execution.record.accepted.results:
-        remedy = "a person gives its result anew" if is_effect else "it executes again"
+        remedy = "a person gives its result anew" if has_happened else "it executes again"
         detail = f"{misfit} If you accept, {remedy}."
         stop = yield from divergence.report(execution, Divergence("result", (call.id,)), detail)
         yield from call.wait(stop)
-    if is_effect:
-        text = f"It has happened, but needs a result that fits. {misfit}"
+    if has_happened:
         # It is listed among the effects again from the moment that it is staged.
         staged = recorded.staged or facts.EffectStaged(step=call.id, key=call.idempotency_key())
         call.queue(Batch(staged))
-        yield from _mark_in_doubt(call, "NoLongerFits", text)
-        yield from call.wait(attempts.in_doubt(call, text))
-    return (yield from _execute(call, recorded, Execute()))
+        yield from _mark_in_doubt(call, NEEDS_RESULT, _HAS_HAPPENED + misfit)
+        yield from call.wait(attempts.needs_result(call, misfit))
+
+
+def doubt_about(call: Call, recorded: StepState | None) -> Script[Stop]:
+    """The pause for an effect that waits to be settled."""
+    if not (recorded and recorded.failure and needs_result(recorded)):
+        return attempts.in_doubt(call)
+    text = yield from call.execution.record.load(recorded.failure.error)
+    return attempts.needs_result(call, text.removeprefix(_HAS_HAPPENED))
 
 
 def _mark_in_doubt(call: Call, error_type: str, text: str) -> Script[None]:

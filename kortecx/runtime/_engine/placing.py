@@ -47,7 +47,7 @@ class Placed:
     its own. A replay then serves it whole."""
 
 
-_NOWHERE = Placed()
+NOWHERE = Placed()
 
 
 def placed_among(ignored: Iterable[object]) -> Placed:
@@ -55,4 +55,4 @@ def placed_among(ignored: Iterable[object]) -> Placed:
     for argument in ignored:
         if type(argument) is Placed:
             return argument
-    return _NOWHERE
+    return NOWHERE

@@ -45,17 +45,22 @@ def on_its_driver(execution: Execution, script: Script[T]) -> Script[T]:
 
 
 def play(
-    execution: Execution, performer: Performer, *, checks_claims: bool = False
+    execution: Execution,
+    performer: Performer,
+    *,
+    checks_claims: bool = False,
+    frames: type[Frame] = Frame,
 ) -> Script[Ending]:
     """Run the workflow, with `performer` taking each of its step calls.
 
     A live run must claim its record before it ends. With `checks_claims`, so must this one.
+    `frames` is the class of the workflow's frame and of all inside it.
     """
     workflow = execution.workflow
     latch = execution.latch
     # A retried run tries its failed steps again, just as a retried parent does.
     failed_seq = execution.record.state.failed_seq if execution.is_live else 0
-    frame = Frame(execution, in_order(performer), continuing=True, failed_seq=failed_seq)
+    frame = frames(execution, in_order(performer), continuing=True, failed_seq=failed_seq)
     ending = Ending(Stop("end"))
     watch_threads()
     try:
@@ -69,8 +74,15 @@ def play(
         ending.escaping = None if _is_unwinding(error) else error
     else:
         _keep_result(execution, ending, value)
+    if not workflow.is_async:
+        latch.leave_all_of_this_thread()
+    if interruption := execution.stopping.interrupted_by:
+        ending = Ending(Stop("interrupt"), escaping=ending.escaping or interruption)
     try:
         may_end = ending.stop.kind == "end" and not latch.will_stop
+        if may_end and (execution.resumed or not execution.is_live):
+            yield from claims.let_branches_catch_up(frame)
+        may_end = may_end and not latch.will_stop
         must_claim = execution.is_live or checks_claims
         if may_end and must_claim and (diverged := (yield from claims.before_run_ends(frame))):
             latch.expect(diverged)

@@ -40,9 +40,38 @@ class InProgress(Protocol):
     def can_move(self, steps: Steps, within_s: float) -> bool: ...
 
 
+def patience_s(first_took_s: float) -> float:
+    """How long a resume waits for code that keeps moving, before it pauses the run."""
+    return PATIENCE_S + 2 * first_took_s
+
+
+class Vigil:
+    """Counts the looks of someone who waits for the code to come to rest."""
+
+    def __init__(self, looks_needed: int, first_took_s: float) -> None:
+        self._looks_needed = looks_needed
+        self._patience_s = patience_s(first_took_s)
+        self._rests = 0
+        self._since_s = time.monotonic()
+
+    def is_over(self, *, can_move: bool, is_executing: bool = False) -> bool:
+        """The time in which a step is executing does not count against the patience."""
+        self._rests = 0 if can_move else self._rests + 1
+        if is_executing:
+            self._since_s = time.monotonic()
+        is_out_of_patience = time.monotonic() - self._since_s > self._patience_s
+        return self._rests >= self._looks_needed or is_out_of_patience
+
+
 def mark(*parts: str | int) -> str:
     """A short hash of a branch's path or origin, for the record."""
     return derive_id(*parts)[:_MARK_DIGITS]
+
+
+def _starts_a_queued_job(branches: list[Branch]) -> bool:
+    """Of many jobs with one function, the oldest speaks for all."""
+    oldest = {branch.code: branch.make_room for branch in reversed(branches) if branch.make_room}
+    return any(make_room() for make_room in oldest.values())
 
 
 class Lookout:
@@ -59,13 +88,16 @@ class Lookout:
         """A timeout counts if it will pass within `within_s`. A later one is only a safeguard."""
         held_too = held_too and steps != "owners"  # A held timer waits for just that to be settled.
         now = time.monotonic()
-        asked = (steps, within_s, held_too)
+        asked = (steps, within_s, held_too, self._branches.stirs)
         # A thousand waiting branches would otherwise each look at a thousand others.
         if (last := self._last_rest) and now - last[0] < POLL_S and last[1] == asked:
             return False
-        moving = any(
-            self._branch_can_move(branch, steps, within_s) for branch in self._branches.snapshot()
-        ) or (within_s > 0 and self._has_timer(within_s, held_too=held_too))
+        branches = self._branches.snapshot()
+        moving = (
+            any(self._branch_can_move(branch, steps, within_s) for branch in branches)
+            or (within_s > 0 and self._has_timer(within_s, held_too=held_too))
+            or _starts_a_queued_job(branches)
+        )
         self._last_rest = None if moving else (time.monotonic(), asked)
         return moving
 
@@ -80,24 +112,24 @@ class Lookout:
     def _branch_can_move(self, branch: Branch, steps: Steps, within_s: float) -> bool:
         call: InProgress | None = branch.call
         if call is not None:
-            return call.can_move(steps, within_s)
+            return branch.is_woken() or call.can_move(steps, within_s)
         if self._is_bystander(branch):
             return activity.is_runnable(branch.runner)
-        return branch.is_running_own_code()
+        return branch.is_running_own_code() and not activity.waits_for_a_lock(branch.runner)
 
     def _has_timer(self, within_s: float, *, held_too: bool) -> bool:
         branches = self._branches
-        for timer in branches.timers.due_within(within_s):
+        for timer in branches.timers.due_by(time.monotonic() + within_s):
             # A heartbeat leads nowhere. A sleep that did is in the record, and is fired from there.
             owner = branches.live.get(timer.path)
             is_idle_sleep = timer.is_sleep and owner is not None and self._is_bystander(owner)
-            if (held_too or not timer.is_held) and not is_idle_sleep:
+            if (held_too or not branches.timers.is_held(timer)) and not is_idle_sleep:
                 return True
         return any(
             activity.seconds_to_timeout(branch.runner) <= within_s
             for branch in branches.snapshot()
             # A thread that is inside a step call is blocked by us, and not by the code.
-            if branch.call is None or not activity.is_thread(branch.runner)
+            if branch.call is None
         )
 
     def _is_bystander(self, branch: Branch) -> bool:

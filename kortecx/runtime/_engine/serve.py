@@ -5,16 +5,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kortecx import facts
+from kortecx import facts, values
+from kortecx.errors import NoLongerFits
 from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Script
 from kortecx.runtime._engine import attempts, carrying, dependencies
 from kortecx.runtime._engine.call import Call, Deliver
-from kortecx.runtime._engine.turns import unless_seen
 from kortecx.runtime._recorded.call_key import BUILTIN
 from kortecx.runtime._recorded.record import RunRecord
 from kortecx.runtime._recorded.source import SourceRun
 from kortecx.runtime._write import failures, results, withheld
+from kortecx.runtime._write.error_classes import Raiser
 from kortecx.runtime._write.results import Proposal
 from kortecx.runtime._write.writer import Batch
 
@@ -30,33 +31,46 @@ def serve(call: Call, step: StepState, record: RunRecord) -> Script[Any]:
     for inner in record.below(step.id):
         if inner.state == "committed" and record.is_leaf(inner):
             execution.counts.served.add(inner.id)
+    if call.cancels and record is execution.record:
+        call.cancels.serve(cut_short=step.cut_short)
     if call.watch:
-        yield from unless_seen(call, lambda: carrying.load(call, step, record))
+        yield from carrying.load(call, step, record)
     if failure := step.failure:
-        error = yield from unless_seen(call, lambda: _recorded_failure(call, failure, record))
+        error = yield from _recorded_failure(call, failure, record)
         raise Deliver(error)
     if record.is_proposal(step) or call.id in execution.effects.proposed:
         result = as_proposal(call)
     else:
-        result = yield from unless_seen(call, lambda: _recorded_result(call, step, record))
+        result = yield from recorded_result(call, step, record)
     if step.proposed.kind != BUILTIN and record.is_leaf(step):
         execution.counts.served.add(call.id)
     return result
 
 
-def _recorded_result(call: Call, step: StepState, record: RunRecord) -> Script[Any]:
+def recorded_result(call: Call, step: StepState, record: RunRecord) -> Script[Any]:
     """Raises `NoLongerFits` if the classes in the step's annotation cannot be made of it."""
+    if step.result is None:
+        return None
+    data = yield from record.read(step.result)
+    encoding = step.result.encoding
     returns = call.step._returns
     what = f"result of {step.name}"
-    if step.result and record.was_settled(step):
-        return results.as_annotated(
-            (yield from record.load(step.result, returns)), returns, f"the {what}"
-        )
     # Release 0.1 stored a plain dict under any annotation, and so does a step that passes on a
     # Proposal. Neither can be told from a class that has changed.
     rules = record.state.registered.rules if record.state.registered else 1
     is_strict = rules >= 2 and not (call.execution.effects.proposed or record.has_proposals)
-    return (yield from record.load(step.result, returns, strict_for=what if is_strict else None))
+    was_settled = record.was_settled(step)
+    if returns in results.PLAIN_ANNOTATIONS and not was_settled:
+        return values.decode(data, encoding, strict=is_strict, what=what)
+    from kortecx.values.changes import Fit, reread
+
+    if was_settled:
+        # What has no label was settled without the code at hand, and has not been checked yet.
+        fit = Fit.LABELLED if rules >= 2 else Fit.UNLESS_RENAMED
+        return results.as_annotated(reread(data, encoding, returns, fit, what=what), returns, what)
+    former = yield from record.load(record.declared_fields(step))
+    fit = Fit.STRICT if is_strict else Fit.UNLESS_RENAMED
+    return reread(data, encoding, returns, fit, what=what, former=former)
 
 
 def _recorded_failure(call: Call, failure: facts.Failed, record: RunRecord) -> Script[Exception]:
@@ -66,7 +80,11 @@ def _recorded_failure(call: Call, failure: facts.Failed, record: RunRecord) -> S
     if gaps := failures.gaps_in(state):
         yield from _fill(gaps, call, failure, record)
         message, state = failures.made_whole(state, gaps)
-    error = failures.rebuild(failure.error_type, message or "", state, call.step.raises)
+    raiser = Raiser(call.step.raises, call.step.fn)
+    try:
+        error = failures.rebuild(failure.error_type, message or "", state, raiser)
+    except NoLongerFits as misfit:
+        raise NoLongerFits(f"The failure of {call.step.name} cannot be served. {misfit}") from None
     call.execution.failures.blame(error, call.id, failure.reason_class)
     return error
 

@@ -5,20 +5,21 @@ beaten it, or after one that it had beaten. So each timer that fires is recorded
 those in their turn, without waiting for them again, and holds any other until it has caught up.
 """
 
-from collections import deque
+import contextlib
+from collections.abc import Sequence
 
 from kortecx import facts
-from kortecx.runtime._drive import activity
 from kortecx.runtime._drive.branches import Branches
 from kortecx.runtime._drive.stop import Unwind
 from kortecx.runtime._drive.timers import Timer
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._engine.order import Order
-from kortecx.runtime._engine.rest import POLL_S, Lookout, mark
+from kortecx.runtime._engine.rest import Lookout, mark
+from kortecx.runtime._recorded.timeline import cancel_mark
 from kortecx.runtime._write.writer import Batch
 
-_RECORDED_PER_BRANCH_MAX = 100
-"""A branch that polls would otherwise fill the record. Its later timers go by the clock."""
+_QUEUED_MAX = 500
+"""A branch may poll for hours beside one long step."""
 
 
 class Timekeeper:
@@ -33,97 +34,69 @@ class Timekeeper:
         lookout: Lookout,
         has_record: bool,
     ) -> None:
+        self.is_holding = False
         self._execution = execution
         self._parent = parent
         self._branches = branches
         self._order = order
         self._lookout = lookout
         self._has_record = has_record
-        self._due: deque[Timer] = deque()
-        self._rests: dict[Timer, int] = {}
+        self._rests = 0
+        self._recorded = 0
 
     def timer_set(self, timer: Timer) -> None:
-        if self._has_record and timer.may_hasten:
-            self._order.when_next(mark(timer.name), lambda: self._fire_once_settled(timer))
+        if self._has_record:
+            self._order.when_next(_mark_of(timer), lambda: timer.give_turn(timer))
 
-    def timer_had_fired(self, name: str) -> None:
-        name = mark(name)
-        with self._order.lock:
-            if not self._order.timer_fired(name):
-                self._record(name)
-
-    def timer_due(self, timer: Timer) -> None:
-        if timer.is_pending and self._has_record and self._is_raced() and self._is_early(timer):
-            timer.later(POLL_S, self.timer_due)
-            return
-        self._rests.pop(timer, None)
-        timer.is_held = False
-        if self._branches.has_forked:
-            self._fire_once_settled(timer)
-        else:
-            self._fire(timer)
-
-    def _fire_once_settled(self, timer: Timer) -> None:
-        """Timers that are due together take turns, each after all that the last one set off."""
-        self._due.append(timer)
-        if len(self._due) == 1:
-            self._settle()
-
-    def _settle(self) -> None:
-        stirs = self._order.stirs
-
-        def settled() -> None:
-            if stirs == self._order.stirs:
-                self._fire(self._due[0])
-                self._due.popleft()
-            if self._due:
-                self._settle()
-
-        activity.once_settled(self._due[0].loop, settled)
-
-    def _is_early(self, timer: Timer) -> bool:
-        """It waits while the code is on its way through the record by other means."""
-        head = self._order.next_seen()
-        if head is None or head.step == mark(timer.name) or self._execution.latch.stop:
-            return False
-        timer.is_held = True
+    def choose(self, due: Sequence[Timer]) -> Timer | None:
+        """Timers wait while the code is on its way through the record by other means."""
+        head = self._order.next_recorded() if self._has_record else None
+        self.is_holding = head is not None and not self._execution.latch.stop
+        if head is None or not self.is_holding or due[0].has_its_turn:
+            self._rests = 0
+            return due[0]
         is_moving = self._lookout.can_move("none", head.elapsed_s + 1, held_too=False)
-        self._rests[timer] = 0 if is_moving else self._rests.get(timer, 0) + 1
-        # A sleep that was left out of the record goes first: the rest may be waiting for it.
-        patience = 1 if timer.nth > _RECORDED_PER_BRANCH_MAX else 2
-        return self._rests[timer] < patience * self._lookout.looks_needed()
+        if not is_moving and (due[0].kind == "unshield" or head.needs_a_cancellation):
+            is_moving = self._order.waits_for_outside(head)
+        self._rests = 0 if is_moving else self._rests + 1
+        return due[0] if self._rests >= 2 * self._lookout.looks_needed() else None
 
-    def _fire(self, timer: Timer) -> None:
-        if not timer.is_pending:
-            return
-        order = self._order
-        name = mark(timer.name)
-        with order.lock:
-            order.stirs += 1
-            order.has_fired_timers = True
-            was_recorded = self._has_record and order.timer_fired(name)
-            if not was_recorded and self._matters(timer):
-                self._record(name)
-        timer.fire()
+    def timer_fires(self, timer: Timer) -> None:
+        self._branches.stirs += 1
+        matters = self._branches.timers.is_raced()
+        if timer.kind != "unshield" and (self._has_record or matters):
+            self._note(_mark_of(timer), timer, may_record=matters)
 
-    def _is_raced(self) -> bool:
-        """A sleep between the steps of sequential code can come in no other order."""
-        return self._branches.has_forked or self._branches.timers.has_timeout()
+    def timer_had_fired(self, timer: Timer) -> None:
+        self._note(_mark_of(timer), timer, may_record=True)
 
-    def _matters(self, timer: Timer) -> bool:
-        is_live = not self._execution.stopping.is_under_way
-        return self._is_raced() and is_live and timer.nth <= _RECORDED_PER_BRANCH_MAX
+    def note(self, name: str) -> None:
+        """What has this mark has happened in a thread, and takes its place as a timer does."""
+        self._note(name, None, may_record=True)
 
-    def _record(self, name: str) -> None:
-        """It goes to the store with the next write, before which nothing can rest on it."""
+    def _note(self, name: str, timer: Timer | None, *, may_record: bool) -> None:
+        with self._order.lock:
+            if not self._order.timer_fired(name) and may_record:
+                self.record(name, timer)
+
+    def record(self, name: str, timer: Timer | None = None) -> None:
+        """It can go to the store with the next write, before which nothing can rest on it."""
         log = self._execution.log
-        fired = facts.TimerFired(
-            step=self._parent,
-            timer=name,
-            before=self._order.first_unseen(besides=name),
-            at_ms=log.now_ms(),
-        )
-        try:
-            log.queue(Batch(fired))
-        except Unwind:
-            return
+        with self._order.lock:
+            if self._execution.stopping.has_reached_the_code:
+                return
+            before = self._order.first_unseen(besides=name)
+            fact: facts.Fact
+            if timer and timer.kind == "cancel" and self._parent:
+                fact = facts.CancelReceived(self._parent, timer.nth, before, at_ms=log.now_ms())
+            else:
+                fact = facts.TimerFired(self._parent, name, before, at_ms=log.now_ms())
+            with contextlib.suppress(Unwind):
+                log.queue(Batch(fact))
+            self._recorded += 1
+            if self._recorded % _QUEUED_MAX == 0:
+                log.writer.kick()
+
+
+def _mark_of(timer: Timer) -> str:
+    return cancel_mark(timer.nth) if timer.kind == "cancel" else mark(timer.name)

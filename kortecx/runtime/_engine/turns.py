@@ -6,28 +6,24 @@ has had an outcome too: that is recorded, and a resume waits for the caller to g
 """
 
 import math
-import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from kortecx import facts
 from kortecx.fold import StepState
-from kortecx.runtime._drive import activity
-from kortecx.runtime._drive.branches import Branch, Branches
-from kortecx.runtime._drive.script import Script, Sleep
-from kortecx.runtime._drive.signal import Settle, Shielded
+from kortecx.runtime._drive.branches import Branch
+from kortecx.runtime._drive.script import Script
+from kortecx.runtime._drive.settling import Settle
+from kortecx.runtime._drive.signal import Shielded
 from kortecx.runtime._drive.stop import Unwind
+from kortecx.runtime._drive.thread_settling import let_threads_settle, note_given
 from kortecx.runtime._drive.threads import asyncio_task, current_task, is_cancellation
 from kortecx.runtime._engine import attempts, carrying, divergence
 from kortecx.runtime._engine.call import Call, Deliver, Performer
-from kortecx.runtime._engine.order import Order, Stuck
+from kortecx.runtime._engine.cancels import CancelInbox
+from kortecx.runtime._engine.order import Stuck
 from kortecx.runtime._recorded.call_key import BUILTIN
 from kortecx.runtime._recorded.record import has_outcome
 from kortecx.runtime._write.writer import Batch
-
-T = TypeVar("T")
-
-_THREAD_SETTLES_S = 0.5
 
 
 def in_order(performer: Performer) -> Performer:
@@ -43,7 +39,7 @@ def in_order(performer: Performer) -> Performer:
                 yield from _identify(call)
             return (yield from _to_its_outcome(call, branch, performer))
         except Stuck as stuck:
-            stop = yield from divergence.out_of_order(call.execution, stuck.step)
+            stop = yield from divergence.out_of_order(call.execution, stuck.event)
             return (yield from call.wait(stop))
         finally:
             branch.call = outer
@@ -55,39 +51,55 @@ def _identify(call: Call) -> Script[None]:
     """An identical call of another branch is in the record. Give that branch time to claim it."""
     if not call.blocks_loop:
         yield from call.wait_until(lambda: not call.rivals(), call.frame, "owners")
+    if mix_up := call.mix_up():
+        yield from call.wait((yield from divergence.mixed_up(call.execution, mix_up)))
     call.end_doubt(has_waited=not call.blocks_loop)
 
 
 def _to_its_outcome(call: Call, branch: Branch, performer: Performer) -> Script[Any]:
     order = call.cursor.order
     call.note_asked()
+    # An effect's code is sheltered from its caller's cancellations.
+    if call.step.is_async and not call.step.is_effect and (task := asyncio_task()):
+        call.cancels = CancelInbox(task, call.frame.branches, call.execution.stopping)
     try:
-        if branch.owes_cancel and not order.was_seen(call.id):
-            _cancel_after_all(branch)
         recorded = call.recorded()
         if recorded and recorded.abandoned_seq and _is_still_abandoned(call, recorded):
             yield from _wait_to_be_abandoned(call, recorded)
-        if call.step.is_async and call.execution.cursor.has_unclaimed():
-            yield from _start_after_earlier_claims(call)
-        try:
-            result = yield from performer(call)
-        except Deliver:
-            yield from _take_turn(call, branch)
-            raise
-        if call.served_changes or call.frame.is_concurrent:
-            yield from _take_turn(call, branch)
+        performing = _perform_in_turn(call, branch, performer)
+        if call.cancels and recorded:
+            call.cancels.expects_code = not call.execution.record.is_leaf(recorded)
+            if recorded.cut_short:
+                performing = call.cancels.outliving(performing)
+        result = yield from performing
         if call.execution.resumed or call.frame.failed_seq:
             call.cursor.note_seen(
                 recorded.committed_seq if recorded and not call.has_facts else None
             )
     except BaseException as error:
-        if is_cancellation(error):
-            _note_abandoned(call)
+        if is_cancellation(error) and (later := (yield from _give_up(call))):
+            raise later from None
         raise
     finally:
+        if call.cancels:
+            call.cancels.close()
         order.finish(call.id)
+        call.execution.waits.end_decision(call.id)
         if call.step.kind != BUILTIN:
             branch.go_on_from(call.id)
+    return result
+
+
+def _perform_in_turn(call: Call, branch: Branch, performer: Performer) -> Script[Any]:
+    if call.step.is_async and call.execution.cursor.has_unclaimed():
+        yield from _start_after_earlier_claims(call)
+    try:
+        result = yield from performer(call)
+    except Deliver:
+        yield from _take_turn(call, branch)
+        raise
+    if call.served_changes or call.frame.is_concurrent:
+        yield from _take_turn(call, branch)
     return result
 
 
@@ -119,8 +131,8 @@ def _take_turn_among_others(call: Call, branch: Branch) -> Script[None]:
         is_retold = is_retold and not order.has_its_place(call.id) and call.recorded() is not None
         if is_retold:
             order.expect(call.id, is_stored=False)
-    yield from unless_seen(call, lambda: _wait_for_turn(call, branch))
-    if is_retold:
+    has_jumped = yield from _wait_for_turn(call, branch)
+    if is_retold or has_jumped:
         with order.lock:
             served = facts.Served(
                 step=call.id,
@@ -130,7 +142,8 @@ def _take_turn_among_others(call: Call, branch: Branch) -> Script[None]:
             call.execution.log.queue(Batch(served))
 
 
-def _wait_for_turn(call: Call, branch: Branch) -> Script[None]:
+def _wait_for_turn(call: Call, branch: Branch) -> Script[bool]:
+    """Returns whether the call had to jump the queue."""
     frame = call.frame
     order = call.cursor.order
     in_thread = current_task() is None
@@ -139,86 +152,29 @@ def _wait_for_turn(call: Call, branch: Branch) -> Script[None]:
         # what they recorded. So they do that first.
         yield from _let_others_claim(call, math.inf)
     if not frame.branches.has_forked:
-        return
-    yield from order.wait_for_turn(call.id, call, in_thread=in_thread)
+        return False
+    has_jumped = yield from order.wait_for_turn(call.id, call, in_thread=in_thread)
     # Each outcome's consequences come before the next outcome, or two could seem simultaneous.
     if in_thread or frame.branches.last_served:
-        yield from _let_threads_settle(frame.branches, branch, in_thread=in_thread)
-    if in_thread:
-        return
-    if len(frame.branches.live) > 1 + bool(branch.path) or order.has_fired_timers:
-        yield from _let_tasks_settle(order)
-
-
-def _let_tasks_settle(order: Order) -> Script[None]:
-    stirs = None
-    while stirs != order.stirs:
-        stirs = order.stirs
-        yield Settle()
+        yield from let_threads_settle(branch, call.id, in_thread=in_thread)
+        note_given(branch, call.id, in_thread=in_thread)
+    if not in_thread:
+        yield Settle(frame.branches)
+    return has_jumped
 
 
 def _let_others_claim(call: Call, before_seq: float) -> Script[None]:
     cursor = call.execution.cursor
 
+    stalls = cursor.stalls
+
     def is_claimed() -> bool:
+        if cursor.stalls != stalls:  # This very call may lead to the cancellation.
+            return True
         return cursor.is_given_up_on or not cursor.has_unclaimed(before_seq)
 
     if not is_claimed() and not (yield from call.wait_until(is_claimed, call.frame.root, "none")):
         cursor.is_given_up_on = True
-
-
-def _let_threads_settle(branches: Branches, own: Branch, *, in_thread: bool) -> Script[None]:
-    """Wait until the last outcome has got from its thread to whoever collects it.
-
-    Code that takes long over that is doing work of its own, and is not waited for again.
-    """
-    last = branches.last_served
-    branches.last_served = own if in_thread else None
-    others = [last] if last and last is not own else []
-    if in_thread and own is not branches.root and activity.is_thread(branches.root.runner):
-        others.append(branches.root)
-    deadline = time.monotonic() + _THREAD_SETTLES_S
-    for other in others:
-        while (
-            other.path in branches.live
-            and other.code not in branches.slow_code
-            and other.is_running_own_code()
-        ):
-            if time.monotonic() > deadline:
-                branches.slow_code |= {other.code}
-            yield Sleep(0.0002)
-    if in_thread and last and last is not own and branches.loop_thread:
-        # A pool tells the event loop of a finished job only after it has told us.
-        yield Sleep(0.001)
-
-
-def unless_seen(call: Call, wait: Callable[[], Script[T]]) -> Script[T]:
-    """Play `wait()`, and let no cancellation in if the record proves that none came before.
-
-    On a resume steps take no time and sleeps take as long as ever, so a timeout may pass while an
-    outcome that had arrived in good time waits for its turn.
-    """
-    frame = call.frame
-    if not (frame.is_concurrent and call.cursor.order.was_seen(call.id) and current_task()):
-        return (yield from wait())
-    while True:
-        try:
-            result: T = yield Shielded(wait())
-        except BaseException as error:
-            if not is_cancellation(error) or call.execution.stopping.is_under_way:
-                raise
-            frame.branches.current().owes_cancel = True
-        else:
-            return result
-
-
-def _cancel_after_all(branch: Branch) -> None:
-    """The record has run out, so a cancellation that was held off and still stands comes now."""
-    branch.owes_cancel = False
-    if (task := asyncio_task()) and task.cancelling():
-        import asyncio
-
-        raise asyncio.CancelledError
 
 
 def _is_still_abandoned(call: Call, recorded: StepState) -> bool:
@@ -229,29 +185,61 @@ def _wait_to_be_abandoned(call: Call, recorded: StepState) -> Script[None]:
     """Returns only if the code no longer gives up on this call, which then goes ahead."""
     order = call.cursor.order
     in_thread = current_task() is None
-    try:
-        yield from order.wait_for_turn(call.id, call, in_thread=in_thread, awaits_cancel=True)
-    except BaseException as error:
-        if is_cancellation(error) and not call.execution.stopping.is_under_way:
-            call.was_abandoned = not call.cursor.is_from_earlier_attempt(recorded.abandoned_seq)
-            call.claim_inside()
-            yield Shielded(_turn_to_be_cancelled(call))
-        raise
-    order.leave(call.id)
+    call.awaits_cancel = True
+    yield from order.wait_for_turn(call.id, call, in_thread=in_thread, awaits_cancel=True)
+    call.awaits_cancel = False
     order.forget(call.id)
 
 
-def _turn_to_be_cancelled(call: Call) -> Script[None]:
-    yield from call.cursor.order.wait_for_turn(call.id, call, in_thread=False)
-    yield from _let_tasks_settle(call.cursor.order)
+def _give_up(call: Call) -> Script[BaseException | None]:
+    """The call is cancelled. That is an outcome, and its caller gets it in a turn like any other.
 
-
-def _note_abandoned(call: Call) -> None:
-    """Only the workflow's own cancellations count: not a pause, Ctrl-C or a cancelled caller."""
-    execution = call.execution
-    if call.was_abandoned or execution.stopping.is_under_way or call.frame.status.is_over:
-        return
+    Only the workflow's own cancellations count: not a pause, Ctrl-C or a cancelled caller. Returns
+    any cancellation that came during the wait, which the caller gets in place of the first.
+    """
+    if call.doubt:  # What a person finds out will be its outcome, so nothing may come after it.
+        call.execution.latch.close(call.doubt)
+    if call.execution.stopping.is_under_way or call.frame.status.is_over:
+        return None
     call.claim_inside()
+    order = call.cursor.order
+    if not call.awaits_cancel:
+        with order.lock:
+            order.forget(call.id)
+            _note_abandoned(call, before=None)
+            order.expect(call.id)
+        return (yield from _turn_to_be_cancelled(call))
+    is_retold = not order.has_its_place(call.id)
+    later = yield from _turn_to_be_cancelled(call)
+    if is_retold:
+        with order.lock:
+            _note_abandoned(call, before=order.first_unseen(besides=call.id))
+    return later
+
+
+def _turn_to_be_cancelled(call: Call) -> Script[BaseException | None]:
+    def turn() -> Script[None]:
+        yield from call.cursor.order.wait_for_turn(call.id, call, in_thread=False)
+        yield Settle(call.frame.branches)
+
+    later = None
+    while not call.execution.stopping.is_under_way:
+        try:
+            yield Shielded(turn())
+        except Unwind:
+            break
+        except BaseException as error:
+            if not is_cancellation(error):
+                raise
+            later = error
+            call.cursor.order.leave(call.id)
+        else:
+            break
+    return later
+
+
+def _note_abandoned(call: Call, *, before: str | None) -> None:
+    execution = call.execution
     at_ms = execution.log.now_ms()
     try:
         if not (call.has_facts or call.recorded()):
@@ -265,7 +253,7 @@ def _note_abandoned(call: Call) -> None:
             )
             call.queue(Batch(attempts.start_of(call, None), unbegun, blobs=call.blobs))
         execution.waits.put_back_message(call.id)
-        call.queue(Batch(facts.Abandoned(step=call.id, at_ms=at_ms)))
+        call.queue(Batch(facts.Abandoned(step=call.id, before=before, at_ms=at_ms)))
     except Unwind:
         return
     execution.log.writer.kick()

@@ -14,9 +14,10 @@ from kortecx.storage.reading import load
 class Divergence(Struct, frozen=True, omit_defaults=True):
     """What a person is asked to accept. It is the input of the step that asks."""
 
-    topic: Literal["effect", "end", "order", "result"]
-    """A new effect or the end comes with `steps` unclaimed; the order cannot be kept; or the
-    recorded result of `steps` cannot be served."""
+    topic: Literal["effect", "end", "order", "result", "subject", "position"]
+    """A new effect or the end comes with `steps` unclaimed; the order cannot be kept; the recorded
+    result of `steps` cannot be served; or those identical calls have been mixed up, and are to be
+    told apart by their subject alone or by their position alone."""
     steps: tuple[str, ...]
     effect: str | None = None
     """The name of the new effect."""
@@ -38,6 +39,8 @@ class Accepted:
         """The steps whose recorded result may be set aside."""
         self.order_from_seq = 0
         """The order of what was recorded up to here need not be kept."""
+        self.known_by: dict[str, str] = {}
+        """For steps that were mixed up with identical ones, the topic that says how to tell."""
         self._replaced: set[str] = set()
         self._by_effect: dict[str | None, set[str]] = {}
         for step in divergences:
@@ -50,6 +53,8 @@ class Accepted:
             self.order_from_seq = max(self.order_from_seq, seq)
         elif divergence.topic == "result":
             self.results.update(divergence.steps)
+        elif divergence.topic in ("subject", "position"):
+            self.known_by |= dict.fromkeys(divergence.steps, divergence.topic)
         else:
             self.shown.update(divergence.steps)
             self._replaced.update(divergence.replaces)

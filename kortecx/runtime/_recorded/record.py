@@ -10,12 +10,16 @@ from msgspec.structs import replace
 from kortecx import facts
 from kortecx.errors import Gone, InvalidInput
 from kortecx.facts import Entry, clean_name
+from kortecx.facts.notes import DECLARED_FIELDS
 from kortecx.fold import RunState, StepState, fold
 from kortecx.runtime._recorded.accepted import Accepted
 from kortecx.runtime._recorded.call_key import BUILTIN, DIVERGENCE, WORKFLOW_KINDS
 from kortecx.runtime._recorded.given import GivenResults
 from kortecx.runtime._recorded.stored_values import StoredValues
 from kortecx.storage.protocols import ContentStore
+
+NEEDS_RESULT = "NoLongerFits"
+"""The `error_type` of an effect that has happened, and is in doubt only as to its result."""
 
 
 def executable(state: RunState, verb: str) -> facts.RunRegistered:
@@ -46,6 +50,13 @@ def has_outcome(step: StepState) -> bool:
     return step.state == "committed" or has_failed(step)
 
 
+def needs_result(step: StepState) -> bool:
+    """It is an effect that has happened, and waits for a person to give it a result that fits."""
+    failure = step.failure if step.state == "in_doubt" else None
+    # An effect's own code may raise an error of that name too, but never as a crash.
+    return bool(failure and failure.error_type == NEEDS_RESULT and failure.reason_class == "crash")
+
+
 class RunRecord:
     """A run's facts as they stood when it was read."""
 
@@ -55,7 +66,9 @@ class RunRecord:
         self.state: RunState = fold(entries)
         self.find = self.state.steps.find
         """The step with an id, or None."""
-        self.load = StoredValues(content, self.state).load
+        stored = StoredValues(content, self.state)
+        self.load = stored.load
+        self.read = stored.read
         self.children: dict[str | None, list[StepState]] = {}
         """The steps that each step called, built-in ones aside. None stands for the workflow."""
         self.divergences: list[StepState] = []
@@ -74,6 +87,29 @@ class RunRecord:
     def calls_of(self, parent: str | None) -> list[StepState]:
         """The steps that a step or the workflow called, built-in ones too."""
         return self._calls.get(parent, [])
+
+    def is_of_branch(self, step: StepState, path: str) -> bool:
+        """Whether the branch with this path made the call: its marks start with a hash of that."""
+        marks = step.proposed.branch
+        return facts.derive_id(path).startswith(marks.partition(".")[0]) if marks else not path
+
+    def notes_of(self, kind: str) -> set[tuple[str | None, facts.Pointer | None]]:
+        """The step and the value of each note of one kind."""
+        return self._notes.get(kind, set())
+
+    @cached_property
+    def _notes(self) -> dict[str, set[tuple[str | None, facts.Pointer | None]]]:
+        found: dict[str, set[tuple[str | None, facts.Pointer | None]]] = {}
+        for entry in self.entries:
+            if isinstance(note := entry.fact, facts.Noted):
+                found.setdefault(note.kind, set()).add((note.step, note.ref))
+        return found
+
+    def declared_fields(self, step: StepState) -> facts.Pointer | None:
+        """The note that was stored with the result that the step's own code gave."""
+        notes = (fact for fact in self.said_by(step) if isinstance(fact, facts.Noted))
+        found = next((note.ref for note in notes if note.kind == DECLARED_FIELDS), None)
+        return None if step.edit else found
 
     def named(self, names: Iterable[str], option: str) -> tuple[str, ...]:
         """The recorded names that `names` stand for. A method's name may leave out its class."""
@@ -138,6 +174,25 @@ class RunRecord:
     def last_attempt_after(self, step: StepState) -> int:
         """The seq of the failure that its latest attempt followed, or 0."""
         return self._retried_after.get(step.id, 0) if step.proposed.attempt > 1 else 0
+
+    def failed_around(self, step: StepState) -> int:
+        """The seq of the last failure of a step that it is inside, before its outcome, or 0."""
+        ended_seq = step.committed_seq or step.failed_seq
+        found = 0
+        while step.parent and (above := self.find(step.parent)):
+            step = above
+            found = max(
+                found, 0, *(seq for seq in self._failures.get(step.id, ()) if seq < ended_seq)
+            )
+        return found
+
+    @cached_property
+    def _failures(self) -> dict[str, list[int]]:
+        failures: dict[str, list[int]] = {}
+        for entry in self.entries:
+            if isinstance(entry.fact, facts.Failed):
+                failures.setdefault(entry.fact.step, []).append(entry.seq)
+        return failures
 
     @cached_property
     def _retried_after(self) -> dict[str, int]:

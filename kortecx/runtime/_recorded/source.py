@@ -117,6 +117,8 @@ class SourceRun:
             return None if key.proposes or self._proposes_all else "it was only proposed"
         if is_settled_effect(twin):
             return None
+        if twin.cut_short:
+            return "its caller had cut it short"
         if twin.nd_class != key.nd_class:
             return "its code changed"
         if key.nd_class == "read" and self.world_changed:

@@ -21,7 +21,7 @@ class RecentStates:
     def of(self, run_id: str) -> RunState:
         """The run as it stands in the store."""
         with self._lock:
-            known = self._kept.pop(run_id, None) if isinstance(run_id, str) else None
+            known = self._kept.get(run_id) if isinstance(run_id, str) else None
         journal = self._backend.journal
         # The last known fact is read again. If it is gone, there was a prune or a restore.
         newer = journal.read(run_id=run_id, since=known.seq - 1) if known else []
@@ -31,6 +31,7 @@ class RecentStates:
             state = fold(read_run(self._backend, run_id))
         with self._lock:
             self._kept[run_id] = state
+            self._kept.move_to_end(run_id)
             if len(self._kept) > _KEPT:
                 self._kept.popitem(last=False)
         return state

@@ -34,22 +34,19 @@ class StoredValues:
         self._lock = threading.Lock()
         self._window = _WINDOW_MIN
 
-    def load(
-        self, pointer: Pointer | None, as_type: Any = Any, *, strict_for: str | None = None
-    ) -> Script[Any]:
-        """The value behind a pointer, in the classes that `as_type` names.
-
-        With `strict_for`, which says what the value is, a class that does not fit is an error.
-        """
+    def load(self, pointer: Pointer | None, as_type: Any = Any) -> Script[Any]:
+        """The value behind a pointer, in the classes that `as_type` names."""
         if pointer is None:
             return None
+        return values.decode((yield from self.read(pointer)), pointer.encoding, as_type)
+
+    def read(self, pointer: Pointer) -> Script[bytes]:
+        """The bytes behind a pointer."""
         ref = pointer.ref
         data = self._cache.get(ref, self._instant.get(ref))
         if data is None:
             data = yield Blocking(lambda: self._fetch(ref))
-        if strict_for:
-            return values.decode(data, pointer.encoding, as_type, strict=True, what=strict_for)
-        return values.decode(data, pointer.encoding, as_type)
+        return data
 
     def _fetch(self, ref: str) -> bytes:
         # Branches that ask at the same moment would each read the whole window.

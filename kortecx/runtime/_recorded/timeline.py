@@ -16,7 +16,7 @@ from kortecx import facts
 from kortecx.facts import Entry
 from kortecx.runtime._recorded.call_key import DIVERGENCE
 
-EventKind: TypeAlias = Literal["call", "outcome", "abandoned", "timer"]
+EventKind: TypeAlias = Literal["call", "outcome", "abandoned", "timer", "cancel"]
 
 EARLIER_ATTEMPT = 0
 """The `pass_number` of an event that a retry takes over from the attempt before it."""
@@ -27,9 +27,10 @@ class Event:
     """Something that the code did or was told."""
 
     kind: EventKind
-    """`abandoned`: the code stopped waiting for the step, as at a timeout."""
+    """`abandoned`: the code stopped waiting for the step, as at a timeout. `cancel`: the code
+    was itself cancelled, by the code around it."""
     step: str
-    """For a timer, its mark."""
+    """For a timer or a cancellation, its mark."""
     seq: int
     pass_number: int
     """How often the run had been resumed by then."""
@@ -37,12 +38,22 @@ class Event:
     elapsed_s: float = 0.0
     """Since that pass began."""
     is_failure: bool = False
+    cut_off: bool = False
+    """The step was stopped from outside: by its caller, or by its own `timeout_s`."""
     superseded: bool = False
     """The step has had a later attempt or outcome."""
     preceded_by: list[Event] = Factory(list)
     """What happened after this outcome was stored, and before it was seen."""
     was_seen: bool = False
     """The code is known to have gone on from it."""
+    is_early: bool = False
+    """As in `Proposed`."""
+    had_its_turn: bool = False
+    """As `was_seen`, but an early call is no proof: it may have come from another branch."""
+
+    @property
+    def needs_a_cancellation(self) -> bool:
+        return self.kind in ("abandoned", "cancel")
 
 
 class History(NamedTuple):
@@ -51,6 +62,8 @@ class History(NamedTuple):
     events: list[Event]
     kept: frozenset[str]
     """The steps whose failure or timeout in an earlier attempt stands."""
+    overtaken: frozenset[str] = frozenset()
+    """The marks of the work in its threads that an outcome did not wait for."""
 
 
 class Timelines:
@@ -68,6 +81,7 @@ class Timelines:
         self._causes: dict[str | None, list[tuple[int, str | None]]] = {}
         """For each failure of some code: its seq, and the step in which it began."""
         self._binding: dict[str | None, dict[str, None]] = {}
+        self._overtaken: dict[str | None, set[str]] = {}
 
     def feed(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -77,7 +91,9 @@ class Timelines:
                     self._parent[fact.step] = fact.parent
                     self._first_pass.setdefault(fact.step, self.pass_number)
                     self._supersede(fact.step)
-                    self._add(self._event("call", fact.step, fact.at_ms), fact.before)
+                    call = self._event("call", fact.step, fact.at_ms)
+                    call.is_early = fact.is_early
+                    self._add(call, fact.before)
                     if fact.nd_class == "effect":
                         self._note_binding(fact.step)
                 case facts.Committed() | facts.Reused() | facts.EffectSettled(happened=True):
@@ -85,9 +101,12 @@ class Timelines:
                 case facts.Failed():
                     self._causes.setdefault(fact.step, []).append((entry.seq, fact.cause))
                     if not (fact.will_retry or fact.in_doubt):
-                        self._end(self._event("outcome", fact.step, fact.at_ms, is_failure=True))
+                        failure = self._event("outcome", fact.step, fact.at_ms, is_failure=True)
+                        failure.cut_off = fact.reason_class == "timeout"
+                        self._end(failure)
                 case facts.Abandoned():
                     abandoned = self._event("abandoned", fact.step, fact.at_ms, is_failure=True)
+                    abandoned.cut_off = True
                     self._end(abandoned, fact.before)
                 case facts.Served():
                     self._serve_again(fact)
@@ -95,6 +114,11 @@ class Timelines:
                     self._place(
                         self._event("timer", fact.timer, fact.at_ms), fact.step, fact.before
                     )
+                case facts.Overtaken():
+                    self._overtaken.setdefault(fact.step, set()).add(fact.work)
+                case facts.CancelReceived():
+                    cancel = self._event("cancel", cancel_mark(fact.nth), fact.at_ms)
+                    self._place(cancel, fact.step, fact.before)
                 case facts.ApprovalRequested() if fact.step in self._parent:
                     self._note_binding(fact.step)
                 case facts.RunRegistered() | facts.RunResumed():
@@ -142,7 +166,9 @@ class Timelines:
     def _serve_again(self, fact: facts.Served) -> None:
         earlier = self._ending.get(fact.step)
         is_failure = earlier is not None and earlier.kind == "outcome" and earlier.is_failure
-        self._end(self._event("outcome", fact.step, fact.at_ms, is_failure=is_failure), fact.before)
+        served = self._event("outcome", fact.step, fact.at_ms, is_failure=is_failure)
+        served.cut_off = is_failure and earlier is not None and earlier.cut_off
+        self._end(served, fact.before)
 
     def _supersede(self, step: str) -> None:
         if earlier := self._ending.pop(step, None):
@@ -177,14 +203,14 @@ class Timelines:
         own = [event for event in events if event.seq > failed_seq]
         _mark_seen(own, was_seen=self._has_ended)
         binding = self._binding_events(parent, events, failed_seq) if failed_seq else []
-        kept = frozenset(event.step for event in binding if event.is_failure)
+        kept = frozenset(event.step for event in binding + own if event.is_failure)
         again = {event.step for event in own}
         left = [
-            evolve(event, pass_number=EARLIER_ATTEMPT, was_seen=True)
+            evolve(event, pass_number=EARLIER_ATTEMPT, was_seen=True, had_its_turn=True)
             for event in binding
             if event.step not in again
         ]
-        return History(own + left, kept)
+        return History(own + left, kept, frozenset(self._overtaken.get(parent, ())))
 
     def _binding_events(
         self, parent: str | None, events: list[Event], failed_seq: int
@@ -205,14 +231,26 @@ class Timelines:
             not_reached = [event for event in binding if event.step not in reached]
             failures = sum(event.is_failure for event in attempt)
             if not any(event.step in binds for event in not_reached):
-                attempt = _up_to_last(attempt, binds)
+                attempt = self._up_to_last(attempt, binds)
             cause = self._child_of(parent, causes.get(ended_seq))
             if cause is None and failures == sum(event.is_failure for event in attempt):
                 # The code raised an error of its own, and with every failure kept it would again.
-                attempt = [e for e in attempt if not e.is_failure and e.kind != "timer"]
+                attempt = [e for e in attempt if not e.is_failure and e.kind in ("call", "outcome")]
             binding = [e for e in attempt + not_reached if e.kind == "call" or e.step != cause]
             began_seq = ended_seq
         return binding
+
+    def _up_to_last(self, events: list[Event], steps: set[str | None]) -> list[Event]:
+        """As far as the point at which the code first came to the last of `steps`.
+
+        A parent among them that was cut off may have undone its work, so there it is that point.
+        """
+        binds_at: dict[str, int] = {}
+        for at, event in enumerate(events):
+            is_undone = event.cut_off and event.step in self._binding
+            if event.step in steps and (is_undone or event.step not in binds_at):
+                binds_at[event.step] = at
+        return events[: max(binds_at.values(), default=-1) + 1]
 
     def _child_of(self, parent: str | None, step: str | None) -> str | None:
         """The step that `parent` called and that `step` is, or is inside."""
@@ -221,20 +259,18 @@ class Timelines:
         return step
 
 
+def cancel_mark(nth: int) -> str:
+    return f"cancel {nth}"
+
+
 def _mark_seen(events: list[Event], *, was_seen: bool) -> None:
     """Any call, timeout or timer after an outcome shows that the code had got that outcome."""
+    had_its_turn = was_seen
     for event in reversed(events):
         was_seen |= event.kind != "outcome"
+        had_its_turn |= event.kind != "outcome" and not event.is_early
         event.was_seen = was_seen
-
-
-def _up_to_last(events: list[Event], steps: set[str | None]) -> list[Event]:
-    """As far as the point at which the code first came to the last of `steps`."""
-    first_at: dict[str, int] = {}
-    for at, event in enumerate(events):
-        if event.step in steps:
-            first_at.setdefault(event.step, at)
-    return events[: max(first_at.values(), default=-1) + 1]
+        event.had_its_turn = had_its_turn
 
 
 def _flattened(events: Iterable[Event]) -> Iterable[Event]:

@@ -6,9 +6,9 @@ only if all of these can be shown to be unchanged, as in a build system.
 
 Before a call, `fingerprint` hashes all that it can read of the process. `walk` goes from the step's
 function through the project's code (`bytecode`, `paths`, `classes`) and the objects that it reaches
-(`objects`, `libraries`, `origins`), to the settings that libraries keep (`library_setup`,
-`library_state`) and the files that compiled code may open (`native`). Each thing found is a *part*,
-with a name for `why` to show.
+(`objects`, `libraries`, `origins`), to the settings and patches inside libraries (`library_setup`,
+`library_state`, found by `mentions`, `library_calls` and `library_places`) and the files that
+compiled code may open (`native`). Each thing found is a *part*, with a name for `why` to show.
 A `snapshot` of the walk tells the next call, in microseconds, that nothing has moved.
 
 During the call, `observer` notes the files and environment variables that it `reads`, and `caches`

@@ -6,6 +6,7 @@ that name's value counts as read.
 
 import functools
 import inspect
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -30,6 +31,11 @@ WRITERS = frozenset(
 """Methods of Python's containers that change one and tell the caller nothing about it."""
 CONTEXT = ("deps", "connections")
 """The attributes of `kortecx.current()` that bring values into a step."""
+
+ATTACH = "ATTACH DATABASE"
+"""Stands among a function's names if it has SQL by which SQLite opens one more file."""
+
+_ATTACHES = re.compile(r"""(^|;)\s*attach\s+(database\s+)?(['"?:]|$)""", re.I)
 
 Scope: TypeAlias = Literal["global", "variable", "import", "context"]
 Action: TypeAlias = Literal["read", "call", "assign", "tally"]
@@ -97,6 +103,11 @@ def scan(code: CodeType) -> Scan:
     """What `code` uses."""
     # Code objects with equal bytecode and constants of different types can compare equal.
     return _scan(code, id(code))
+
+
+def attaches_a_database(value: object) -> bool:
+    """Whether this is the text of such a statement, or its beginning."""
+    return type(value) is str and "attach" in value.lower() and bool(_ATTACHES.search(value))
 
 
 def parameters_of(code: CodeType) -> tuple[str, ...]:
@@ -291,6 +302,8 @@ def _mark_caches(code: CodeType, ops: list[Op], found: list[_Found]) -> list[_Fo
             continue
         parameters = set(parameters_of(code)) - {"self", "cls"}
         value = ops[start : target.start]
+        if not value:  # It is on the stack already, as in `a, table[key] = pair`.
+            continue
         if is_keyed:
             key = ops[target.start + 1 : target.end]
             fits = idioms.is_memo(ops, parameters, key, value, [each.end for each in others])
@@ -328,6 +341,7 @@ def _names_read(code: CodeType, ops: list[Op], found: list[_Found]) -> set[str]:
         elif op.name == "LOAD_CONST":
             words = op.value if isinstance(op.value, tuple | frozenset) else [op.value]
             names.update(word for word in words if type(word) is str and word.isidentifier())
+            names.update(ATTACH for word in words if attaches_a_database(word))
     return names
 
 

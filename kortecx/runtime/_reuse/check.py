@@ -14,9 +14,18 @@ from kortecx.runtime._reuse.fingerprint import (
     FINGERPRINT_CHARS,
     Fingerprint,
     Fingerprinter,
+    hex_parts,
     homes_of,
 )
-from kortecx.runtime._reuse.library_state import COMMAND_LINE, LOG_LEVELS, SETUP_OF
+from kortecx.runtime._reuse.library_state import (
+    COMMAND_LINE,
+    LOG_LEVELS,
+    PATCH,
+    SETTING,
+    SETUP_OF,
+    add_setting,
+    module_in,
+)
 from kortecx.runtime._reuse.manifest import Manifest
 from kortecx.runtime._reuse.observer import unobserved
 from kortecx.runtime._reuse.reach import Write
@@ -26,7 +35,7 @@ from kortecx.runtime._reuse.walk import OWN_CODE, Walk
 _NAMED_MAX = 3
 _OF_THE_MACHINE = (
     *("the installed ", "the working directory", "__file__", "deps", "connections"),
-    *(SETUP_OF, COMMAND_LINE, LOG_LEVELS),
+    *(SETUP_OF, SETTING, PATCH, COMMAND_LINE, LOG_LEVELS),
 )
 _READ_ALL_ATTRIBUTES = ("vars", "__dict__", "asdict", "getattr")
 _FILE_READERS = frozenset(("read", "read_text", "read_bytes", "readline", "readlines"))
@@ -107,9 +116,7 @@ class Checker:
         described = self.recorded.describing(recorded)
         if described.parts is None:
             return ["what it depends on"]
-        set_up = [
-            name.removeprefix(SETUP_OF) for name in described.parts if name.startswith(SETUP_OF)
-        ]
+        set_up = filter(None, map(module_in, described.parts))
         if absent := [name for name in (*described.imports, *set_up) if name not in sys.modules]:
             for name in absent:  # The step imported them as it ran, and would do so again.
                 with contextlib.suppress(Exception):
@@ -121,10 +128,15 @@ class Checker:
         changed = [label for label, digest in was.items() if now.parts.get(label, digest) != digest]
         if OWN_CODE in changed:
             return [OWN_CODE]  # New code reads new things, which is no news.
-        changed = changed or [label for label in was if label not in now.parts]
+        changed = changed or [
+            label
+            for label, digest in was.items()
+            if label not in now.parts and not _is_still_set(label, digest, now.homes)
+        ]
+        added = [label for label in now.parts if label not in was]
+        changed = changed or [label for label in added if label.startswith((SETTING, PATCH))]
         # A module that has been loaded since adds parts, which the step did not come to before.
         if not changed and now.reach.imports.issubset(described.imports):
-            added = [label for label in now.parts if label not in was]
             changed = [label for label in added if not label.startswith(SETUP_OF)]
         # `Settings.model` says more than `Settings`.
         return [a for a in changed if not any(b.startswith(f"{a}.") for b in changed)]
@@ -200,6 +212,16 @@ class Checker:
     @functools.cached_property
     def _holders_read(self) -> set[int]:
         return {holder for holder, _ in self._whole_workflow.reach.places_read}
+
+
+def _is_still_set(label: str, digest: str, homes: frozenset[str]) -> bool:
+    """The code that named a setting may not be loaded now, as a script is not under `kx`."""
+    if not label.startswith(SETTING):
+        return False
+    walk = Walk(homes, {})
+    walk.soon(add_setting, walk, label)
+    reach = walk.finish()
+    return not (reach.unseen or reach.open_because) and hex_parts(reach)[label] == digest
 
 
 def _sentence(changed: list[str]) -> str | None:

@@ -219,7 +219,7 @@ def _look_into_libraries(walk: Walk, subject: Subject) -> None:
     reach = walk.reach
     reach.unseen = reach.unseen or reach.hidden_data
     if not (reach.unseen or subject.depends):  # Who names a step's files has named them all.
-        reach.unseen = native.hidden_reader(walk.packages, walk.installed, reach.names)
+        reach.unseen = native.hidden_reader(walk)
 
 
 def homes_of(*functions: object) -> frozenset[str]:
@@ -233,11 +233,14 @@ def hex_parts(reach: Reach) -> dict[str, str]:
     return {label: join(*digests)[:8].hex() for label, digests in reach.parts.items()}
 
 
-def code_parts(*things: object) -> dict[str, str]:
+def code_parts(*things: object, with_library_state: bool = False) -> dict[str, str]:
     """A hash of each function, class and value that these reach, by name.
 
     The hashes are the same in every process that has the same code and data. Where something cannot
     be seen through, one more part stands for all of the project's loaded code.
+
+    with_library_state: add the settings and patches of the libraries that they reach. Those also
+        differ between processes that have loaded different modules.
     """
     homes = homes_of(*things)
     walk = Walk(homes, {})
@@ -245,6 +248,8 @@ def code_parts(*things: object) -> dict[str, str]:
         walk.add_value(f"#{place}", thing)
     with unobserved():
         reach = walk.finish()
+        if with_library_state:
+            library_state.add_library_state(walk)
         parts = hex_parts(reach)
         if reach.open_because or reach.unseen:
             states = ascii(sorted(loaded.code_states(homes).items()))

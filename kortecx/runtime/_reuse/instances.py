@@ -5,7 +5,7 @@ from types import FunctionType
 
 from kortecx.runtime._reuse import classes, libraries, origins
 from kortecx.runtime._reuse.cached import hash_hand_written
-from kortecx.runtime._reuse.objects import Hasher, join
+from kortecx.runtime._reuse.objects import Hasher, dict_of, join
 from kortecx.runtime._reuse.parts import Parts
 from kortecx.runtime._reuse.reach import Write
 
@@ -40,6 +40,8 @@ def hash_attributes(parts: Parts, value: object, names: list[str]) -> bytes:
     if files := libraries.rule_for(cls).files:
         parts.reach.cached_files.append(partial(files, value))
     derived = classes.cached_properties_of(cls)
+    for name in sorted(derived.intersection(names)):
+        _add_patches_on(parts, parts.attribute(value, name), f"{parts.label}.{name}", {id(value)})
     names = [name for name in names if name not in derived]
     if not parts.is_project_class(cls):
         return Hasher.attributes(parts, value, names)
@@ -58,6 +60,27 @@ def hash_attributes(parts: Parts, value: object, names: list[str]) -> bytes:
     ]
     others = [name for name in names if name not in tallies]
     return join(Hasher.attributes(parts, value, others), *caches)
+
+
+def _add_patches_on(parts: Parts, derived: object, label: str, seen: set[int]) -> None:
+    """What a cached property made does not count, unless one of its methods has been replaced.
+
+    That is how `client.chat.completions.create` is patched.
+    """
+    own = dict_of(derived)
+    if id(derived) in seen or not own:
+        return
+    seen.add(id(derived))
+    cls: type = type(derived)
+    parts.snapshot.sizes([own])
+    if origins.package_of(cls.__module__) == "unittest":  # A mock stands in its place.
+        parts.soon(parts.add_whole, label, derived)
+        return
+    for name in list(own):
+        if name in classes.cached_properties_of(cls):
+            _add_patches_on(parts, parts.snapshot.get(own, name), f"{label}.{name}", seen)
+        elif any(type(vars(base).get(name)) is FunctionType for base in cls.__mro__):
+            parts.soon(parts.add_whole, f"{label}.{name}", parts.snapshot.get(own, name))
 
 
 def _add_tally(parts: Parts, value: object, name: str) -> None:

@@ -37,6 +37,11 @@ SET_UP_IN_SIGHT = frozenset(
 )
 """Libraries whose use at import either decides no result, or is observed where it lands."""
 
+PATCHED_IN_VAIN = frozenset(
+    (*_TELEMETRY, "kortecx", "sys", "warnings", "unittest", "pytest", "_pytest", "hypothesis")
+)
+"""Libraries for reports and tests, in which neither a hook nor a setting decides a result."""
+
 KEEP_NO_SETTINGS = frozenset(
     (
         *_TELEMETRY,
@@ -47,9 +52,9 @@ KEEP_NO_SETTINGS = frozenset(
         *("pydantic_ai", "pydantic_graph", "langgraph", "agents"),
     )
 )
-"""Libraries whose settings are in the objects that a program makes, or in `global_settings`.
+"""Libraries whose modules hold mostly caches, and the bookkeeping of the call that is under way.
 
-Their own modules hold caches and the bookkeeping of the call that is under way.
+So as in Python's own, only the settings that the project names count, and no convention holds.
 """
 
 CONVERSATION_STORES = ("agents.memory.", "agents.extensions.memory.", "langgraph.checkpoint.")
@@ -65,6 +70,7 @@ BYSTANDERS = (
     *("platform", "distro", "uuid", "ctypes.util", "ssl", "certifi", "truststore"),
     *("coverage", "pdb", "bdb", "debugpy", "pydevd", "_pytest", "pydantic.plugin"),
     *("kortecx.storage", "kortecx.store", "kortecx.runtime._reuse", "kortecx.runtime._write"),
+    "kortecx.runtime._defaults",  # It looks through the environment only to spot a credential.
 )
 """Modules whose files, variables and child processes are about the machine, not about a result."""
 
@@ -200,6 +206,14 @@ def files_in_linecache() -> Iterable[str]:
     return list(getattr(sys.modules.get("linecache"), "cache", ()))
 
 
+def decides_no_result(package: str, setting: str) -> bool:
+    """Whether it reports errors, or is the timeout, key or the like of a provider's own client."""
+    if package in ("sys", "threading") and setting in ("excepthook", "unraisablehook"):
+        return True
+    is_provider = _RULES.get(f"{package}:BaseClient") is _PROVIDER_CLIENT
+    return is_provider and not _PROVIDER_CLIENT.keeps(setting)
+
+
 def names_provider_key(label: str) -> bool:
     """Whether a label such as `settings.openai_api_key` ends in the name of a provider's key."""
     return label.rstrip("']").rpartition(".")[2].rpartition("'")[2].upper() in PROVIDER_KEYS
@@ -234,6 +248,12 @@ def global_settings(package: str, snapshot: Snapshot) -> Iterable[tuple[str, obj
         yield "the time zone", snapshot.look(getattr, time, "tzname")
     elif package == "numpy":
         yield "how NumPy prints", snapshot.measure(namespace["get_printoptions"])
+        yield "how NumPy treats errors", snapshot.measure(namespace["geterr"])
+    elif package in ("sqlite3", "_sqlite3"):
+        kept = vars(sys.modules["_sqlite3"])
+        yield "the adapters of sqlite3", (kept["adapters"], kept["converters"])
+    elif package in ("csv", "_csv"):
+        yield "the settings of csv", snapshot.measure(_csv_settings, sys.modules["_csv"])
     elif package == "locale":
         yield "the locale", snapshot.measure(namespace["setlocale"], namespace["LC_ALL"])
     elif package not in sys.stdlib_module_names and package not in (*_TELEMETRY, "kortecx"):
@@ -257,6 +277,15 @@ def configurable_of(variable: Any) -> dict[str, object]:
 def _decimal_context(getcontext: Any) -> tuple[object, ...]:
     context = getcontext()
     return context.prec, context.rounding
+
+
+def _csv_settings(csv: Any) -> list[object]:
+    options = [name for name in dir(csv.Dialect) if not name.startswith("_")]
+    dialects = [
+        (name, [getattr(csv.get_dialect(name), option) for option in options])
+        for name in csv.list_dialects()
+    ]
+    return [csv.field_size_limit(), *dialects]
 
 
 def settings_prefixes(source: Any) -> Iterable[str]:

@@ -1,55 +1,45 @@
 """What a library keeps in its own modules, where no path from the project's code leads.
 
-`set_llm_cache(...)`, `dspy.configure(lm=...)` and `Settings.llm = ...` decide what later calls do,
-wherever the program says them: in another module, in the workflow, or in an earlier step. So each
-loaded module of a library that a step reaches is searched for the places that keep such settings,
-and what they hold when the step is called counts.
+`set_llm_cache(...)`, `Settings.llm = ...` and `mock.patch(...)` decide what later calls do,
+wherever the program says them: in another module, in the workflow, or in an earlier step. So what
+the `library_places` hold when a step is called counts.
 """
 
-import inspect
+import functools
 import logging
-import re
+import os
 import sys
-from collections.abc import Iterator, Mapping
-from contextvars import ContextVar
-from types import FunctionType, ModuleType
+from collections.abc import Mapping
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
-from kortecx.runtime._reuse import libraries, origins
+from kortecx.runtime._reuse import libraries, mentions, native, origins
 from kortecx.runtime._reuse.bytecode import scan
-from kortecx.runtime._reuse.objects import dict_of, join, scalar
+from kortecx.runtime._reuse.library_calls import Holder, function_in
+from kortecx.runtime._reuse.library_places import INSIDES, Place, Places, is_planted, places_of
+from kortecx.runtime._reuse.mentions import Loaded, Project
+from kortecx.runtime._reuse.objects import contents_of, dict_of, join, scalar
+from kortecx.runtime._reuse.observer import unwrapped
 from kortecx.runtime._reuse.parts import Parts
 
 SETUP_OF = "the setup of "
-"""With a module's name, the label of its settings."""
+"""With a module's name, the label of the settings that it has by convention."""
+SETTING = "the setting "
+PATCH = "the patch "
+"""These two labels go on with a name, " of " and a module."""
 COMMAND_LINE = "the command line"
 LOG_LEVELS = "the log levels"
-
-_SETTER = re.compile(
-    r"(set|configure|context|register|add|use|enable|disable|init|setup|override)(_|$)|__setattr__"
-)
-_SETTINGS_OBJECT = re.compile(r"(settings|config|configuration|options|defaults|params)$", re.I)
-_OF_THIS_PROCESS = re.compile(r"(^|_)(pid|thread_id|owner)(_|$)", re.I)
-_REPORTING_MODULE = re.compile(r"[._](tracing|tracers?|telemetry|logging|logger|log|debug)\b")
-_ENVIRONMENT = frozenset(("os", "environ", "getenv"))
-_PLAIN = (str, int, float, bool, type(None))
 
 _ARGUMENT_PARSERS = frozenset(("parse_args", "parse_known_args", "parse_intermixed_args"))
 _LEVEL_READERS = frozenset(("isEnabledFor", "getEffectiveLevel"))
 
-_places: dict[str, tuple[int, list[str]]] = {}
-"""By module: how many globals it had when it was searched, and those that keep settings."""
-
 
 def add_library_state(parts: Parts) -> None:
-    """Add to a finished walk the settings of the libraries that it has met, and finish it again."""
-    searched: set[str] = set()
-    # A setting may hold an object of one more library.
-    while not parts.reach.unseen and (packages := sorted(parts.installed.keys() - searched)):
-        searched.update(packages)
-        for package in packages:
-            if package not in libraries.KEEP_NO_SETTINGS:
-                parts.soon(_add_package, parts, package)
+    """Add to a finished walk the state of the libraries that it has met, and finish it again."""
+    searched = {"builtins", "kortecx"}
+    # A setting or a patch may hold an object of one more library.
+    while not parts.reach.unseen and not searched.issuperset(parts.packages):
+        parts.soon(_add_packages, parts, searched)
         parts.finish()
     if not _ARGUMENT_PARSERS.isdisjoint(parts.reach.names):
         parts.add(COMMAND_LINE, scalar(parts.snapshot.measure(_command_line)))
@@ -57,74 +47,104 @@ def add_library_state(parts: Parts) -> None:
         parts.add(LOG_LEVELS, scalar(parts.snapshot.measure(_log_levels)))
 
 
-def _add_package(parts: Parts, package: str) -> None:
-    parts.label = SETUP_OF + package
-    parts.snapshot.measure(len, sys.modules)  # The step may load more of the library.
-    for module in sorted(name for name in list(sys.modules) if origins.package_of(name) == package):
-        if _REPORTING_MODULE.search(module):
-            continue
-        namespace = dict_of(sys.modules.get(module))
-        if _places.get(module, (None,))[0] != len(namespace):
-            _places[module] = (len(namespace), sorted(set(_places_in(dict(namespace)))))
-        if names := _places[module][1]:
-            parts.label = SETUP_OF + module
-            parts.is_of_this_call = False
-            digests = [_hash_place(parts, namespace, name) for name in names]
-            parts.add(SETUP_OF + module, join(*digests))
+def module_in(label: str) -> str | None:
+    """The module that must be loaded for a part of this name to be found, if any."""
+    return label.rpartition(" of ")[2] if label.startswith((SETUP_OF, SETTING, PATCH)) else None
 
 
-def _hash_place(parts: Parts, namespace: Mapping[str, Any], name: str) -> bytes:
-    held = parts.snapshot.get(namespace, name)
+def add_setting(parts: Parts, label: str) -> None:
+    """Add the setting that an earlier walk gave this label, whether or not the project names it."""
+    path, _, module = label.removeprefix(SETTING).rpartition(" of ")
+    class_name, _, name = path.rpartition(".")
+    members = dict_of(sys.modules.get(module))
+    if class_name:
+        members = getattr(members.get(class_name), "__dict__", {})
+    parts.add(label, _hash_place(parts, (Holder(module, class_name, members), name)))
+
+
+def _add_packages(parts: Parts, searched: set[str]) -> None:
+    parts.label = "a library"
+    parts.snapshot.sizes([sys.modules])  # The step may load more of a library.
+    now = mentions.loaded_now(parts.homes)
+    met = parts.packages | native.libraries_behind(parts.installed, now)
+    for package in sorted(met - searched):
+        _add_settings(parts, package, now)
+    searched |= met
+    # Any library may call Python's own, and an installed one may call any other.
+    extendable: list[Mapping[str, Any]] = []
+    for package in sorted(now.project.names.keys() | met):
+        is_in_reach = parts.installed or package in sys.stdlib_module_names
+        is_library = (
+            package not in now.project.packages and package not in libraries.PATCHED_IN_VAIN
+        )
+        if is_in_reach and is_library and (key := f"{PATCH}{package}") not in searched:
+            searched.add(key)
+            places = places_of(package, now)
+            extendable += places.extendable
+            _add_patches(parts, package, places, now.project, is_met=package in met)
+    parts.snapshot.sizes(extendable)
+
+
+def _add_settings(parts: Parts, package: str, now: Loaded) -> None:
+    places = places_of(package, now)
+    parts.is_of_this_call = False
+    for module, found in places.conventional.items():
+        parts.label = SETUP_OF + module
+        variables = scalar([os.environ.get(name) for name in places.variables[module]])
+        parts.add(parts.label, join(variables, *(_hash_place(parts, place) for place in found)))
+    for place in places.named:
+        parts.label = _label(SETTING, place)
+        parts.add(parts.label, _hash_place(parts, place))
+
+
+def _hash_place(parts: Parts, place: Place) -> bytes:
+    holder, name = place
+    held = parts.snapshot.get(holder.members, name)
     if name == libraries.LANGCHAIN_CONFIG:
         held = parts.snapshot.measure(libraries.configurable_of, held)
     return join(scalar(name), parts.member(name, held))
 
 
-def _places_in(namespace: Mapping[str, Any]) -> Iterator[str]:
-    """The globals of a library's module that a program can set, or that the environment has."""
-    reads_environment = not _ENVIRONMENT.isdisjoint(namespace)
-    for name, held in namespace.items():
-        if name.startswith("__") or _OF_THIS_PROCESS.search(name):
-            continue
-        if type(held) in _PLAIN:
-            if reads_environment and name.isupper():
-                yield name
-        elif not _is_code(held):
-            if type(held) is ContextVar or _SETTINGS_OBJECT.search(name):
-                yield name
-        else:
-            for setter in _setters(name, held, namespace["__name__"]):
-                yield from _globals_set_by(setter, namespace)
+def _add_patches(
+    parts: Parts, package: str, places: Places, project: Project, *, is_met: bool
+) -> None:
+    """Code that is as the library wrote it is only watched, and adds no part."""
+    names = project.names.get(package, set()) if is_met else set()
+    assigned = names & project.all.assigned
+    for place in places.patchable:
+        holder, name = place
+        held = unwrapped(parts.snapshot.get(holder.members, name))
+        if is_planted(held, project):
+            parts.add_whole(_label(PATCH, place), held)
+        elif (
+            name in assigned
+            and (holder.name in names or name in project.all.assigned_anywhere)
+            and _is_from_elsewhere(held, name, package)
+        ):
+            # A wrapper passes for what it wraps, so what it was given counts too.
+            cells = getattr(function_in(held), "__closure__", None) or ()
+            parts.add_whole(_label(PATCH, place), (held, *map(contents_of, cells)))
+    for place in places.altered:
+        holder, name = place
+        function = function_in(parts.snapshot.get(holder.members, name))
+        code, *defaults = (parts.snapshot.look(getattr, function, each) for each in INSIDES)
+        parts.add_whole(_label(PATCH, place), (scan(code).digest, *defaults))
 
 
-def _setters(name: str, code: Any, module: str) -> Iterator[FunctionType]:
-    """The function if its name says that it sets something, or such methods of the class."""
-    members = vars(code) if issubclass(type(code), type) else {name: code}
-    for member_name, member in list(members.items()):
-        if not _SETTER.match(member_name):
-            continue
-        is_bound_later = type(member) in (staticmethod, classmethod)
-        function = member.__func__ if is_bound_later else member
-        if type(function) is FunctionType:
-            function = inspect.unwrap(function)
-        if type(function) is FunctionType and function.__globals__.get("__name__") == module:
-            yield function
+def _is_from_elsewhere(member: Any, name: str, package: str) -> bool:
+    """Whether a library's code stands under a name that it was not written for."""
+    code = function_in(member)
+    if type(code) is functools.partial or type(member) is functools.partialmethod:
+        return True
+    if type(code) is FunctionType:
+        home = origins.package_of(mentions.home_of(code))
+        return home not in ("kortecx", "contextlib") and (home != package or code.__name__ != name)
+    return issubclass(type(code), type | BuiltinFunctionType) and code.__name__ != name
 
 
-def _globals_set_by(setter: FunctionType, namespace: Mapping[str, Any]) -> Iterator[str]:
-    for use in scan(setter.__code__).uses:
-        if use.scope != "global" or _OF_THIS_PROCESS.search(use.name):
-            continue
-        is_assigned = use.action == "assign" and not use.path
-        # Whatever data it touches, it may change.
-        if is_assigned or (use.name in namespace and not _is_code(namespace[use.name])):
-            yield use.name
-
-
-def _is_code(value: object) -> bool:
-    cls = type(value)
-    is_annotation = cls.__module__ in ("typing", "typing_extensions", "types")
-    return is_annotation or issubclass(cls, type | ModuleType | FunctionType)
+def _label(kind: str, place: Place) -> str:
+    holder, name = place
+    return f"{kind}{holder.name + '.' if holder.is_class else ''}{name} of {holder.module}"
 
 
 def _command_line() -> list[str]:

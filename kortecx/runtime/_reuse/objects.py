@@ -168,7 +168,7 @@ class Hasher:
         if (parts := self._parts(value)) is not None:
             return self.each(parts)
         own = dict_of(value)
-        self.snapshot.measure(len, own)
+        self.snapshot.sizes([own])
         names = sorted(name for name in (*slots_of(cls), *own) if type(name) is str)
         attributes = self.attributes(value, [name for name in names if rule.keeps(name)])
         native = _native_base(cls)
@@ -285,6 +285,14 @@ def dict_of(value: object) -> Mapping[Any, Any]:
     except (AttributeError, TypeError, ReferenceError):
         return {}
     return found if isinstance(found, dict) else {}
+
+
+def contents_of(cell: types.CellType) -> object:
+    """What a captured variable holds, or `MISSING`."""
+    try:
+        return cell.cell_contents
+    except ValueError:  # not assigned yet
+        return MISSING
 
 
 @functools.lru_cache(2048)

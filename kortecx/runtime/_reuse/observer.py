@@ -17,6 +17,7 @@ from contextvars import ContextVar
 from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any
 
+from kortecx.runtime._define import joining, pool_jobs
 from kortecx.runtime._reuse import libraries, native, origins, reads
 from kortecx.runtime._reuse.caches import EntryId, Ledger
 
@@ -27,7 +28,7 @@ _CHILD_PROCESS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn",
 _DEVICES = ("/dev/null", "/dev/urandom", "/dev/random", "/dev/zero", "/proc/", "/sys/")
 _INTERPOLATED = re.compile(r"\$\{([^}:]*)")
 
-_current: ContextVar["Observation | None"] = ContextVar("kortecx_observation", default=None)
+_current: ContextVar["Observation | None"] = pool_jobs.observation
 _watching_other_threads: set["Observation"] = set()
 _UNOBSERVED: Any = object()
 _installing = threading.Lock()
@@ -136,6 +137,9 @@ def _callers(frame: FrameType | None, homes: frozenset[str]) -> Iterator[tuple[s
     """The frames of libraries, with their modules' names, up to the nearest of the project's."""
     for each in _stack(frame):
         module = str(each.f_globals.get("__name__"))
+        # These only stand between a thread and whoever starts it.
+        if module in (joining.__name__, pool_jobs.__name__):
+            continue
         if not _is_library(module, each.f_globals.get("__file__"), homes):
             return
         yield module, each
@@ -365,9 +369,22 @@ def _install() -> None:
         for environment in (os.environ, getattr(os, "environb", None)):
             if type(environment) is os._Environ:
                 environment.__class__ = _Environ
+        if sys.version_info < (3, 12):
+            _announce_threads(vars(threading))
         os.access = _Probe(os.access)
         os.lstat = _Probe(os.lstat)
         os.stat = _Probe(os.stat)
+
+
+def _announce_threads(namespace: dict[str, Any]) -> None:
+    """Python 3.11 does not tell the audit hook of a new thread, such as that of aiosqlite."""
+    start = namespace["_start_new_thread"]
+
+    def start_new_thread(*args: Any) -> Any:
+        _tell(_on_thread)
+        return start(*args)
+
+    namespace["_start_new_thread"] = start_new_thread
 
 
 @functools.cache  # A hook cannot be taken away, so it must be added only once.

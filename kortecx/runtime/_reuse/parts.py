@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib.machinery import EXTENSION_SUFFIXES
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, TypeGuard
 
@@ -51,6 +52,10 @@ class Parts(Hasher, ABC):
         """The libraries that have been met."""
         self.installed: dict[str, str] = {}
         """Those of them that are neither Python's nor kortecx, each with one of its files."""
+        self.library_names: set[str] = set()
+        """The own names of the functions and classes of libraries that have been met."""
+        self.own_compiled: set[str] = set()
+        """The project's packages of which a compiled module has been met."""
         self._numbers: dict[int, tuple[bytes, object]] = {}
         self._namesakes: Counter[str] = Counter()
 
@@ -155,6 +160,8 @@ class Parts(Hasher, ABC):
         package = origins.package_of(namespace.get("__name__"))
         file = origins.file_of(namespace)
         version = origins.library_version(package, file, self.homes)
+        if version is None and file and file.endswith(tuple(EXTENSION_SUFFIXES)):
+            self.own_compiled.add(package)
         if version is not None and package not in self.packages:
             self.packages.add(package)
             self.reach.uses_threads |= package in _POOLS
@@ -182,6 +189,8 @@ class Parts(Hasher, ABC):
         if issubclass(cls, ModuleType):
             return not self.is_project(dict_of(value))
         if cls is BuiltinFunctionType:
+            if isinstance(value.__self__, ModuleType):
+                self.is_project(dict_of(value.__self__))  # This notes its library as met.
             return isinstance(value.__self__, ModuleType | None)
         if cls not in (FunctionType, LRU_CACHE):
             return False

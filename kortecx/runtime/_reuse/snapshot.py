@@ -1,6 +1,6 @@
 """A quick way to tell that nothing a walk looked at has changed since."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from functools import partial
 from operator import call, is_
 from typing import Any
@@ -20,6 +20,8 @@ class Snapshot:
         self._lookups: list[Callable[[], object]] = []
         self._found: list[object] = []
         self._collections: list[tuple[Collection[Any], tuple[Any, ...]]] = []
+        self._sized: list[Sized] = []
+        self._sizes: list[int] = []
         self._measures: list[tuple[Callable[[], object], object]] = []
 
     def look(self, lookup: Callable[..., Any], *args: object) -> Any:
@@ -40,6 +42,11 @@ class Snapshot:
         self._collections.append((collection, found))
         return found
 
+    def sizes(self, collections: Sequence[Sized]) -> None:
+        """Each of these must stay as long as it is."""
+        self._sized += collections
+        self._sizes += map(len, collections)
+
     def measure(self, measure: Callable[..., Any], *args: object) -> Any:
         """`measure(*args)`, which must give an equal value later."""
         bound = partial(measure, *args)
@@ -51,6 +58,8 @@ class Snapshot:
         """Whether every look still finds what it found."""
         try:
             if not all(map(is_, map(call, self._lookups), self._found)):
+                return False
+            if self._sized and list(map(len, self._sized)) != self._sizes:
                 return False
             for collection, found in self._collections:
                 if len(collection) != len(found) or not all(map(is_, collection, found)):

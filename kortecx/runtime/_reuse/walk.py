@@ -10,7 +10,7 @@ import importlib.util
 import sys
 from collections.abc import Mapping
 from functools import partial
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from kortecx.runtime._reuse import (
@@ -23,9 +23,16 @@ from kortecx.runtime._reuse import (
     origins,
     paths,
 )
-from kortecx.runtime._reuse.bytecode import WRITERS, Use, parameters_of, scan
+from kortecx.runtime._reuse.bytecode import (
+    ATTACH,
+    WRITERS,
+    Use,
+    attaches_a_database,
+    parameters_of,
+    scan,
+)
 from kortecx.runtime._reuse.caches import LRU_CACHE, EntryId
-from kortecx.runtime._reuse.objects import dict_of, join, scalar
+from kortecx.runtime._reuse.objects import contents_of, dict_of, join, scalar
 from kortecx.runtime._reuse.observer import STARTS_A_PROCESS, unwrapped
 from kortecx.runtime._reuse.parts import Parts, short
 from kortecx.runtime._reuse.reach import Write
@@ -117,7 +124,7 @@ class Walk(Parts):
         variables = {name: (held, name) for name, held in self._defaults(function).items()}
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for name, cell in cells.items():
-            variables[name] = (self.snapshot.look(_contents_of, cell), name)
+            variables[name] = (self.snapshot.look(contents_of, cell), name)
         variables.update(bound)
         self._namespace = function.__globals__
         for use in found.uses:
@@ -211,6 +218,8 @@ class Walk(Parts):
 
     def _add_reached(self, target: paths.Value, *, is_called: bool) -> None:
         value = unwrapped(target.value)
+        if attaches_a_database(value):
+            self.reach.names.add(ATTACH)
         if self._is_library_module(target.holder):
             self.add(target.label.rpartition(".")[0], self.hash(target.holder))
             if value is sys.modules:
@@ -291,6 +300,8 @@ class Walk(Parts):
             return self.each((value.__name__, value.__self__))
         if cls.__name__ == "Random" and value is getattr(sys.modules.get("random"), "_inst", None):
             return None if loaded.seeds_randomness(self._namespace) else b"chance"
+        if cls.__name__ == "cython_function_or_method":
+            self.is_project(value.__globals__)  # This notes its library as met.
         self._note_databases(value)
         return None
 
@@ -306,7 +317,7 @@ class Walk(Parts):
             return join(self.reference(function), self._description(function))
         # A library's closure, such as a decorator's wrapper, holds what the project gave it.
         self.meets_library = True
-        cells = [self.snapshot.look(_contents_of, cell) for cell in function.__closure__ or ()]
+        cells = [self.snapshot.look(contents_of, cell) for cell in function.__closure__ or ()]
         inside = (*cells, *self._defaults(function).values(), vars(function).get("__wrapped__"))
         return self.each((function.__code__.co_qualname, function.__doc__, *inside))
 
@@ -326,6 +337,7 @@ class Walk(Parts):
             return scalar(value.__name__)
         package = origins.package_of(value.__module__)
         self.meets_library |= package != "builtins"
+        self.library_names.add(value.__name__)
         if value.__name__ in _LOOKUPS_BY_TEXT:
             self._look_up_by_text(value.__name__)
         if package in ("pickle", "_pickle") and value.__name__ in ("load", "loads", "Unpickler"):
@@ -343,10 +355,3 @@ def _name_of(code: CodeType, use: Use, written: paths.Written) -> str | None:
     if named:
         return named[-1]
     return None if use.scope == "variable" and use.name in parameters_of(code) else use.name
-
-
-def _contents_of(cell: CellType) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:  # not assigned yet
-        return MISSING

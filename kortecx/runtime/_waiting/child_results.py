@@ -6,11 +6,13 @@ from functools import lru_cache
 from typing import Any
 
 from kortecx import facts
-from kortecx.errors import Conflict, Gone, StepFailed, WorkflowError
+from kortecx.errors import Conflict, Gone, NoLongerFits, StepFailed, WorkflowError
 from kortecx.fold import StepState
 from kortecx.runtime._define.workflow import Workflow
 from kortecx.runtime._drive.script import Blocking, Script
+from kortecx.runtime._engine import serve
 from kortecx.runtime._engine.call import Call
+from kortecx.runtime._engine.perform import pause_at_misfit
 from kortecx.runtime._engine.wait_step import WaitStep
 from kortecx.runtime._recorded.record import has_failed
 from kortecx.runtime._waiting.waiting import Waiting
@@ -94,9 +96,8 @@ class _Result(Waiting):
         assert end is not None
         load = self.execution.record.load
         if end.status == "finished":
-            result = yield from load(end.result, self.call.step._returns)
             yield from self.commit(end.result)
-            return result
+            return (yield from self._committed_result())
         child = f"Run {self._child_id[:8]}"
         if end.status == "cancelled":
             failure = StepFailed("Cancelled", f"{child} was cancelled.")
@@ -105,6 +106,17 @@ class _Result(Waiting):
         else:
             failure = StepFailed(end.error_type or "Error", (yield from load(end.error)) or "")
         return (yield from self.fail(failure, "exception"))
+
+    def _committed_result(self) -> Script[Any]:
+        """A deploy may have changed its class since the child ended."""
+        call = self.call
+        step = self.execution.log.state().steps[call.id]
+        try:
+            return (yield from serve.recorded_result(call, step, self.execution.record))
+        except NoLongerFits as misfit:
+            yield from pause_at_misfit(call, step, str(misfit))
+            # A person has accepted that, but the child cannot give another.
+            return (yield from self.fail(misfit, "exception"))
 
 
 def _gone(child_id: str) -> facts.ChildEnded:

@@ -83,7 +83,7 @@ def spawn(
     """Queue a run for any worker that has its code. Cancelling this run cancels that one too.
 
     tags: labels to find it by. It also has this run as its `parent_run`, and this run's session.
-    limits: its own, which are by default the same as this run's.
+    limits: its own. What it spends also counts towards this run's.
     """
     code, given, labels = _checked(workflow, args, tags, limits)
     return Child(_SPAWN(code.name, given, labels), code)
@@ -131,8 +131,8 @@ def _checked(
     execution = _this_run()
     code = execution.services.app.use(workflow)
     _, arguments = code._stored({} if args is None else args)
-    if limits is None and execution.limits != facts.Limits():
-        limits = execution.limits
+    if limits is None and execution.limits.kickbacks is not None:
+        limits = facts.Limits(kickbacks=execution.limits.kickbacks)
     labels = Labels(session=execution.registered.session, tags=tags, limits=limits)
     return code, arguments, registration(code.name, labels, at_ms=0)
 

@@ -9,7 +9,6 @@ from kortecx.facts import check_name
 from kortecx.fold import StepState
 from kortecx.runtime._define.spans import Span, span_ms
 from kortecx.runtime._drive.script import Script
-from kortecx.runtime._engine import serve
 from kortecx.runtime._engine.call import Call
 from kortecx.runtime._engine.wait_step import WaitStep
 from kortecx.runtime._recorded.record import has_failed
@@ -84,13 +83,7 @@ class _Receipt(Waiting):
 
 
 def _wait(call: Call, start: facts.Proposed, recorded: StepState | None) -> Script[Any]:
-    receipt = _Receipt(call, start, recorded)
-    source = call.execution.source
-    twin = receipt.twin()
-    # Nobody will send it again, so a re-run takes the message whatever else has changed.
-    if source and twin and twin.state == "committed" and recorded is None:
-        return serve.reuse(call, start, twin, source)
-    return receipt.script()
+    return _Receipt(call, start, recorded).script()
 
 
 def _receive(topic: str, timeout_s: Span | None) -> Any:

@@ -8,6 +8,9 @@ from kortecx import values
 from kortecx.errors import InvalidInput, NoLongerFits, Unencodable
 from kortecx.facts import Blob
 
+PLAIN_ANNOTATIONS = (Any, str, int, float, bool, bytes, dict, list)
+"""Most steps have one of these, and need none of the code for classes."""
+
 
 @frozen
 class Proposal:
@@ -20,10 +23,23 @@ class Proposal:
 
 def as_annotated(given: object, as_type: Any, what: str) -> Any:
     """A result that a person gave, in the classes of the step's annotation."""
+    from kortecx.values.changes import refuse_if_renamed
+
     try:
-        return values.convert(given, as_type, what=what)
+        typed = values.convert(given, as_type, what=f"The {what}")
     except InvalidInput as error:
         raise NoLongerFits(str(error)) from None
+    refuse_if_renamed(given, typed, what)
+    return typed
+
+
+def declared_fields(result: object, as_type: Any) -> dict[str, list[str]]:
+    """What a resume needs beside the stored result, to tell a dropped field from a renamed one."""
+    if as_type in PLAIN_ANNOTATIONS:
+        return {}
+    from kortecx.values import changes
+
+    return changes.declared_fields(result, as_type)
 
 
 def keep(value: object, as_type: Any, name: str, *, proposals: bool) -> tuple[Blob | None, Any]:

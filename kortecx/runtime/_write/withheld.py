@@ -18,6 +18,7 @@ from blake3 import blake3
 
 from kortecx import credentials
 from kortecx.credentials import REDACTED
+from kortecx.values import RESERVED_KEY
 
 _HASH_BYTES = 6
 _GAP = re.compile(rf"\[withheld (\d{{1,6}}) ([0-9a-f]{{{2 * _HASH_BYTES}}})\]")
@@ -129,13 +130,14 @@ def _names_a_class(text: str) -> bool:
 
 
 def _each_text(value: Any, change: Callable[[str], str]) -> Any:
-    """Keys and the names of classes are left alone: the error is made again by them."""
+    """Keys, tags and the names of classes are left alone: the error is made again by them."""
     if isinstance(value, str):
         return value if _names_a_class(value) else change(value)
     if isinstance(value, bytes):
         return change(value.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     if isinstance(value, dict):
-        return {key: _each_text(part, change) for key, part in value.items()}
+        names = (RESERVED_KEY, "of") if RESERVED_KEY in value else ()
+        return {k: part if k in names else _each_text(part, change) for k, part in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return type(value)(_each_text(part, change) for part in value)
     return value

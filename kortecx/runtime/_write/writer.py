@@ -1,9 +1,9 @@
 """The owner's side of a run's journal: ordered appends under a lease."""
 
+import contextlib
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
 from typing import TypeAlias
 
 from kortecx import values
@@ -122,7 +122,8 @@ class RunWriter:
     def kick(self, wait_s: float = 0) -> None:
         """Store what is queued, waiting at most `wait_s`. The next `drain` reports any fault."""
         if wait_s:
-            wait([storage_pool().submit(self.drain)], wait_s)
+            with contextlib.suppress(TimeoutError):  # `wait` would be taken for the code's own.
+                storage_pool().submit(self.drain).exception(wait_s)
         elif not self._kicked:
             self._kicked = True
             storage_pool().submit(self.drain)

@@ -16,21 +16,23 @@ from attrs import Factory, define
 from kortecx import facts, values
 from kortecx.errors import InvalidInput, KortecxError, NoLongerFits, StorageError
 from kortecx.fold import StepState
+from kortecx.runtime._defaults import makes_defaults
 from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.stop import pause
 from kortecx.runtime._engine import approvals, attempts, claims
 from kortecx.runtime._engine.call import Call
 from kortecx.runtime._engine.decide import Execute, Serve
 from kortecx.runtime._engine.execution import Execution
-from kortecx.runtime._engine.perform import decision_for
+from kortecx.runtime._engine.perform import decision_for, doubt_about, pause_at_misfit
 from kortecx.runtime._engine.play import Ending, on_its_driver, play
-from kortecx.runtime._engine.serve import serve
+from kortecx.runtime._engine.serve import recorded_result, serve
 from kortecx.runtime._engine.wait_step import WaitStep
 from kortecx.runtime._recorded.call_key import BUILTIN, QUESTION, WORKFLOW_KINDS
-from kortecx.runtime._recorded.record import RunRecord, executable
+from kortecx.runtime._recorded.record import RunRecord, executable, needs_result
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write import failures
 from kortecx.runtime._write.writer import Batch
+from kortecx.runtime.runs._arguments import for_a_resume
 from kortecx.runtime.runs._offline import offline
 from kortecx.storage.protocols import RunQuery
 from kortecx.storage.reading import load, read_run
@@ -106,7 +108,7 @@ def _rehearse(
         args = load(content, registered.args) or {}
         execution = offline(services, record, args, deps)
         defaults = load(content, registered.defaults) or {}
-        execution.arguments = execution.workflow._resumed(args, defaults)
+        execution.arguments = for_a_resume(execution.workflow, args, defaults)
         execution.resumed = True
         return execution
 
@@ -128,6 +130,8 @@ class _Rehearsal:
         self._made_up: list[str] = []
         """The new steps whose result nothing could stand in for."""
         self._replaced: set[str] = set()
+        self._misfits: dict[str, StepState] = {}
+        """The steps at which the run would pause, because their outcome cannot be served."""
 
     def run(self) -> Script[_Findings]:
         ending = yield from play(self._execution, self._perform, checks_claims=True)
@@ -135,7 +139,10 @@ class _Rehearsal:
             raise ending.escaping
         found = self._found
         found.problem = self._problem(ending)
-        if found.problem:
+        if self._misfits:  # The code gets no further, so what it has not called says nothing.
+            stuck = self._misfits.values()
+            found.diverging_effects = [s.name for s in stuck if self._record.has_fired(s)]
+        elif found.problem:
             unclaimed = self._execution.cursor.unclaimed()
             found.diverging_effects = [s.name for s in unclaimed if self._record.has_fired(s)]
         return found
@@ -156,18 +163,29 @@ class _Rehearsal:
             )
         if said:
             return f"It would fail with {said}"
-        if ending.stop.reason == "diverged":
-            return (ending.stop.detail or "").rpartition("\n")[0]  # less the advice to accept it
+        if ending.stop.reason == "diverged" or (self._misfits and ending.stop.detail):
+            return (ending.stop.detail or "").rpartition("\n")[0]  # less the advice on what to do
         return None
 
     def _perform(self, call: Call) -> Script[Any]:
         recorded = call.recorded()
         decision = yield from decision_for(call, recorded)
         if isinstance(decision, Serve):
-            if call.step.kind != BUILTIN:
-                self._found.served.append(call.step.name)
-            return (yield from serve(call, decision.step, self._record))
-        if call.step.name in ("now", "uuid") and call.step.kind == BUILTIN:
+            served = self._found.served
+            served += [call.step.name] * (call.step.kind != BUILTIN)
+            try:
+                return (yield from serve(call, decision.step, self._record))
+            except NoLongerFits as misfit:
+                with contextlib.suppress(ValueError):
+                    served.remove(call.step.name)
+                self._misfits[call.id] = decision.step
+                yield from pause_at_misfit(call, decision.step, str(misfit))
+                del self._misfits[call.id]
+        if recorded and needs_result(recorded):
+            self._misfits[call.id] = recorded
+            yield from call.wait((yield from doubt_about(call, recorded)))
+        is_clock_or_id = call.step.name in ("now", "uuid") and call.step.kind == BUILTIN
+        if is_clock_or_id or makes_defaults(call.step):
             return (yield from attempts.execute(call, attempts.start_of(call, None), None))
         earlier = None if recorded else (yield from self._earlier_version(call))
         known = recorded or earlier
@@ -208,6 +226,11 @@ class _Rehearsal:
         is_work = call.step.kind != QUESTION and not isinstance(call.step, WaitStep)
         if is_work and not (recorded and recorded.state == "in_doubt"):
             (found.executes_again if has_result else found.executes).append(call.step.name)
+        if known and has_result and not known.request:
+            try:
+                yield from recorded_result(call, known, self._record)
+            except NoLongerFits:  # Then the old result cannot stand in for the new one.
+                has_result = False
         if not has_result:
             if not call.blocks_loop:
                 yield from call.wait_until(self._is_through, call.frame.root)

@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from typing import Any
 
 from kortecx import facts, values
-from kortecx.errors import Conflict, Gone, InvalidInput, NotFound, RunHeld
+from kortecx.errors import Conflict, Gone, InvalidInput, NoLongerFits, NotFound, RunHeld
 from kortecx.facts import clean_name
 from kortecx.fold import RunState, StepState, fold
 from kortecx.runtime._define.namesakes import find_step
 from kortecx.runtime._define.spans import in_words
 from kortecx.runtime._recorded.call_key import DIVERGENCE
+from kortecx.runtime._recorded.record import needs_result
 from kortecx.runtime._services import StoreServices
+from kortecx.runtime._write import results
 from kortecx.runtime._write.writer import Batch, RunWriter
 from kortecx.runtime.runs._edits import checked_edits
 from kortecx.runtime.runs._relatives import announce
@@ -59,6 +61,8 @@ def decide_approval(
                 f"The request about {step.name} has been withdrawn, because the run's code or work "
                 "has changed. `kx approvals list` shows what waits now."
             )
+        if step.abandoned_seq and not step.decision:
+            raise Conflict(f"The run has stopped waiting for {step.name}, and has gone on without.")
         if step.request and is_current and _has_expired(services, step):
             raise Conflict(
                 f"The request about {step.name} expired at "
@@ -89,7 +93,7 @@ def decide_approval(
             batch.add(*_divergence_decided(step.id, approved, by, services.clock.now_ms()))
         return batch
 
-    rivals = ("approval_decided", "approval_requested", "skipped", "run_ended")
+    rivals = ("approval_decided", "approval_requested", "skipped", "abandoned", "run_ended")
     stored = _append(services, pending.run_id, rivals, decision)
     if isinstance(stored.facts[-1], facts.CancelRequested):
         services.heartbeat.cancel(pending.run_id)
@@ -114,7 +118,7 @@ def expire_overdue(services: StoreServices, state: RunState) -> bool:
     def expiries(state: RunState) -> Batch:
         batch = Batch()
         for step in state.steps.values():
-            is_open = step.state == "waiting" and not step.decision
+            is_open = step.state == "waiting" and not (step.decision or step.abandoned_seq)
             # One from before a retry is asked anew.
             if (
                 is_open
@@ -170,6 +174,8 @@ def settle(
     backend = services.backend
     if not happened and result is not None:
         raise InvalidInput("An effect that did not happen has no result.")
+    if result is not None:
+        services.app.load()  # An app that is given by name is not imported until it is needed.
 
     def settlement(state: RunState) -> Batch:
         if (step := state.steps.get(step_id)) is None:
@@ -181,13 +187,16 @@ def settle(
             raise Conflict(f"{step.name} is not in doubt: it is {step.state}.")
         if staged_seq is not None and _fired_since(backend, run_id, step_id, staged_seq):
             raise Conflict(f"{step.name} has fired again since then. Check that firing first.")
-        batch = Batch()
-        pointer = batch.keep(_as_its_result(step, result), "result")
-        return batch.add(
+        if not happened and needs_result(step):
+            raise Conflict(
+                f"{step.name} has happened, so it cannot fire again. Give it a result that fits."
+            )
+        blob = _as_its_result(step, result)
+        return Batch(blobs=[blob] if blob else []).add(
             facts.EffectSettled(
                 step=step_id,
                 happened=happened,
-                result=pointer,
+                result=blob.pointer if blob else None,
                 by=signature(by),
                 at_ms=services.clock.now_ms(),
             )
@@ -196,12 +205,20 @@ def settle(
     _append(services, run_id, None, settlement)
 
 
-def _as_its_result(step: StepState, given: object) -> object:
-    """Checked against the step's annotation, if its code is loaded. Otherwise the resume checks."""
+def _as_its_result(step: StepState, given: object) -> facts.Blob | None:
+    """Checked against the step's annotation, if its code is loaded. Otherwise the resume checks.
+
+    Instances keep their labels, by which the resume knows that they need no validation.
+    """
+    if given is None:
+        return None
     definition = find_step(step.name, step.proposed.defined)
-    if given is None or definition is None or definition._definition.mark != step.proposed.defined:
-        return given
-    return values.convert(given, definition._returns, what=f"the result of {step.name}")
+    if definition and definition._definition.mark == step.proposed.defined:
+        try:
+            given = results.as_annotated(given, definition._returns, f"result of {step.name}")
+        except NoLongerFits as misfit:
+            raise InvalidInput(str(misfit)) from None
+    return values.encode(given, what="result", identity=True)
 
 
 def _fired_since(backend: Backend, run_id: str, step_id: str, seq: int) -> bool:

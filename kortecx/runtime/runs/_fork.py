@@ -1,11 +1,9 @@
 """Checking the results that a fork is given, before any run starts."""
 
-import inspect
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any
 
 from attrs import evolve
 from msgspec.structs import asdict, replace
@@ -15,7 +13,6 @@ from kortecx.errors import InvalidInput
 from kortecx.fold import StepState
 from kortecx.runtime._define.namesakes import find_step
 from kortecx.runtime._define.step import Step
-from kortecx.runtime._define.wrapper import Wrapper
 from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.stop import Stop
 from kortecx.runtime._engine import attempts
@@ -32,7 +29,6 @@ from kortecx.runtime.runs._offline import offline
 from kortecx.runtime.runs._start import Plan
 from kortecx.storage.reading import load
 
-_PLAIN = (str, int, float, bool, NoneType, list, dict, UnionType, Union, Any)
 _NUMBERED = re.compile(r"(.+)#([0-9]{1,9})")
 _STEP_ID = re.compile(r"[0-9a-f]{8,64}")
 
@@ -47,23 +43,25 @@ def with_results(
         raise InvalidInput('results maps steps to values, as in {"lookup#2": value}.')
     steps = _Steps(source)
     chosen = steps.chosen(edits)
-    annotations = {}
-    for step, _ in chosen:
-        if definition := find_step(step.name, step.proposed.defined):
-            annotations[step.id] = _annotation(definition)
-    if unknown := [step for step, _ in chosen if step.id not in annotations]:
+    loaded = {step.id: find_step(step.name, step.proposed.defined) for step, _ in chosen}
+    definitions = {}
+    if unknown := [step for step, _ in chosen if not _defines(loaded[step.id], step)]:
         search: _Search = yield Blocking(lambda: _Search(services, source, unknown, supplies))
-        annotations |= yield from on_its_driver(search.execution, search.annotations())
+        definitions = yield from on_its_driver(search.execution, search.definitions())
     given = []
     for step, value in chosen:
         label = steps.label(step)
-        if step.id not in annotations:
+        definition = definitions.get(step.id) or loaded[step.id]
+        if definition is None:
             raise InvalidInput(
                 f"Today's code does not come to {label}, so a result for it cannot be checked. "
                 "Re-run without the edit, and edit the step of that run."
             )
-        typed = values.convert(value, annotations[step.id], what=f"The result given for {label}")
-        results.keep(typed, annotations[step.id], label, proposals=False)
+        what = f"The result given for {label}"
+        if definition._check_edit:
+            value = definition._check_edit(value, what, (yield from source.load(step.result)))
+        typed = values.convert(value, definition._returns, what=what)
+        results.keep(typed, definition._returns, label, proposals=False)
         edit = GivenResult(
             label=label,
             name=step.name,
@@ -80,17 +78,11 @@ def with_results(
     return evolve(plan, registered=registered, results=blob)
 
 
-def _annotation(step: Step[Any, Any]) -> Any:
-    """An integration stores classes in a form of its own, so only plain data is checked."""
-    if not inspect.isroutine(step._tool):
-        return step._returns
-    returns = Wrapper(step._tool, step.name)._returns
-    return returns if _is_plain(returns) else Any
-
-
-def _is_plain(annotation: Any) -> bool:
-    outermost = get_origin(annotation) or annotation
-    return outermost in _PLAIN and all(map(_is_plain, get_args(annotation)))
+def _defines(definition: Step[Any, Any] | None, step: StepState) -> bool:
+    """An integration makes a step for each call, so a loaded one may be another run's."""
+    if definition is None or definition._check_edit:
+        return False
+    return step.proposed.defined in (None, definition._definition.mark)
 
 
 class _Steps:
@@ -160,12 +152,12 @@ class _Search:
         assert record.state.registered is not None
         self._record = record
         self._sought = sought
-        self._found: dict[str, Any] = {}
+        self._found: dict[str, Step[Any, Any]] = {}
         args = load(services.backend.content, record.state.registered.args) or {}
         self.execution = offline(services, record, args, given.deps, connections=given.connections)
 
-    def annotations(self) -> Script[dict[str, Any]]:
-        """By the id of each sought step that the code came to."""
+    def definitions(self) -> Script[dict[str, Step[Any, Any]]]:
+        """By the id of each sought step that the code came to, or else to a namesake of."""
         ending = yield from play(self.execution, self._perform)
         if ending.escaping:
             raise ending.escaping
@@ -175,9 +167,10 @@ class _Search:
         record = self._record
         for step in self._sought:
             if step.name == call.step.name:
-                self._found[step.id] = _annotation(call.step)
+                self._found[step.id] = call.step
+        self._sought = [step for step in self._sought if step.id != call.id]
         recorded = record.find(call.id)
-        if recorded and len(self._found) < len(self._sought):
+        if recorded and self._sought:
             if not record.is_leaf(recorded) and not call.step.is_effect:
                 return (yield from attempts.execute(call, recorded.proposed, None, once=True))
             if has_outcome(recorded):

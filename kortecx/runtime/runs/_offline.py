@@ -8,6 +8,7 @@ from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._recorded.record import RunRecord
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.writer import Batch, RunWriter
+from kortecx.runtime.runs._arguments import fitting
 
 
 class _Unwritten(RunWriter):
@@ -65,7 +66,7 @@ def offline(
         workflow,
         _Unwritten(services.backend, record.state.run_id or "", 0, services.clock),
         record,
-        arguments=workflow._typed(args),
+        arguments=fitting(args, workflow._typed(args)),
         deps=_NoDeps() if deps is None and registered.had_deps else deps,
         connections=connections,
         is_live=False,

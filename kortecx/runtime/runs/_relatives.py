@@ -1,6 +1,6 @@
-"""What a run's end means for others: its parent is told, and its children share a cancellation.
+"""What a run owes its relatives: word of its end, a cancellation, and limits that were raised.
 
-That takes writes to several runs, and a process may die between them. So until `EndAnnounced` is
+An end takes writes to several runs, and a process may die between them. So until `EndAnnounced` is
 stored the run stays one for workers to claim, and a worker that claims it does all this again.
 """
 
@@ -39,6 +39,27 @@ def announce(services: StoreServices, run_id: str, cancel: Callable[[str], objec
     with suppress(Conflict):
         unless = Unless(row.last_seq, ("run_retried", "end_announced"))
         journal.append(run_id, [announced], unless=unless)
+
+
+def wake_those_at_a_limit(services: StoreServices, run_id: str) -> None:
+    """Hand back to the workers each run below this one that paused at a limit.
+
+    One that is still at a limit, such as its own, pauses again before it executes a step.
+    """
+    journal = services.backend.journal
+    parents = [run_id]
+    while parents:
+        for child in journal.runs(RunQuery(parent_run=parents.pop())):
+            parents.append(child.run_id)
+            if child.status != "paused" or child.mode != "durable" or child.held or child.erased:
+                continue
+            pause = journal.read(run_id=child.run_id, kinds=["run_paused"])[-1].fact
+            if isinstance(pause, facts.RunPaused) and pause.reason == "limit":
+                at_ms = services.clock.now_ms()
+                woken = (facts.RunResumed(at_ms=at_ms), facts.RunInterrupted(at_ms=at_ms))
+                with suppress(Conflict):  # Somebody has just resumed or ended it.
+                    unless = Unless(child.last_seq, ("run_resumed", "run_ended"))
+                    journal.append(child.run_id, woken, unless=unless)
 
 
 def parent_was_cancelled(services: StoreServices, registered: facts.RunRegistered | None) -> bool:

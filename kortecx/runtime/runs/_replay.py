@@ -11,6 +11,7 @@ from kortecx import facts, values
 from kortecx.credentials import REDACTED
 from kortecx.errors import InvalidInput, NoLongerFits, ReplayDiverged
 from kortecx.fold import StepState
+from kortecx.runtime._defaults import makes_defaults
 from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._drive.stop import Stop, pause
 from kortecx.runtime._engine import approvals, attempts, dependencies
@@ -18,6 +19,7 @@ from kortecx.runtime._engine.call import Call, Deliver, Frame
 from kortecx.runtime._engine.differences import call_diff, value_diff
 from kortecx.runtime._engine.play import Ending, on_its_driver, play
 from kortecx.runtime._engine.serve import serve
+from kortecx.runtime._engine.widening import ReplayFrame
 from kortecx.runtime._recorded.call_key import BUILTIN, DIVERGENCE, QUESTION
 from kortecx.runtime._recorded.record import RunRecord, executable, has_outcome
 from kortecx.runtime._recorded.source import SourceRun
@@ -110,7 +112,9 @@ class _Replay:
         )
 
     def run(self) -> Script[Run[Any]]:
-        ending = yield from play(self.execution, self._perform)
+        # A probe foretells a re-run, which knows a call by its exact arguments.
+        frames = Frame if self._source else ReplayFrame
+        ending = yield from play(self.execution, self._perform, frames=frames)
         if error := ending.escaping or ending.stop.error:
             raise error
         return (yield Blocking(lambda: self._judge(ending)))  # type: ignore[no-any-return]
@@ -119,7 +123,9 @@ class _Replay:
         step = call.step
         record = self._record
         recorded = record.find(call.id)
-        if step.name in self._live and not (step.is_effect or step.approval):
+        # New defaults are no difference in themselves. A step that is given them shows one.
+        is_live = step.name in self._live or (recorded is None and makes_defaults(step))
+        if is_live and not (step.is_effect or step.approval):
             return (yield from attempts.execute(call, attempts.start_of(call, None), None))
         if recorded:
             self._check_approval(call, recorded)
@@ -200,6 +206,8 @@ class _Replay:
 
     def _run_again(self, call: Call, recorded: StepState) -> Script[Any]:
         failed_seq = self._record.last_attempt_after(recorded)
+        if has_outcome(recorded):  # Later attempts at the code around it were only served that.
+            call.outer_failed_seq = min(call.outer_failed_seq, self._record.failed_around(recorded))
         try:
             return (
                 yield from attempts.execute(
@@ -229,7 +237,8 @@ class _Replay:
     def _missing(self, call: Call, recorded: StepState | None) -> Script[NoReturn]:
         """The record has no outcome for this call."""
         status = self._record.state.status
-        if (recorded or status != "finished") and not call.blocks_loop:
+        may_be_cut_off = recorded or status != "finished" or self._is_left_behind(call)
+        if may_be_cut_off and not call.blocks_loop:
             # This branch had got no further when another one ended the run, or cancelled it.
             yield from call.wait_until(lambda: False, call.frame.root)
         if status == "paused" and (recorded or not any(self._unused())):
@@ -247,6 +256,12 @@ class _Replay:
             f"The code calls {name} differently from the record (step {near.id[:8]}).\n"
             + (yield from call_diff(call, near))
         )
+
+    def _is_left_behind(self, call: Call) -> bool:
+        """It is made by code that the workflow did not wait for."""
+        around = (self._record.find(f.caller.id) for f in call.frame.and_those_above() if f.caller)
+        is_cut_off = any(step and not has_outcome(step) for step in around)
+        return is_cut_off or self.execution.stopping.has_returned
 
     def _unused(self) -> Iterable[StepState]:
         is_paused = self._record.state.status == "paused"

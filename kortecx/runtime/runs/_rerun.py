@@ -14,6 +14,7 @@ from kortecx.runtime._drive.script import Blocking, Script
 from kortecx.runtime._recorded.record import RunRecord, executable
 from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.registration import Labels
+from kortecx.runtime.runs._arguments import fitting
 from kortecx.runtime.runs._execute import Supplies
 from kortecx.runtime.runs._fork import with_results
 from kortecx.runtime.runs._replay import probe
@@ -99,6 +100,7 @@ def plan_rerun(
     args = {name: value for name, value in before.items() if workflow._takes(name)}
     labels = evolve(labels, session=was.session)
     plan = make_plan(services, workflow, {**args, **(changes or {})}, labels, trio=was.on_trio)
+    fitting({name: args[name] for name in args if name not in (changes or {})}, plan.arguments)
     registered = replace(
         plan.registered,
         tags=tuple(dict.fromkeys((*was.tags, *plan.registered.tags))),

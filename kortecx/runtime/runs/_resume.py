@@ -18,10 +18,11 @@ from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.registration import check_limits
 from kortecx.runtime._write.writer import Batch, RunWriter
 from kortecx.runtime.runs import _sessions as sessions
+from kortecx.runtime.runs._arguments import for_a_resume
 from kortecx.runtime.runs._decisions import announce_end, end_as_cancelled, expire_overdue
 from kortecx.runtime.runs._execute import Supplies, abandon, run_workflow
 from kortecx.runtime.runs._interrupts import taking
-from kortecx.runtime.runs._relatives import parent_was_cancelled
+from kortecx.runtime.runs._relatives import parent_was_cancelled, wake_those_at_a_limit
 from kortecx.runtime.runs._run import Run, as_it_stands
 from kortecx.storage.reading import load, read_run
 
@@ -110,7 +111,8 @@ def carry_on(
         workflow,
         writer,
         record,
-        arguments=workflow._resumed(
+        arguments=for_a_resume(
+            workflow,
             load(backend.content, registered.args) or {},
             load(backend.content, registered.defaults) or {},
         ),
@@ -123,6 +125,8 @@ def carry_on(
     )
     resumed = Batch(facts.RunResumed(limits=limits, at_ms=services.clock.now_ms()))
     writer.write(services.note_trace(resumed, writer.run_id, entries))
+    if limits is not None:
+        wake_those_at_a_limit(services, writer.run_id)
     # A decision that came between the read and that write is neither in the record nor news now.
     execution.waits.has_more_to_do = writer.count > len(entries) + len(resumed.facts)
     return execution

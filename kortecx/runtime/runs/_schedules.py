@@ -13,7 +13,8 @@ from kortecx.runtime._services import StoreServices
 from kortecx.runtime._write.registration import Labels
 from kortecx.runtime._write.writer import log
 from kortecx.runtime.runs._start import make_plan, queue
-from kortecx.storage.protocols import RunQuery
+from kortecx.storage.engine import restores
+from kortecx.storage.protocols import RunQuery, RunRow
 
 TAG = "scheduled"
 
@@ -70,11 +71,16 @@ class Scheduler:
     def _last_is_going(self, name: str) -> bool:
         """One that waits for a person, a message or a time holds nothing up."""
         journal = self._services.backend.journal
-        for row in journal.runs(RunQuery(name=name, status="running")):
-            if TAG in row.tags and not row.source_run:
-                return True
+        # These wait for a person too, since a restore has held them.
+        held = set(restores.held_runs(self._services.built_in("A schedule").db))
+
+        def counts(row: RunRow) -> bool:
+            return TAG in row.tags and not row.source_run and row.run_id not in held
+
+        if any(map(counts, journal.runs(RunQuery(name=name, status="running")))):
+            return True
         latest = journal.runs(RunQuery(name=name, status="paused"), 1)
-        if not latest or TAG not in latest[0].tags or latest[0].source_run:
+        if not latest or not counts(latest[0]):
             return False
         pause = fold(journal.read(run_id=latest[0].run_id, kinds=["run_paused"])).paused
         return pause is not None and pause.reason in UNDER_WAY

@@ -28,7 +28,7 @@ from kortecx.runtime.runs._execute import Supplies, abandon, run_workflow
 from kortecx.runtime.runs._interrupts import taking
 from kortecx.runtime.runs._resume import resume, take
 from kortecx.runtime.runs._run import Run, as_it_stands
-from kortecx.storage.engine import Turn
+from kortecx.storage.engine import SqlBackend, Turn, restores
 from kortecx.storage.reading import read_run
 
 _WORKER_PICKUP_S = 1.0
@@ -186,6 +186,8 @@ def create_or_take(
 ) -> Execution | Run[Any] | None:
     """None while another process has the run with this key."""
     existing = run_with_key(services, plan)
+    if existing and isinstance(services.backend, SqlBackend):
+        restores.refuse_if_held(services.backend.db, existing)
     try:
         if existing:
             return take(services, existing, supplies, plan.registered.limits, plan.workflow)

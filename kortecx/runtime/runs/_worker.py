@@ -20,7 +20,7 @@ from kortecx.runtime.runs._execute import Supplies, run_workflow
 from kortecx.runtime.runs._resume import carry_on
 from kortecx.runtime.runs._schedules import Scheduler
 from kortecx.runtime.runs._sessions import SessionBusy
-from kortecx.storage.engine import SqlBackend
+from kortecx.storage.engine import SqlBackend, restores
 from kortecx.storage.protocols import Lease, RunQuery
 
 _POLL_S = 0.25
@@ -58,6 +58,11 @@ class Worker:
         self._errors: dict[str, str] = {}
         self._without_deps: dict[str, float] = {}
         """Workflows whose deps could not be made, and when to claim their runs again."""
+        backend = services.backend
+        if isinstance(backend, SqlBackend) and (held := restores.held_runs(backend.db)):
+            log.warning(
+                "Runs are held since a restore or a failover (%d). %s", len(held), restores.ADVICE
+            )
 
     def start(self) -> None:
         """Work in the background until `stop`."""

@@ -444,7 +444,7 @@ CHANGED = {
         @step
         def work(x): return mimetypes.guess_type("a.kx")[0]
         """,
-        why="how mimetypes is set up changed",
+        why="how mimetypes is set up",
     ),
     "an attribute set on a library's class": Row(
         """

@@ -123,5 +123,6 @@ def test_ordinary_steps_that_an_edit_does_not_reach_are_reused(tmp_path, file):
     for name, (_, rerun, _) in runs.items():
         if needless := [(step, why) for step, why in rerun["why"] if "edited" not in step]:
             executed[name] = needless
-    # The rows in rows_ordinary.py are what the manual promises, so none of them may execute.
-    assert len(executed) <= (0 if file == "rows_ordinary" else len(runs) // 10), listed(executed)
+    # The other rows are what the manual promises, so none of them may execute.
+    allowed = 0 if file in ("rows_ordinary", "rows_libraries") else len(runs) // 10
+    assert len(executed) <= allowed, listed(executed)

@@ -102,7 +102,8 @@ def test_steps_that_start_while_another_fills_their_cache_are_reused(memory, tmp
 
     first = memory.run(flow, {"pad": 1})
     prompt.cache_clear()
-    assert memory.rerun(first.id, {"pad": 2}).reused == 2
+    again = memory.rerun(first.id, {"pad": 2})
+    assert again.reused == 2, [step.proposed.why for step in again.state.steps.values()]
     (tmp_path / "prompt.txt").write_text("two")
     assert memory.rerun(first.id, {"pad": 3}).result() == ["two", "two"]
 

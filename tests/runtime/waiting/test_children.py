@@ -1,11 +1,12 @@
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 
 import pytest
 
 import kortecx
 from kortecx.runtime.runs import _decisions
 from kortecx.storage.protocols import RunQuery
+from tests.runtime.reading import approve_all
 from tests.support.waiting import DAY, work
 
 
@@ -160,3 +161,48 @@ def test_a_parent_gets_the_result_of_a_child_that_has_been_pruned(deploy):
     work(deploy(square))
     assert kortecx.KxClient(store).store.prune(older_than_s=0).runs == 1
     assert work(store, run).result() == 9
+
+
+@dataclass
+class Loan:
+    rate: float = 0
+
+
+def test_a_child_takes_an_argument_whose_default_is_of_another_numeric_type(deploy):
+    @kortecx.workflow
+    def interest(loan: Loan) -> float:
+        return loan.rate
+
+    parent = kortecx.workflow(lambda: kortecx.spawn(interest, {"loan": Loan()}).result(), name="p")
+    store = deploy(parent, interest)
+    run = store.start(parent)
+    work(store)
+    assert store.get(run.id).result() == 0
+
+
+def quoting(quote_class, *args):
+    @kortecx.workflow
+    def quote() -> quote_class:
+        return quote_class(*args)
+
+    @kortecx.workflow
+    def buy():
+        child = kortecx.spawn(quote)
+        kortecx.sleep(DAY)
+        return repr(child.result())
+
+    return buy, quote
+
+
+def test_a_childs_result_whose_class_has_changed_since_stops_its_parent(deploy, clock):
+    before = quoting(make_dataclass("Quote", [("cur", str, "USD")]), "GBP")
+    store = deploy(*before)
+    run = store.start(before[0])
+    work(store)
+    clock.advance(2 * DAY)
+    store = deploy(*quoting(make_dataclass("Quote", [("currency", str, "USD")])))
+    work(store)
+    assert store.get(run.id).state.paused.reason == "diverged"
+    approve_all(store)
+    work(store)
+    assert store.get(run.id).status == "failed"

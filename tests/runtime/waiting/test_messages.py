@@ -72,6 +72,16 @@ def test_the_time_of_sending_settles_a_race_however_late_the_worker(
     assert store.rerun(run.id, {"note": "again"}).result() == outcome
 
 
+def test_a_rerun_of_a_fork_does_not_take_an_edit_for_a_message(deploy):
+    store = deploy(order)
+    run = store.run(order)
+    store.send(run.id, "paid", "cash")
+    assert work(store, run).result() == "cash"
+    fork = store.rerun(run.id, results={"receive": "card"})
+    assert fork.result() == "card"
+    assert store.rerun(fork.id, {"note": "again"}).state.paused.reason == "message"
+
+
 def test_a_wait_that_timed_out_takes_no_later_message_on_a_resume(deploy, clock):
     @kortecx.workflow
     def flow():

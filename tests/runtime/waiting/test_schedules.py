@@ -6,6 +6,7 @@ import pytest
 
 import kortecx
 from kortecx.errors import InvalidInput
+from kortecx.storage.engine import restores
 from kortecx.storage.protocols import RunQuery
 from kortecx.testing import ManualClock
 from tests.support.waiting import DAY, HOUR, work
@@ -43,6 +44,17 @@ def test_of_the_slots_that_were_missed_only_the_latest_fires(deploy, clock):
     store = deploy(nightly())
     work(store)
     assert slots(store) == ["2031-02-05T02:00:00Z"]
+
+
+def test_a_run_that_a_restore_holds_does_not_stop_its_schedule(deploy, clock):
+    flow = nightly()
+    store = deploy(flow)
+    store.start(flow, key="before the restore", tags=["scheduled"])
+    store.backend.db.write(restores.go_on_after_restore)
+    for hours in (0, 3):
+        clock.advance(hours * HOUR)
+        work(store)
+    assert slots(store) == ["before the restore", "2030-01-01T02:00:00Z"]
 
 
 def test_a_slot_waits_for_the_run_before_it(deploy, clock):

@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 from attrs import frozen
 
 from kortecx import facts
-from kortecx.agents._messages import Message, Reply, ToolCall, as_text, assistant, observed
-from kortecx.agents._steps import Invocation, model_step
+from kortecx.agents._kept_turns import recorded_input
+from kortecx.agents._messages import REFUSED, Message, Reply, ToolCall, as_text, assistant, observed
+from kortecx.agents._steps import Turn, model_step
 from kortecx.agents._tools import Tool, toolbox
 from kortecx.errors import InvalidInput, KortecxError, Rejected, StepFailed, WorkflowError
 from kortecx.runtime import current
@@ -96,8 +97,12 @@ class _Loop:
         # The descriptions are in the fingerprint and not in the id: a re-run notices a new one,
         # while a resume after a deploy still finds the turns that it has paid for.
         specs = [tool.spec() for tool in self.tools.values()]
-        self.think = model_step(model, name, lambda fn, messages: fn(messages, specs), _read, Reply)
+        self.think = model_step(
+            model, name, lambda fn, messages: fn(messages, specs), _read, Reply, ignore="placed"
+        )
         self.think.version = json.dumps([self.think.version, specs], default=str)
+        self.refusals: set[int] = set()
+        """The `id` of each message in which the loop itself refused a turn's calls."""
         self.turn = self.fired = 0
         self.chain = self.step_id = ""
 
@@ -116,13 +121,16 @@ class _Loop:
             except InvalidInput as refusal:
                 self._record("rejected", [call.name for call in reply.calls])
                 current().verdict(f"turn {self.turn} rejected", ok=False, detail=str(refusal))
-                observations = [f"Refused: {refusal}"] * max(len(reply.calls), 1)
+                told = observed(said, [f"{REFUSED}{refusal}"] * max(len(reply.calls), 1))
+                self.refusals.update(map(id, told))
             else:
-                observations = yield from self._act(planned)
-            self.messages += observed(said, observations)
+                told = observed(said, (yield from self._act(planned)))
+            self.messages += told
 
     def _think(self) -> Script[Reply]:
-        thinking = Invocation(self.think, messages=list(self.messages))
+        messages = list(self.messages)
+        known_by = yield from recorded_input(self.think, messages, lambda m: id(m) in self.refusals)
+        thinking = Turn(self.think, messages, known_by)
         self.turn, self.step_id = self.turn + 1, thinking.id
         if self.turn == 1:
             self.chain = thinking.id
@@ -165,7 +173,7 @@ class _Loop:
             try:
                 observations.append(as_text((yield from invocation.result())))
             except Rejected as rejection:
-                observations.append(f"Refused: {rejection}")
+                observations.append(f"{REFUSED}{rejection}")
                 fired.remove(tool.name)
             except WorkflowError:
                 raise

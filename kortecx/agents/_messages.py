@@ -9,6 +9,8 @@ from kortecx import values
 
 Message: TypeAlias = dict[str, Any]
 """One message of a conversation, as a dict with a `role`."""
+REFUSED = "Refused: "
+"""What an observation starts with when its call was not carried out."""
 
 
 @frozen

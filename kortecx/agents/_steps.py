@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from attrs import define
 
 from kortecx.errors import InvalidInput
 from kortecx.runtime import Step, current
-from kortecx.runtime.extending import Play, Script, place, previous
+from kortecx.runtime.extending import Call, Placed, Play, Script, place, previous
 
 _OPTIONS = (
     "name retries backoff_s timeout_s nd_class idempotent approval raises version depends agent"
@@ -45,6 +45,7 @@ def model_step(
     ask: Callable[..., Any],
     read: Callable[..., Any],
     returns: Any,
+    ignore: Iterable[str] = (),
 ) -> Step[Any, Any]:
     """A step that gives `read(ask(model, **arguments), **arguments)`, with the model's options."""
     if not callable(model):
@@ -65,7 +66,7 @@ def model_step(
     is_async = any(map(inspect.iscoroutinefunction, (inspect.unwrap(plain), type(plain).__call__)))
     fn = acall if is_async or inspect.iscoroutinefunction(plain) else call
     fn.__module__ = plain.__module__  # so that an installed app still counts as one project
-    step = Step(fn, kind="model", **options)
+    step = Step(fn, kind="model", ignore=ignore, **options)
     step._returns = returns
     return step
 
@@ -86,6 +87,18 @@ class Invocation:
         result = yield Play(call.script(), self._plain.is_async)
         previous.set((self._context, call.id))  # A step played in a thread set it only there.
         return result
+
+
+class Turn(Invocation):
+    """One call of a loop's model. With `known_by`, it has the identity of that input."""
+
+    def __init__(self, think: Step[Any, Any], messages: list[Any], known_by: object) -> None:
+        placed = {} if known_by is None else {"placed": Placed(known_by=known_by)}
+        super().__init__(think, messages=messages, **placed)
+        if isinstance(self._call, Call):
+            # It has done its work. Neither the model, its approval rule nor a re-run may see it.
+            self._call.kwargs.pop("placed", None)
+            self._call.ignored.pop("placed")
 
 
 @define

@@ -11,6 +11,7 @@ from kortecx import values
 from kortecx.agents._steps import Invocation, unbind
 from kortecx.errors import InvalidInput
 from kortecx.runtime import Step, Workflow
+from kortecx.runtime.extending import with_recorded_defaults
 from kortecx.values.signatures import signature_of
 
 
@@ -63,17 +64,19 @@ class Tool:
         takes = f"It takes {', '.join(self._hints) or 'none'}."
         if not isinstance(arguments, dict):
             raise InvalidInput(f"The arguments of {self.name} must be an object. {takes}")
-        values.encode(arguments, what="arguments")
+        digest = values.encode(arguments, what="arguments").pointer.ref
         for name in arguments:
             if name not in self._hints:
                 raise InvalidInput(f"{self.name} has no argument {name!r:.80}. {takes}")
         for name in self._required:
             if name not in arguments:
                 raise InvalidInput(f"{self.name} needs the argument {name}. {takes}")
-        return {
+        typed = {
             name: values.convert(value, self._hints[name], what=f"argument {name}")
             for name, value in arguments.items()
         }
+        place = f"{self.name}/{digest}"
+        return with_recorded_defaults(typed, arguments, place=place, function=self._step)
 
     def invoke(self, arguments: dict[str, Any]) -> Invocation:
         return Invocation(self._step, *self._args, **self._kwargs, **arguments)

@@ -1,6 +1,7 @@
 """A framework's own operations as steps: durable inside a workflow, and recorded outside one."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
@@ -11,7 +12,8 @@ from attrs import frozen
 import kortecx
 from kortecx.errors import StepFailed
 from kortecx.facts import clean_name
-from kortecx.runtime import Context, RunRecorder, Step, StepRecorder, current
+from kortecx.integrations._keeping import given
+from kortecx.runtime import Context, RunRecorder, Step, StepRecorder, Throttle, current
 from kortecx.runtime.extending import DependsOn, Placed, active_execution, can_rebuild
 
 Location: TypeAlias = "kortecx.Store | str | os.PathLike[str]"
@@ -58,8 +60,9 @@ class Operation:
     """How the call is found again, where its whole input does not say that."""
     writes: bool = False
     """It changes the world, and `work` makes sure that a second attempt does no harm."""
-    tool: object = None
-    """The user's function whose result it stores unwrapped. A fork's edit is checked by that."""
+    throttle: Throttle | None = None
+    check: given.Check | None = None
+    """For a fork's edit of its result. Without one, an edit must look like the recorded result."""
 
     def run(self, work: Callable[[Reporter], Any]) -> Any:
         """The result of `work`, or the one in the record."""
@@ -107,8 +110,10 @@ class Operation:
             effect=self.writes,
             idempotent=self.writes,
             propose=self.writes and _is_a_trial(),
+            throttle=self.throttle,
         )
-        step._tool = self.tool
+        check = self.check or (given.of_a_tool(None) if self.kind == "tool" else None)
+        step._check_edit = functools.partial(given.checked, check)
         depends_on = None if self.depends_on is None else DependsOn(self.depends_on)
         return step(work, self.secrets, depends_on, self.placed, **self.input)
 

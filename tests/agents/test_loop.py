@@ -1,7 +1,8 @@
 import functools
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+from uuid import uuid4
 
 import anyio
 import pydantic
@@ -319,3 +320,21 @@ def test_turns_reused_under_another_parent_leave_none_pending(store):
 
     run = store.rerun(store.run(loop, {"label": "a"}).id, {"label": "b"})
     assert (run.executed, branches(store, run)) == (0, [("tool", "add"), ("answer",)])
+
+
+def test_approved_tool_gets_the_new_id_that_the_person_saw(store):
+    @dataclass
+    class Booking:
+        seats: int
+        number: str = field(default_factory=lambda: uuid4().hex)
+
+    @kortecx.step(effect=True, approval=True)
+    def book(booking: Booking) -> str:
+        return booking.number
+
+    run = run_loop(store, scripted(call("book", booking={"seats": 2}), "done"), [book])
+    (step,) = (step for step in run.state.steps.values() if step.request)
+    store.approve(step.request.approval_id)
+    run = store.resume(run.id)
+    assert observations(run) == [store.load(step.proposed.input)["booking"]["number"]]
+    assert store.replay(run.id).result() == run.result()

@@ -56,6 +56,7 @@ class Exchange:
             input=request.identity,
             secrets={"credentials": list(request.secrets.values())},
             depends_on=request.circumstances,
+            check=kept.checked,
         )
 
     @contextlib.contextmanager

@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 
 import httpx2
 
-from kortecx import credentials
+from kortecx import credentials, values
 from kortecx.integrations import _steps
 from kortecx.integrations._http.events import at, object_in
 from kortecx.integrations._http.request import Request
@@ -50,6 +50,14 @@ def keep(request: Request, response: httpx2.Response | None, body: bytes, text: 
     if response is not None and not request.calls_a_model:
         _withhold_issued(kept, request, response, body)
     return _concealed(kept, request.secrets)
+
+
+def checked(value: Any, what: str) -> Kept:
+    """A reply that a person gives in a fork."""
+    kept: Kept = values.convert(value, dict, what=what)
+    for name, annotation in {"status": int, "headers": dict[str, str], "body": str | bytes}.items():
+        values.convert(kept.get(name), annotation, what=f"{what}[{name!r}]")
+    return kept
 
 
 def error_entry(error: httpx2.RequestError) -> list[str]:

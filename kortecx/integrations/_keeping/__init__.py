@@ -8,6 +8,7 @@ A framework's tool has neither, and it may also change the context that it was g
 - `errors` does the same for an exception.
 - `changes` describes what became of an object that tools share, and does it again.
 - `carrying` says which step made which change, when several run at once.
+- `given` checks a result that a person gives in a fork.
 - `reading` says which parts of its context a tool's code can look at.
 
 Nothing here imports a module for a stored name, and no constructor is run with stored fields.

@@ -63,7 +63,10 @@ def unpack(data: Any, *, at_address: Callable[[Any], object] | None = None) -> A
 
 def is_opaque(value: object) -> bool:
     """Whether `value` is of a class that cannot be stored, whatever it holds."""
-    cls: Any = type(value)
+    return is_opaque_class(type(value))
+
+
+def is_opaque_class(cls: Any) -> bool:
     is_leaf = classes.package_of(cls) in _LEAF_PACKAGES or issubclass(cls, enum.Enum)
     return not (cls in _SCALARS or is_leaf or _is_textual(cls) or _base_of(cls))
 

@@ -30,6 +30,7 @@ class GraphCall:
 
     shown: what identifies the call, as data.
     state: what the code is given of the graph's state. It may change that in place.
+    check: takes what a fork gives as the code's result, and returns that in its classes.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class GraphCall:
         config: RunnableConfig,
         place: str,
         in_thread: bool,
+        check: Callable[[Any, str], Any],
     ) -> None:
         configurable = config.get("configurable", {})
         runtime = configurable.get(CONFIG_KEY_RUNTIME) or DEFAULT_RUNTIME
@@ -75,6 +77,7 @@ class GraphCall:
                 **shared,
             },
             placed=Placed(known_by=shown, place=place, watch=self._watch, only_asks=True),
+            check=lambda value, what: self._state.pack(check(self._state.unpack(value), what)),
         )
 
     def run(self, invoke: Callable[[RunnableConfig], Any]) -> Any:

@@ -10,7 +10,10 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.outputs import ChatResult
 
+from kortecx import values
+from kortecx.errors import InvalidInput
 from kortecx.integrations import _steps
 from kortecx.integrations._keeping import objects, outcomes, plain
 from kortecx.integrations._steps import Operation, Reporter
@@ -119,6 +122,21 @@ def _stored(reporter: Reporter, model: BaseChatModel, result: Any) -> Any:
     return {"reply": _messages.readable(reply), "result": objects.pack(result, _REPLY)}
 
 
+def _as_result(value: Any, what: str) -> Any:
+    """The node gets only `result`, so an edit of `reply` alone would be lost."""
+    stored = values.convert(value, dict, what=what).get("result")
+    result = values.convert(objects.unpack(stored), ChatResult, what=f"{what}['result']")
+    message = result.generations[0].message
+    type(message).model_validate(dict(message))
+    reply = _messages.readable(message)
+    if value.get("reply", reply) != reply:
+        raise InvalidInput(
+            f"{what} says one thing in 'reply' and another in 'result'. Edit the message in "
+            "'result', and leave out 'reply'."
+        )
+    return {"reply": reply, "result": objects.pack(result, what)}
+
+
 def _report_chunks(reporter: Reporter, model: BaseChatModel, chunks: list[Any]) -> None:
     if chunks:
         _report(reporter, model, add_ai_message_chunks(*chunks) if chunks[1:] else chunks[0])
@@ -158,4 +176,5 @@ def _operation(
             "settings": settings,
         },
         placed=Placed(known_by=[_messages.readable(said), streams]),
+        check=None if streams else _as_result,
     )

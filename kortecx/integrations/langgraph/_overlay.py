@@ -4,8 +4,13 @@ A resume runs the graph again from its start, while the checkpointer has moved o
 thread once, in a step, and works on a copy in memory. Whenever a call of the graph ends, an effect
 writes the new checkpoints to the real checkpointer. A replay writes none, and a re-run only
 proposes to.
+
+The copy knows nothing of what others add to the thread meanwhile, and saving it would hide that.
+So the effect first checks that the thread's newest checkpoint is the one that was read or one that
+this copy wrote, and raises `Conflict` otherwise.
 """
 
+import contextlib
 import itertools
 import weakref
 from collections.abc import AsyncIterator, Generator, Iterator, Sequence
@@ -23,14 +28,17 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.base.id import uuid6
 from langgraph.checkpoint.memory import InMemorySaver
 
+from kortecx.errors import Conflict
 from kortecx.integrations._keeping import outcomes, plain
 from kortecx.integrations._steps import Operation
 from kortecx.integrations.langgraph._messages import readable
-from kortecx.runtime import Proposal, current
-from kortecx.runtime.extending import active_execution, is_offline
+from kortecx.runtime import Proposal, Throttle, current
+from kortecx.runtime.extending import active_execution, can_throttle, is_offline
 
 SAVE = "thread.save"
 """The name of the effect that writes to the real checkpointer."""
+_WRITER = "kortecx_writer"
+"""The key in a checkpoint's metadata that says which run saved it, and from which read."""
 
 T = TypeVar("T")
 Calls: TypeAlias = Generator[tuple[Any, ...], Any, T]
@@ -51,6 +59,11 @@ class Overlay(BaseCheckpointSaver[Any]):
         self._unsaved: list[tuple[Any, ...]] = []
         self._horizon: RunnableConfig | None = None
         """Older checkpoints never change, so they are read from `real` when they are wanted."""
+        self._read_id: str | None = None
+        """The thread's newest checkpoint when it was read."""
+        self._writer = ""
+        self._is_inherited = False
+        """A re-run has taken over its source's read, and is meant to write over later turns."""
         # One that lives in this process may be a new one, which lacks the saves that are served.
         self._is_refilled = isinstance(real, InMemorySaver) and not real.storage.get(thread_id)
 
@@ -73,34 +86,48 @@ class Overlay(BaseCheckpointSaver[Any]):
 
     def save(self) -> None:
         if self._unsaved:
-            result = outcomes.run(self._saving(), lambda _: self._play(self._write()))
+            with self._dropped_if_stale():
+                result = outcomes.run(self._saving(), lambda _: self._play(self._write()))
             self._saved(result)
 
     async def asave(self) -> None:
         if self._unsaved:
-            result = await outcomes.arun(self._saving(), lambda _: self._aplay(self._write()))
+            with self._dropped_if_stale():
+                result = await outcomes.arun(self._saving(), lambda _: self._aplay(self._write()))
             self._saved(result)
+
+    @contextlib.contextmanager
+    def _dropped_if_stale(self) -> Iterator[None]:
+        """A workflow that catches the conflict and calls the graph again reads the thread anew."""
+        try:
+            yield
+        except Conflict:
+            _overlays[active_execution()].pop((self._real, self._thread_id), None)
+            raise
 
     def _reading(self) -> Operation:
         return Operation("thread.read", "step", {"thread": str(self._thread_id)}, depends_on={})
 
     def _read(self) -> Calls[dict[str, Any]]:
         latest = yield "get_tuple", self._root
-        horizon = str(uuid6(clock_seq=-2))
+        read = {"horizon": str(uuid6(clock_seq=-2)), "by": current().run_id}
         if latest is None:
-            return {"horizon": horizon}
+            return read
         kept = [
             latest.checkpoint,
             latest.metadata,
             latest.parent_config and get_checkpoint_id(latest.parent_config),
             latest.pending_writes,
         ]
-        return {"horizon": horizon, "latest": list(self.serde.dumps_typed(kept))}
+        return {**read, "latest": list(self.serde.dumps_typed(kept))}
 
     def _start_from(self, read: dict[str, Any]) -> None:
         self._horizon = _config(self._thread_id, "", read["horizon"])
+        self._writer = f"{current().run_id}/{read['horizon']}"
+        self._is_inherited = read.get("by") != current().run_id
         if "latest" in read:
             checkpoint, metadata, parent_id, writes = self.serde.loads_typed(tuple(read["latest"]))
+            self._read_id = checkpoint["id"]
             self._keep(_config(self._thread_id, "", parent_id), checkpoint, metadata, writes)
 
     def _keep(self, parent: RunnableConfig, checkpoint: Any, metadata: Any, writes: Any) -> None:
@@ -115,14 +142,26 @@ class Overlay(BaseCheckpointSaver[Any]):
             "thread": str(self._thread_id),
             "state": _digest(self._memory.get_tuple(self._root)),
         }
-        return Operation(SAVE, "step", input, writes=True)
+        # A checkpointer cannot check and write in one go, so saves take turns. Threads share a few
+        # thousand names, since a store remembers each name.
+        turns = Throttle(f"{SAVE}.{plain.digest(input['thread'])[:3]}", concurrent=1)
+        return Operation(
+            SAVE, "step", input, writes=True, throttle=turns if can_throttle() else None
+        )
 
     def _write(self) -> Calls[None]:
         unsaved, self._unsaved = self._unsaved, []
         latest = yield "get_tuple", self._root
-        is_made = _digest(latest) == _digest(self._memory.get_tuple(self._root))
-        if current().attempt > 1 and is_made:  # by the attempt that a crash cut short
+        if current().attempt > 1 and (yield from self._is_saved(latest)):
             return
+        if latest and not (self._knows(latest) or self._is_inherited):
+            raise self._conflict_with(latest)
+        if latest is None and self._read_id and not (self._is_refilled or self._is_inherited):
+            raise Conflict(
+                f"The thread {self._thread_id} was deleted after this run had read it. Saving this "
+                "call of the graph would bring it back, so it is not saved, though its nodes have "
+                "run. Call the graph again to begin the thread anew."
+            )
         begun = set()
         for verb, config, *rest in unsaved:
             namespace = config["configurable"].get("checkpoint_ns", "")
@@ -132,12 +171,34 @@ class Overlay(BaseCheckpointSaver[Any]):
                 rest[-1] = rest[0]["channel_versions"]
                 if not namespace and (yield "get_tuple", config) is None:
                     config = latest.config if latest else self._root
+            if verb == "put":
+                rest[1] = {**rest[1], _WRITER: self._writer}
             yield verb, config, *rest
+
+    def _knows(self, found: CheckpointTuple) -> bool:
+        return found.checkpoint["id"] == self._read_id or _writer_of(found) == self._writer
+
+    def _is_saved(self, found: CheckpointTuple | None) -> Calls[bool]:
+        """Whether an attempt that a crash cut short wrote it all. Others may have gone on since."""
+        while found and not self._knows(found):
+            found = (yield "get_tuple", found.parent_config) if found.parent_config else None
+        return _digest(found) == _digest(self._memory.get_tuple(self._root))
+
+    def _conflict_with(self, latest: CheckpointTuple) -> Conflict:
+        writer = _writer_of(latest)
+        who = f"Run {writer[:8]}" if writer else "A graph outside any workflow"
+        return Conflict(
+            f"{who} wrote to the thread {self._thread_id} after this run had read it. Saving this "
+            "call of the graph would hide that, so it is not saved, though its nodes have run. "
+            "Give the thread's runs one session= so that they take turns, and start none while "
+            "another is paused."
+        )
 
     def _saved(self, result: object) -> None:
         is_served = self._unsaved and not isinstance(result, Proposal)
         if is_served and self._is_refilled and not is_offline():
-            self._play(self._write())
+            with contextlib.suppress(Conflict):  # The next save reports it, as a step.
+                self._play(self._write())
         self._unsaved = []
 
     def _play(self, calls: Calls[T]) -> T:
@@ -237,6 +298,10 @@ class Overlay(BaseCheckpointSaver[Any]):
 def _config(thread_id: Any, namespace: str, checkpoint_id: str | None = None) -> RunnableConfig:
     address = {"thread_id": thread_id, "checkpoint_ns": namespace}
     return {"configurable": address | ({"checkpoint_id": checkpoint_id} if checkpoint_id else {})}
+
+
+def _writer_of(found: CheckpointTuple) -> str:
+    return str(found.metadata.get(_WRITER, ""))
 
 
 def _digest(found: CheckpointTuple | None) -> str | None:

@@ -10,6 +10,7 @@ from agents.items import TResponseOutputItem, TResponseStreamEvent
 from agents.run_internal import run_loop
 from pydantic import TypeAdapter
 
+from kortecx import values
 from kortecx.errors import WorkflowError
 from kortecx.integrations import _steps
 from kortecx.integrations._keeping import objects, outcomes, plain
@@ -27,6 +28,11 @@ _LAST_EVENTS = (
 _CONTROL = "_agents_control"
 """What a model's adapter says of a stream's last event, such as that the turn goes on."""
 _CONVERSATION = ("input", "previous_response_id", "conversation_id")
+_READ_OF_A_PART: dict[str, dict[str, Any]] = {
+    "message": {"content": list[dict[str, Any]]},
+    "output_text": {"text": str},
+    "function_call": {"name": str, "arguments": str, "call_id": str},
+}
 
 
 def install() -> None:
@@ -85,11 +91,7 @@ class RecordedModel:
             }
 
         kept = await outcomes.arun(self._operation(args, kwargs), work)
-        accepted = inspect.signature(ModelResponse).parameters
-        fields = {name: part for name, part in kept.items() if name in accepted and name[0] != "_"}
-        response = ModelResponse(**{**fields, "output": []})
-        _set_output(response, _Items.construct(output=kept["output"]).output)
-        return response
+        return _response_from(kept)
 
     async def stream_response(
         self, *args: Any, **kwargs: Any
@@ -154,6 +156,7 @@ class RecordedModel:
             secrets=holders,
             depends_on=depends_on,
             placed=Placed(known_by=conversation, place=run.place),
+            check=None if more.get("stream") else _as_response,
         )
 
     def _report(self, reporter: Reporter, usage: Any) -> None:
@@ -208,6 +211,32 @@ def _as_sent(item: Any) -> Any:
     if control := getattr(item, _CONTROL, None):
         data[_CONTROL] = objects.pack(control, "the adapter's mark")
     return data | {"type": item.type}
+
+
+def _response_from(kept: dict[str, Any]) -> ModelResponse:
+    accepted = inspect.signature(ModelResponse).parameters
+    fields = {name: part for name, part in kept.items() if name in accepted and name[0] != "_"}
+    response = ModelResponse(**{**fields, "output": []})
+    _set_output(response, _Items.construct(output=kept["output"]).output)
+    return response
+
+
+def _as_response(value: Any, what: str) -> Any:
+    """A provider's items may lack fields that the SDK requires, so only what is read is checked."""
+    values.convert(value, dict, what=what)
+    items = values.convert(value.get("output"), list[dict[str, Any]], what=f"{what}['output']")
+    for number, item in enumerate(items):
+        _check_part(item, f"{what}['output'][{number}]")
+    _response_from(value)
+    return value
+
+
+def _check_part(part: dict[str, Any], what: str) -> None:
+    kind = values.convert(part.get("type"), str, what=f"{what}['type']")
+    for name, annotation in _READ_OF_A_PART.get(kind, {}).items():
+        values.convert(part.get(name), annotation, what=f"{what}[{name!r}]")
+    for number, inner in enumerate(part["content"] if kind == "message" else ()):
+        _check_part(inner, f"{what}['content'][{number}]")
 
 
 def _event_from(data: dict[str, Any]) -> TResponseStreamEvent:

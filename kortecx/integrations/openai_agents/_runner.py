@@ -15,7 +15,7 @@ import kortecx
 from kortecx.integrations import _steps
 from kortecx.integrations._keeping import plain
 from kortecx.integrations._steps import Location
-from kortecx.integrations.openai_agents import _actions, _mcp, _model, _session, _tool
+from kortecx.integrations.openai_agents import _actions, _defaults, _mcp, _model, _session, _tool
 from kortecx.integrations.openai_agents._agent_run import AgentRun, active
 from kortecx.runtime import RunRecorder, current
 from kortecx.runtime.extending import is_offline
@@ -35,7 +35,7 @@ def instrument(*, store: "Location | None" = None) -> None:
 
 @functools.cache
 def _wrap_the_sdk() -> None:
-    for part in (_model, _tool, _actions, _session, _mcp):
+    for part in (_model, _tool, _defaults, _actions, _session, _mcp):
         part.install()
 
 

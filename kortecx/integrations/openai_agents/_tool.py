@@ -18,11 +18,11 @@ from pydantic import TypeAdapter
 
 from kortecx.errors import Rejected, Unencodable
 from kortecx.integrations import _steps
-from kortecx.integrations._keeping import objects, outcomes, plain, reading
+from kortecx.integrations._keeping import given, objects, outcomes, plain, reading
 from kortecx.integrations._keeping.carrying import ToolWatch
 from kortecx.integrations._steps import Operation, Reporter, Unsuccessful
 from kortecx.integrations._wrapping import wrap
-from kortecx.integrations.openai_agents import _first_rules
+from kortecx.integrations.openai_agents import _defaults, _first_rules
 from kortecx.integrations.openai_agents._agent_run import current_run
 from kortecx.runtime import current
 from kortecx.runtime.extending import Placed, rules
@@ -31,6 +31,7 @@ _OF_THE_CONTEXT = frozenset({"context", "usage", "turn_input", "tool_input"})
 """What a tool that passes its context on is taken to read."""
 _ANNOTATED = "$annotated"
 """Marks a result that holds more than the tool's output."""
+_ANNOTATIONS = {_ANNOTATED, "from_the_sdk", "custom_data"}
 _USAGE = TypeAdapter(Usage)
 
 _handled: ContextVar[list[BaseException] | None] = ContextVar("kortecx_handled", default=None)
@@ -44,14 +45,14 @@ def install() -> None:
     wrap(agents.tool, "maybe_invoke_function_tool_failure_error_function", _text_for_error)
 
 
-async def _text_for_error(original: Callable[..., Awaitable[str | None]], **given: Any) -> Any:
+async def _text_for_error(original: Callable[..., Awaitable[str | None]], **passed: Any) -> Any:
     handled = _handled.get()
-    text = await original(**given)
+    text = await original(**passed)
     if handled is None:
         return text
-    error = given["error"]
+    error = passed["error"]
     # The default text says only that something went wrong, and a model would try again.
-    is_default = text is None or given["function_tool"]._use_default_failure_error_function
+    is_default = text is None or passed["function_tool"]._use_default_failure_error_function
     if isinstance(error, Rejected) and is_default:
         text = str(error)
     if text is not None:
@@ -156,7 +157,10 @@ class _ToolCall:
         began = time.monotonic()
         failed = True
         try:
-            with _steps.setting(_handled, self._errors):
+            with (
+                _steps.setting(_handled, self._errors),
+                _steps.setting(_defaults.function, self._function),
+            ):
                 result = await invoke()
             if result.is_sdk_generated_error and not self._errors:
                 self._errors.append(TimeoutError(result.output))
@@ -200,7 +204,12 @@ class _ToolCall:
                 **{name: part for name, part in seen.items() if not inspect.ismethod(part)},
             },
             placed=Placed(place=current_run().place_of(self._context.tool_call_id), watch=watch),
+            check=self._checked,
         )
+
+    def _checked(self, value: Any, what: str) -> Any:
+        is_wrapped = isinstance(value, dict) and value.keys() == _ANNOTATIONS
+        return given.of_a_tool(None if is_wrapped else self._function)(value, what)
 
 
 def _is_async(function: Any) -> bool:

@@ -20,7 +20,7 @@ from kortecx.facts import derive_id
 from kortecx.integrations import _steps
 from kortecx.integrations._keeping import plain
 from kortecx.integrations._steps import Location
-from kortecx.integrations.pydantic_ai import _agent_run, _shapes, _toolsets
+from kortecx.integrations.pydantic_ai import _agent_run, _arguments, _shapes, _toolsets
 from kortecx.integrations.pydantic_ai._backend import Backend
 from kortecx.integrations.pydantic_ai._model import RecordedModel
 from kortecx.integrations.pydantic_ai._tool_call import Recording
@@ -128,6 +128,7 @@ class KortecxDurability(durable_exec.BaseDurabilityCapability[AgentDepsT]):
 
     def _bind_for_agent(self, agent: AbstractAgent[AgentDepsT, Any]) -> Self:
         _toolsets.keep_mcp_offline()
+        _arguments.record_defaults_of_outputs()
         if self.name or agent.name:
             return super()._bind_for_agent(agent)
         labelled = copy.copy(self)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
+from attrs import evolve
 from pydantic_ai import ModelMessage, ModelResponse, RunContext
 from pydantic_ai._model_request_attempts import (
     AttemptStart,
@@ -149,7 +150,7 @@ class RecordedModel(DurableModel):
             return JSON_CODEC.dump(ModelResponse, response)
 
         response: ModelResponse = JSON_CODEC.load(
-            ModelResponse, await outcomes.arun(operation, work)
+            ModelResponse, await outcomes.arun(evolve(operation, check=_as_response), work)
         )
         _agent_run.note_response(self._ctx, response)
         return response
@@ -205,6 +206,10 @@ class RecordedModel(DurableModel):
                 known_by=_shapes.conversation_in(said), place=_agent_run.place(), watch=watch
             ),
         )
+
+
+def _as_response(value: Any, what: str) -> Any:
+    return JSON_CODEC.dump(ModelResponse, JSON_CODEC.load(ModelResponse, value))
 
 
 def _settings_of(model: Model) -> object:

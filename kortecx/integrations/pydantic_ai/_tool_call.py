@@ -19,7 +19,7 @@ from pydantic_ai.exceptions import ApprovalRequired, CallDeferred
 
 from kortecx.errors import Rejected, StepFailed, Unencodable
 from kortecx.integrations import _steps
-from kortecx.integrations._keeping import errors, objects, outcomes, reading
+from kortecx.integrations._keeping import errors, given, objects, outcomes, reading
 from kortecx.integrations._keeping.carrying import ToolWatch
 from kortecx.integrations._steps import Operation, Reporter
 from kortecx.integrations.pydantic_ai import _agent_run, _shapes
@@ -161,7 +161,7 @@ class ToolCall:
                 },
             },
             placed=Placed(place=self._place(), watch=watch),
-            tool=self.code,
+            check=given.of_a_tool(self.code) if self.kind == "tool" else None,
         )
 
     def _place(self) -> str:

@@ -96,7 +96,8 @@ class _RecordedToolset(WrapperToolset[Any]):
     def _with_recorded_validator(self, name: str, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
         if not self._is_recorded(tool):
             return tool
-        tool = replace(tool, args_validator=NotingValidator(tool.args_validator))
+        noting = NotingValidator(tool.args_validator, name, function_of(tool))
+        tool = replace(tool, args_validator=noting)
         validator = tool.args_validator_func
         if validator is None:
             return tool

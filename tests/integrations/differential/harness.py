@@ -1,23 +1,32 @@
 """Inside a framework, kortecx changes nothing.
 
 A program is a function of a `World`, through which it reaches its model and does its work. `check`
-runs it without kortecx, and then as a workflow: undisturbed, crashed at every write, and replayed.
+runs it without kortecx, and then as a workflow: undisturbed, crashed at its writes, and replayed.
 Each time it must ask the model the same, do the same and return the same.
+
+It crashes before every write. A crash after a write leaves the same record as one before the next,
+with less work done. That matters most where the write stages an effect, so it crashes after those
+and after a seeded sample of the others. With `KX_TEST_EVERY_CRASH=1` it crashes after each one.
 """
 
 import asyncio
 import inspect
 import json
+import os
+import random
 import re
 from collections import Counter
 
 import kortecx
+from kortecx import facts
 from kortecx.runtime.extending import drive
 from kortecx.storage import open_backend
 from kortecx.testing._trial import Subject, Trial
 
 _MADE_UP = re.compile(r"call_[0-9a-f]{12}|agents-sdk:run:\w+")
 """Ids that are new each time, with or without kortecx."""
+_SAMPLED_WRITES = 2
+_STAGED = facts.kind_of(facts.EffectStaged(step="", key=""))
 
 
 class World:
@@ -69,16 +78,26 @@ def check(function, folder):
 
     world, trial = _play(function, (), folder, expected)
     assert world.seen() == plain.seen()
-    for write in range(1, trial.writes + 1):
-        world, crashed = _play(function, (("before", write),), folder, expected)
-        when = "".join(map(str, crashed.crashes))
+
+    def survives(when, write):
+        """Returns what that write held."""
+        world, crashed = _play(function, ((when, write),), folder, expected)
+        crash = "".join(map(str, crashed.crashes))
         seen = world.seen()
-        assert seen["effects"] == plain.seen()["effects"], when
+        assert seen["effects"] == plain.seen()["effects"], crash
         repeats = 0
         for kind in ("requests", "work"):
-            assert seen[kind].keys() == plain.seen()[kind].keys(), when
+            assert seen[kind].keys() == plain.seen()[kind].keys(), crash
             repeats = max(repeats, (seen[kind] - plain.seen()[kind]).total())
-        assert repeats <= function.options["at_once"], when
+        assert repeats <= function.options["at_once"], crash
+        return crash
+
+    writes = range(1, trial.writes + 1)
+    sample = random.Random(function.__name__).sample(writes, min(len(writes), _SAMPLED_WRITES))
+    for write in writes:
+        stages_an_effect = _STAGED in survives("before", write)
+        if stages_an_effect or write in sample or os.environ.get("KX_TEST_EVERY_CRASH"):
+            survives("after", write)
 
 
 def _new_folder(parent):

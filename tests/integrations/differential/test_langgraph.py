@@ -26,6 +26,7 @@ from pydantic import BaseModel
 
 from kortecx.integrations._keeping import carrying
 from kortecx.integrations.langgraph import instrument
+from tests.integrations.differential import tickets
 from tests.integrations.differential.harness import check, program, programs_in
 from tests.integrations.differential.provider import calls
 
@@ -297,6 +298,12 @@ def functional_api_runs_tasks_side_by_side(world):
 
     thread = {"configurable": {"thread_id": "t"}}
     return [total.invoke([1, 2], thread), total.invoke([4], thread)]
+
+
+@program(at_once=2)
+async def calls_that_are_alike_each_keep_their_new_id(world):
+    graph = tool_loop(world, [tickets.tool_of(world)], tickets.TWO_ALIKE, "{last}")
+    return texts(await graph.ainvoke({"messages": ["Two tickets"]}))
 
 
 @pytest.mark.parametrize("function", programs_in(globals()), ids=lambda each: each.__name__)

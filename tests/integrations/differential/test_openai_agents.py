@@ -35,7 +35,7 @@ from pydantic import BaseModel
 
 from kortecx.integrations._keeping import carrying
 from kortecx.integrations.openai_agents import instrument
-from tests.integrations.differential import provider
+from tests.integrations.differential import provider, tickets
 from tests.integrations.differential.harness import check, program, programs_in
 from tests.integrations.differential.provider import calls
 
@@ -348,6 +348,13 @@ async def mcp_server_is_opened_by_the_workflow(world):
         return (await Runner.run(agent, "Time?")).final_output
     finally:
         await clock.cleanup()
+
+
+@program(at_once=2)
+async def calls_that_are_alike_each_keep_their_new_id(world):
+    tools = [function_tool(tickets.tool_of(world), strict_mode=False)]
+    agent = Agent("a", tools=tools, model=model(world, tickets.TWO_ALIKE, "{last}"))
+    return (await Runner.run(agent, "Two tickets")).final_output
 
 
 @pytest.mark.parametrize("function", programs_in(globals()), ids=lambda each: each.__name__)

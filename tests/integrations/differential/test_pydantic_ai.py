@@ -28,7 +28,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from kortecx.integrations._keeping import carrying
 from kortecx.integrations.pydantic_ai import KortecxDurability
-from tests.integrations.differential import provider
+from tests.integrations.differential import provider, tickets
 from tests.integrations.differential.harness import check, program, programs_in
 from tests.integrations.differential.provider import calls
 
@@ -365,6 +365,13 @@ async def one_agent_serves_two_customers_at_once(world):
 
     results = await asyncio.gather(*(agent.run("Balance?", deps=who) for who in ("Ann", "Bruno")))
     return [result.output for result in results]
+
+
+@program(at_once=2)
+async def calls_that_are_alike_each_keep_their_new_id(world):
+    its_model = model(world, tickets.TWO_ALIKE, "{last}")
+    agent = agent_of(world, its_model, tools=[tickets.tool_of(world)])
+    return (await agent.run("Two tickets")).output
 
 
 @pytest.mark.parametrize("function", programs_in(globals()), ids=lambda each: each.__name__)

@@ -112,6 +112,9 @@ def _next_commands(target: Target, run: Outcome) -> Iterator[tuple[str, str]]:
         approval, answer = short(pause.approval_id), " --answer TEXT" * (pause.reason == "question")
         yield target.command(f"approvals list --run {name}"), "see exactly what is asked"
         yield target.command(f"approvals approve {approval}{answer}"), "or reject"
+    elif pause.reason == "in_doubt" and needs_result(pause.detail):
+        settle = f"effects settle {name} --happened --result VALUE"
+        yield target.command(settle, code=True), "give its result"
     elif pause.reason == "in_doubt":
         yield target.command(f"effects list --run {name}"), "see the effect"
         yield target.command(f"effects settle {name} --happened"), "or --fire-again"
@@ -127,6 +130,11 @@ def _next_commands(target: Target, run: Outcome) -> Iterator[tuple[str, str]]:
         )
         return
     yield target.command(resume, code=True), "then carry on"
+
+
+def needs_result(said: str | None) -> bool:
+    """Whether a pause or an effect's error says that it happened, so it must not fire again."""
+    return "has happened, but needs a result that fits." in (said or "")
 
 
 def _left_running(target: Target, client: KxClient, run_id: str) -> None:

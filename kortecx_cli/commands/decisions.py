@@ -14,8 +14,9 @@ from kortecx_cli import options
 from kortecx_cli.finding import find_step
 from kortecx_cli.options import examples
 from kortecx_cli.render import common
-from kortecx_cli.target import Target
+from kortecx_cli.target import Target, named_apps
 from kortecx_cli.terminal import bold, dim, hint, out, short, status
+from kortecx_cli.watching import needs_result
 
 _decision_options = options.together(
     click.argument("approval_id", metavar="APPROVAL"),
@@ -169,12 +170,13 @@ def list_effects(target: Target, run: str | None, **paging: Any) -> None:
     if page.effects:
         first = page.effects[0]
         settle = f"effects settle {short(first.instance_id)} {short(first.mote_id)}"
-        common.suggest(
-            [
-                (target.command(f"{settle} --happened"), "if it did; --result gives its result"),
-                (target.command(f"{settle} --fire-again"), "if it did not"),
-            ]
-        )
+        ways = [
+            (target.command(f"{settle} --happened"), "if it did; --result gives its result"),
+            (target.command(f"{settle} --fire-again"), "if it did not"),
+        ]
+        if needs_result(first.error):
+            ways = [(target.command(f"{settle} --happened --result VALUE"), "give its result")]
+        common.suggest(ways)
 
 
 @effects.command(
@@ -188,20 +190,22 @@ def list_effects(target: Target, run: str | None, **paging: Any) -> None:
 @click.option("--happened", is_flag=True, help="It happened. The run goes on with --result.")
 @click.option("--result", metavar="VALUE", help="What it returned: JSON, or else text.")
 @click.option("--fire-again", is_flag=True, help="It did not happen, so the run may fire it.")
-@options.with_target()
+@options.with_target(code=True)
 def settle(
     target: Target, run: str, step: str | None, happened: bool, result: str | None, fire_again: bool
 ) -> None:
     """Say whether an effect in doubt happened.
 
     Look in the system that it acts on first. STEP, a name or the start of an id, is needed only
-    when the run has more than one effect in doubt.
+    when the run has more than one effect in doubt. The result is checked against the step's
+    annotation: at once if the code is at hand, and otherwise when the run goes on.
     """
     if happened == fire_again:
         raise click.UsageError("Give one of --happened and --fire-again.")
     if fire_again and result is not None:
         raise click.UsageError("--result goes with --happened.")
-    client, value = target.client(), None if result is None else options.json_or_text(result)
+    value = None if result is None else options.json_or_text(result)
+    client = target.client() if value is None else target.client_with_code()
     if step is None:
         run_id, step_id = _only_doubt(client, run)
     else:
@@ -214,6 +218,8 @@ def settle(
     out.line(
         bold(effect.step_name), " is settled: it ", "happened." if happened else "may fire again."
     )
+    if value is not None and not client.remote and not named_apps(target.apps):
+        hint("With no --app, the result is not checked until the run goes on.")
     _goes_on(target, client, run_id)
 
 

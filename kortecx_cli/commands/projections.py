@@ -77,7 +77,7 @@ def list_subscriptions(target: Target) -> None:
                 (
                     clip(each.name, 40),
                     each.seq,
-                    words.count_words(page.head_seq - each.seq),
+                    words.count_words(each.behind),
                     clip(", ".join(each.kinds or ["all"])),
                 )
                 for each in page.subscriptions

@@ -27,6 +27,7 @@ _BRIEF_WIDTH = 28
         "resume": "execute:resume",
         "rerun": "execute:rerun",
         "check": "deploying:check",
+        "release": "upkeep:release",
         "retry": "waiting:retry",
         "send": "waiting:send",
         "follow": "waiting:follow",

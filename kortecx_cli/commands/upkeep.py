@@ -213,8 +213,33 @@ def backup(target: Target, destination: str) -> None:
         if it.runs_parked:
             hint(
                 f"In the backup, no worker takes the {plural(it.runs_parked, 'unended run')}. "
-                "After a restore, check what each has done since, then use kx runs resume."
+                "After a restore, check what each has done since, then use kx runs resume "
+                "or kx runs release."
             )
+
+
+@click.command(epilog=examples("kx runs release --dry-run", "kx runs release"))
+@click.option("--dry-run", is_flag=True, help="Only list the runs that are held.")
+@options.with_target(gateway=False)
+def release(target: Target, dry_run: bool) -> None:
+    """Let workers take the runs held since a restore or a failover.
+
+    Use it once you know that nothing was lost, or have dealt with the runs that lost something.
+    A step that the store has forgotten executes again, even an effect.
+    """
+    from kortecx.storage import upkeep
+
+    if target.names_gateway:
+        raise InvalidInput(
+            "Runs are released where the store is, not through KX_ENDPOINT. Use --store."
+        )
+    run_ids = upkeep.release(target.open_store(create=False).backend, dry_run=dry_run)
+    if target.json:
+        out.json({"instance_ids": run_ids, "dry_run": dry_run})
+        return
+    for run_id in run_ids:
+        out.line(run_id)
+    hint(f"{'Would release' if dry_run else 'Released'} {plural(len(run_ids), 'run')}.")
 
 
 @click.command(epilog=examples("kx copy .kortecx postgresql://localhost/agents"))

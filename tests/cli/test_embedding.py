@@ -49,7 +49,7 @@ def test_a_projection_that_is_unknown_or_fails_gets_one_sentence(kx, store, fold
 def test_subscriptions_are_listed_and_removed_and_a_prune_says_what_they_keep(either, store):
     with store.subscribe("mailer", kinds=[Saved]):
         recorded(store, Saved("tide"))
-    assert either("subscriptions list").row("mailer") == "mailer 0 3 test.saved"
+    assert either("subscriptions list").row("mailer") == "mailer 0 1 test.saved"
     assert "a subscription has not read them: 1" in either("prune --older-than 0s --yes").err
     either("subscriptions remove mailer")
     assert either("prune --older-than 0s --yes --json").json["runs"] == 1

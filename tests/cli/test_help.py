@@ -76,7 +76,7 @@ def complete(line):
 def test_bash_completes_commands_options_and_runs(shop):
     assert complete("kx runs resume ") == ["latest"]
     run = shop.new_run("run quote tea")
-    assert complete("kx runs re") == ["resume", "rerun", "retry"]
+    assert complete("kx runs re") == ["resume", "rerun", "release", "retry"]
     assert complete("kx projection --at") == ["--at-seq"]
     assert complete(f"kx trace {run[:2]}") == [run]
 

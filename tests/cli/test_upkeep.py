@@ -86,6 +86,14 @@ def test_a_backup_is_a_store(shop):
     assert "not an empty folder" in shop.refuses("backup monday")
 
 
+def test_the_runs_that_a_backup_holds_are_listed_and_released(shop):
+    run_id = shop.json("run refund --set amount=4", code=3)["instance_id"]
+    shop("backup monday")
+    assert shop("runs release --dry-run --store monday").out.split() == [run_id]
+    assert shop.json("runs release --store monday")["instance_ids"] == [run_id]
+    assert shop.json("runs release --store monday")["instance_ids"] == []
+
+
 def test_a_paused_run_survives_a_copy(shop, location):
     approval = shop.json("run refund --set amount=4 --store first", code=3)["pause"]["approval_id"]
     assert "It verifies, and has 1 run" in shop("copy first", location).out

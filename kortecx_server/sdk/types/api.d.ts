@@ -1050,6 +1050,7 @@ export interface SubscriptionSummary {
   name: string;
   kinds: string[] | null;
   seq: number;
+  behind: number;
 }
 
 export interface Health {

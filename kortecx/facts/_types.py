@@ -233,6 +233,8 @@ class Proposed(_Fact, frozen=True, tag="proposed"):
     """Concurrent code made the call before it had been given all that earlier passes recorded."""
     subject: Name | None = None
     """Marks of the data in its ignored arguments, which tell it from identical calls."""
+    label: Name | None = None
+    """Marks of the ids and names among that data, and of the code that made the call."""
 
 
 class EffectStaged(_Fact, frozen=True, tag="effect_staged"):

@@ -27,7 +27,8 @@ _POINTERS = {
     if (kind := cls.__struct_config__.tag)
 }
 _STEPS = ("step", "parent", "chain")
-_UNSTEADY = ("at_ms", "wall_ms", "app", "fingerprint", "uses", "after", "occurrence", "subject")
+_UNSTEADY = ("at_ms", "wall_ms", "app", "fingerprint", "uses", "after", "occurrence")
+_OF_IGNORED_OBJECTS = ("subject", "label")
 _OF_THE_ORDER = ("before", "is_early")
 _RACES = (facts.TimerFired, facts.Overtaken, facts.Served, facts.CancelReceived, facts.Abandoned)
 _FOR_RERUNS = ("depends", "saved")
@@ -60,7 +61,9 @@ def _dumps(backend: Backend, record: list[facts.Fact], *, keeps_order: bool) -> 
         named[start.name] += 1
         labels[start.step] = f"{start.name}#{named[start.name]}"
     written, seen = [], set()
-    left_out = (*_UNSTEADY, *_FOR_RERUNS, *(() if keeps_order else _OF_THE_ORDER))
+    left_out = [*_UNSTEADY, *_OF_IGNORED_OBJECTS, *_FOR_RERUNS]
+    if not keeps_order:
+        left_out += _OF_THE_ORDER
     for fact in record if keeps_order else _by_branch(record, starts):
         kind, fields = facts.kind_of(fact), msgspec.to_builtins(fact)
         for name in (*left_out, _BLANKED.get(kind)):

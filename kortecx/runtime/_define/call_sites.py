@@ -1,4 +1,4 @@
-"""Where in the code a built-in step is called.
+"""Where in the code a step is called.
 
 Every `uuid()` is identical to every other, and so is every `sleep`. By their order alone, a deploy
 that puts one in or takes one out would hand each later call its neighbour's value or deadline. So
@@ -10,8 +10,9 @@ import functools
 import inspect
 import linecache
 import sys
-from types import CodeType
-from typing import NamedTuple
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
 from kortecx.facts import derive_id
 
@@ -41,20 +42,37 @@ def call_site() -> CallSite | None:
     """None where the source cannot be read, as in `python -c`."""
     lines: list[str] = []
     functions: list[frozenset[str]] = []
+    for frame in _callers():
+        code = frame.f_code
+        marks, function = _marks_of(code, code.co_filename)
+        if frame.f_lineno not in marks:
+            break
+        lines.append(marks[frame.f_lineno])
+        functions.append(function)
+    return CallSite(tuple(lines), tuple(functions)) if lines else None
+
+
+def calling_code(workflow: Callable[..., Any]) -> str:
+    """A mark of the whole text of the workflow's file, and of the files that make this call."""
+    codes = [frame.f_code for frame in _callers()]
+    if own := getattr(inspect.unwrap(workflow), "__code__", None):
+        codes.append(own)
+    files = {_mark_of_file(code, code.co_filename) for code in codes}
+    return derive_id(*sorted(files))[:_DIGITS]
+
+
+def _callers() -> list[FrameType]:
+    """The innermost frames of the code that has called kortecx."""
+    found: list[FrameType] = []
     frame = inspect.currentframe()
-    while frame and len(lines) < _CALLERS_MAX:
+    while frame and len(found) < _CALLERS_MAX:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package not in ("kortecx", "asyncio", "trio", "concurrent"):
-            code = frame.f_code
-            marks, function = _marks_of(code, code.co_filename)
-            if frame.f_lineno not in marks:
-                break
-            lines.append(marks[frame.f_lineno])
-            functions.append(function)
-        elif lines:  # What lies beyond is whoever runs this code, and differs between processes.
+            found.append(frame)
+        elif found:  # What lies beyond is whoever runs this code, and differs between processes.
             break
         frame = frame.f_back
-    return CallSite(tuple(lines), tuple(functions)) if lines else None
+    return found
 
 
 def is_called_by_the_project(workflow: object) -> bool:
@@ -79,3 +97,9 @@ def _marks_of(code: CodeType, filename: str) -> tuple[dict[int, str], frozenset[
     texts = {number: linecache.getline(filename, number).strip() for number in numbers}
     marks = {number: derive_id(text)[:_DIGITS] for number, text in texts.items() if text}
     return marks, frozenset(marks.values())
+
+
+@functools.lru_cache(maxsize=1024)
+def _mark_of_file(_loaded: CodeType, filename: str) -> str:
+    """The code is in the key because a file may be loaded again after an edit."""
+    return derive_id(ascii(linecache.getlines(filename)))

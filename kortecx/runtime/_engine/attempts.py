@@ -87,6 +87,7 @@ def start_of(call: Call, recorded: StepState | None, why: str | None = None) -> 
         branch=call.marks,
         defined=call.defined,
         subject=call.subject and call.subject.mark,
+        label=call.label,
         at_ms=call.execution.log.now_ms(),
     )
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from kortecx import facts, values
 from kortecx.errors import InvalidInput, Unencodable, WorkflowError
 from kortecx.fold import StepState
+from kortecx.runtime._define.call_sites import calling_code
 from kortecx.runtime._define.current import Place, place, previous
 from kortecx.runtime._define.step import Step
 from kortecx.runtime._define.workflow import Workflow
@@ -264,6 +265,8 @@ class Call:
     marks: str | None = None
     """For `Proposed.branch`."""
     subject: Subject | None = None
+    label: str | None = None
+    """For `Proposed.label`."""
     # What it gains on its way. Most calls need few of these.
     inside: Frame | None = None
     """The attempt whose code is running."""
@@ -340,7 +343,9 @@ class Call:
         if self.placed.place:
             identity = facts.derive_id("placed", identity, self.placed.place)
         elif self.step.kind not in (BUILTIN, WAIT, QUESTION) and self.placed is NOWHERE:
-            self.subject = self.execution.subjects.of(self.step.fn, self.ignored)
+            self.subject = self.execution.subjects.of(self.step, self.ignored)
+            if self.subject and self.subject.label:
+                self.label = f"{self.subject.label}.{calling_code(self.execution.workflow.fn)}"
         self.defined, owns = where_defined(self.step, self.execution.workflow.name, self.after)
         in_branch, since_origin = branch.count_call((identity, self.defined))
         return Whereabouts(
@@ -407,6 +412,8 @@ class Call:
         step_id = self.id
         self.execution.cursor.ask(step_id)
         self.cursor.order.note_call(step_id)
+        if self.label and (recorded := self.execution.record.find(step_id)):
+            self.execution.replacements.note(recorded, self.label)
         if self.frame.failed_seq:
             for frame in self.frame.and_those_above():
                 frame.cursor.unclaimed.pop(step_id, None)

@@ -3,6 +3,9 @@
 Before a run fires a new effect, and before it ends, the code must have asked again for every
 effect that it fired and every decision that it was given. Otherwise the new effect may be an old
 one under another name or with other arguments, or the run may end as if it had never paid.
+
+A call about another object is no claim. That is judged at the same points, and not at the call,
+because until then the right object may still come for its step.
 """
 
 from collections.abc import Callable
@@ -18,6 +21,13 @@ from kortecx.runtime._engine.rest import POLL_S, Vigil
 from kortecx.runtime._recorded.accepted import Divergence
 
 _NAMED_MAX = 5
+
+
+def before_acting(call: Call, recorded: StepState | None) -> Script[None]:
+    """No effect fires, and no approval is used, while an object may have another's record."""
+    acts = call.step.is_effect or (recorded and recorded.request)
+    if acts and (replaced := call.execution.replacements.found()):
+        yield from call.wait((yield from divergence.for_another_object(call.execution, replaced)))
 
 
 def before_effect(call: Call, *, asks_anew: bool) -> Script[None]:
@@ -57,6 +67,8 @@ def before_parent_ends(call: Call, frame: Frame) -> Script[None]:
     """Once a parent has its outcome it is never entered again, so this is the last chance."""
     execution = call.execution
     _claim_for_calls_under_way(frame)
+    if replaced := [s for s in execution.replacements.found() if s.proposed.parent == call.id]:
+        yield from call.wait((yield from divergence.for_another_object(execution, replaced)))
     left = dict(frame.cursor.unclaimed) if frame.failed_seq else {}
     if execution.cursor.has_unclaimed():
         inside = {step.id for step in execution.record.below(call.id)}
@@ -86,6 +98,8 @@ def before_run_ends(frame: Frame) -> Script[Stop | None]:
     """The pause to make in place of the end, if any."""
     execution = frame.execution
     _claim_for_calls_under_way(frame)
+    if replaced := execution.replacements.found():
+        return (yield from divergence.for_another_object(execution, replaced))
     left = _unclaimed(frame, lambda _: True)
     return (yield from _ending_without(execution, execution.workflow.name, left))
 

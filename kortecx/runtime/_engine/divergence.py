@@ -7,6 +7,7 @@ Approving it accepts the difference, and rejecting it cancels the run.
 import contextlib
 
 from kortecx import facts
+from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Script, drive
 from kortecx.runtime._drive.stop import Stop, Unwind, pause
 from kortecx.runtime._engine.execution import Execution
@@ -76,6 +77,19 @@ def mixed_up(execution: Execution, mix_up: MixUp) -> Script[Stop]:
         f"If you accept, {way_on[mix_up.topic]}."
     )
     divergence = Divergence(topic=mix_up.topic, steps=tuple(sorted(s.id for s in mix_up.steps)))
+    return (yield from report(execution, divergence, detail))
+
+
+def for_another_object(execution: Execution, steps: list[StepState]) -> Script[Stop]:
+    """These were recorded for one object, and have been taken by calls about another."""
+    names = ", ".join(dict.fromkeys(step.name for step in steps))
+    detail = (
+        f"The code calls {names} with the recorded arguments, but for an object whose id, name or "
+        "other text is not the recorded one. If you accept, it counts as the same object: what was "
+        "done or approved for that one stands for this one, and is not done again. If it is "
+        "another object, make the call in `with kortecx.scope(...)` of its id, and resume."
+    )
+    divergence = Divergence(topic="object", steps=tuple(sorted(step.id for step in steps)))
     return (yield from report(execution, divergence, detail))
 
 

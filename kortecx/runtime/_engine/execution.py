@@ -20,6 +20,7 @@ from kortecx.runtime._engine.edges import Edges
 from kortecx.runtime._engine.log import RunLog
 from kortecx.runtime._engine.open_waits import OpenWaits
 from kortecx.runtime._engine.own_facts import OwnFacts
+from kortecx.runtime._engine.replacements import Replacements
 from kortecx.runtime._engine.spending import Spending
 from kortecx.runtime._engine.subjects import Subjects
 from kortecx.runtime._recorded.call_key import CallKey
@@ -170,6 +171,7 @@ class Execution:
         self.spending = Spending(record.entries if self.has_spending_limit else (), services.pricer)
         self.edges = Edges()
         self.subjects = Subjects()
+        self.replacements = Replacements(record.accepted.same_object)
         self.own_facts = OwnFacts(record.entries, services.backend.content)
         supplied = {"deps": deps, "connections": self.connections}
         self.fingerprinter = Fingerprinter(workflow.fn, supplied)

@@ -175,6 +175,7 @@ def _permission(
     call: Call, start: facts.Proposed, recorded: StepState | None, redone: str | None
 ) -> Script[facts.ApprovalDecided | None]:
     """The approval under which the step goes ahead, or None if it needs none."""
+    yield from claims.before_acting(call, recorded)
     if call.staged_key:
         return None  # It had its permission when it was first staged.
     was_asked = recorded is not None and recorded.request is not None

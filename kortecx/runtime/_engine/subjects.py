@@ -16,7 +16,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from kortecx.facts import derive_id
+from kortecx.runtime._define.step import Step
 from kortecx.runtime._reuse import origins
+from kortecx.runtime._reuse.labels import Labels, labels_of
 from kortecx.runtime._reuse.likeness import Likeness, is_a_leaf, likeness_of
 from kortecx.runtime._reuse.objects import contents_of
 
@@ -31,6 +33,15 @@ class Subject(NamedTuple):
     """For `Proposed.subject`: that, and a mark of all the data."""
     objects: tuple[int, ...]
     """Their ids. Two objects that look alike have one mark."""
+    label: str
+    """A mark of what says which objects they are, or empty."""
+
+
+class _Seen(NamedTuple):
+    held: object
+    """It keeps its id its own."""
+    likeness: Likeness
+    labels: Labels
 
 
 def names_in(mark: str | None) -> str:
@@ -43,31 +54,34 @@ class Subjects:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._seen: OrderedDict[tuple[str, int], tuple[object, Likeness]] = OrderedDict()
-        """By name and id, with the object, which keeps that id its own."""
+        self._seen: OrderedDict[tuple[str, int], _Seen] = OrderedDict()
+        """By name and id."""
 
-    def of(self, fn: Any, ignored: Mapping[str, object]) -> Subject | None:
-        held = [*ignored.items(), *_captured_by(fn)]
+    def of(self, step: Step[Any, Any], ignored: Mapping[str, object]) -> Subject | None:
+        held = [*ignored.items(), *_captured_by(step.fn)]
         if not held:
             return None
-        found = [self._likeness(name, each, fn) for name, each in held]
-        if not any(each.whole for each in found):
+        seen = [self._first_seen(name, each, step.fn) for name, each in held]
+        if not (whole := _joined([each.likeness.whole for each in seen])):
             return None
-        names = _joined([each.names for each in found])
+        names = _joined([each.likeness.names for each in seen])
         objects = tuple(id(each) for _, each in held if not is_a_leaf(each))
-        return Subject(names, f"{names}.{_joined([each.whole for each in found])}", objects)
+        # An effect cannot be undone, so there a needless pause is the lesser harm.
+        labels = [each.labels.possible if step.is_effect else each.labels.sure for each in seen]
+        return Subject(names, f"{names}.{whole}", objects, _joined(labels))
 
-    def _likeness(self, name: str, held: object, fn: Any) -> Likeness:
+    def _first_seen(self, name: str, held: object, fn: Any) -> _Seen:
         key = (name, id(held))
         with self._lock:
             if known := self._seen.get(key):
                 self._seen.move_to_end(key)
-                return known[1]
-        found = likeness_of(name, held, origins.package_of(getattr(fn, "__module__", None)))
+                return known
+        home = origins.package_of(getattr(fn, "__module__", None))
+        found = _Seen(held, likeness_of(name, held, home), labels_of(name, held, home))
         with self._lock:
             if len(self._seen) >= _REMEMBERED_MAX:
                 self._seen.popitem(last=False)
-            return self._seen.setdefault(key, (held, found))[1]
+            return self._seen.setdefault(key, found)
 
 
 def _joined(hashes: list[str]) -> str:

@@ -14,10 +14,11 @@ from kortecx.storage.reading import load
 class Divergence(Struct, frozen=True, omit_defaults=True):
     """What a person is asked to accept. It is the input of the step that asks."""
 
-    topic: Literal["effect", "end", "order", "result", "subject", "position"]
+    topic: Literal["effect", "end", "order", "result", "subject", "position", "object"]
     """A new effect or the end comes with `steps` unclaimed; the order cannot be kept; the recorded
-    result of `steps` cannot be served; or those identical calls have been mixed up, and are to be
-    told apart by their subject alone or by their position alone."""
+    result of `steps` cannot be served; those identical calls have been mixed up, and are to be
+    told apart by their subject alone or by their position alone; or they seem to be called for
+    another object now."""
     steps: tuple[str, ...]
     effect: str | None = None
     """The name of the new effect."""
@@ -41,6 +42,8 @@ class Accepted:
         """The order of what was recorded up to here need not be kept."""
         self.known_by: dict[str, str] = {}
         """For steps that were mixed up with identical ones, the topic that says how to tell."""
+        self.same_object: set[str] = set()
+        """The steps whose record stands, though the object that they are called for has changed."""
         self._replaced: set[str] = set()
         self._by_effect: dict[str | None, set[str]] = {}
         for step in divergences:
@@ -55,6 +58,10 @@ class Accepted:
             self.results.update(divergence.steps)
         elif divergence.topic in ("subject", "position"):
             self.known_by |= dict.fromkeys(divergence.steps, divergence.topic)
+            if divergence.topic == "position":
+                self.same_object.update(divergence.steps)
+        elif divergence.topic == "object":
+            self.same_object.update(divergence.steps)
         else:
             self.shown.update(divergence.steps)
             self._replaced.update(divergence.replaces)

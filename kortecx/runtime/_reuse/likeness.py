@@ -65,27 +65,27 @@ def likeness_of(name: str, root: object, home: str) -> Likeness:
         elif value is not None and room > 0 and id(value) not in seen:
             seen.add(id(value))
             cls: Any = type(value)
-            is_own = issubclass(cls, _CONTAINERS) or _is_the_projects(cls, home)
-            for key, member in _members(value, is_own=is_own):
+            is_own = issubclass(cls, _CONTAINERS) or is_the_projects(cls, home)
+            for key, member in members_of(value, is_own=is_own):
                 may_name = is_own and levels > 0 and not is_credential_name(key)
                 todo.append((f"{path}/{key}", member, levels - 1 if may_name else -1))
                 room -= 1
-    return Likeness(_hash_of(names), _hash_of(whole))
+    return Likeness(hash_of(names), hash_of(whole))
 
 
-def _hash_of(parts: list[str]) -> str:
+def hash_of(parts: list[str]) -> str:
     return derive_id(ascii(parts)) if parts else ""
 
 
 def _text_of(value: Any) -> str:
     if isinstance(value, enum.Enum):
-        return value.name
+        return value.name or repr(value)  # A flag with no member has no name.
     if isinstance(value, str | bytes):
         return f"{len(value)} {value[:_TEXT_CHARS_MAX]!r}"
     return hex(value) if isinstance(value, int) else str(value)
 
 
-def _members(value: Any, *, is_own: bool) -> list[tuple[str, object]]:
+def members_of(value: Any, *, is_own: bool) -> list[tuple[str, object]]:
     """They are copied in one go, since another thread may be changing them."""
     cls: Any = type(value)
     if issubclass(cls, dict):
@@ -131,7 +131,8 @@ def _slots_of(cls: type) -> list[tuple[str, MemberDescriptorType]]:
 
 
 @functools.lru_cache(1024)
-def _is_the_projects(cls: type, home: str) -> bool:
+def is_the_projects(cls: type, home: str) -> bool:
+    """Whether the user wrote this class, and not a library."""
     package = origins.package_of(cls.__module__)
     file = origins.file_of(origins.namespace_of(cls))
     if _is_ours(cls) or origins.is_standard(package, file):

@@ -195,6 +195,7 @@ class _Rehearsal:
         is_stale = isinstance(decision, Execute) and decision.redone is not None
         if is_stale or (earlier and earlier.request):
             self._found.stale_answers.append(call.arguments.get("question") or call.step.name)
+        yield from claims.before_acting(call, recorded)
         if call.step.is_effect and not (recorded and (recorded.staged or call.blocks_loop)):
             asks_anew = recorded is None and approvals.is_wanted(call)
             yield from claims.before_effect(call, asks_anew=asks_anew)

@@ -233,8 +233,8 @@ class Proposed(_Fact, frozen=True, tag="proposed"):
     """Concurrent code made the call before it had been given all that earlier passes recorded."""
     subject: Name | None = None
     """Marks of the data in its ignored arguments, which tell it from identical calls."""
-    label: Name | None = None
-    """Marks of the ids and names among that data, and of the code that made the call."""
+    calling_code: Name | None = None
+    """With `subject`, a mark of the files that made the call, which shows an edit of them."""
 
 
 class EffectStaged(_Fact, frozen=True, tag="effect_staged"):

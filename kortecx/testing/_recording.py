@@ -28,7 +28,7 @@ _POINTERS = {
 }
 _STEPS = ("step", "parent", "chain")
 _UNSTEADY = ("at_ms", "wall_ms", "app", "fingerprint", "uses", "after", "occurrence")
-_OF_IGNORED_OBJECTS = ("subject", "label")
+_OF_IGNORED_OBJECTS = ("subject", "calling_code")
 _OF_THE_ORDER = ("before", "is_early")
 _RACES = (facts.TimerFired, facts.Overtaken, facts.Served, facts.CancelReceived, facts.Abandoned)
 _FOR_RERUNS = ("depends", "saved")

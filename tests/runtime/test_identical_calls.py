@@ -3,6 +3,7 @@
 import contextvars
 import dataclasses
 import datetime
+import os
 import queue
 import time
 import types
@@ -213,6 +214,64 @@ def test_whatever_sets_two_objects_apart_keeps_their_effects_apart(memory, make,
         run = answered(memory, run)
     assert run.result() == {nth: nth for nth in order}
     assert sorted(Account.paid) == sorted(order)
+
+
+def by_a_captured_string(name):
+    step(lambda: Account.paid.append(name), name="pay", effect=True)()
+
+
+def with_a_session(name):
+    Account(name, session_id=os.urandom(4).hex()).pay(500)
+
+
+def with_a_counter(name):
+    Account(name, client=Account("client", calls=len(Account.paid))).pay(500)
+
+
+def by_one_name(name):
+    @step(effect=True, ignore="account")
+    def pay(account):
+        Account.paid.append("abc"[int(account.rate)])
+
+    pay(Account("the same", rate=float("abc".index(name))))
+
+
+@pytest.mark.parametrize("pay", [by_a_captured_string, with_a_session, with_a_counter, by_one_name])
+@pytest.mark.parametrize(("before", "after"), [("a", "ba"), ("ab", "ba"), ("ab", "cba")])
+def test_in_another_order_everyone_is_paid_once(memory, paid, pay, before, after):
+    names = before
+
+    @workflow
+    def flow():
+        for name in names:
+            pay(name)
+        kortecx.ask("Close the month?")
+
+    run = memory.run(flow)
+    names = after
+    while waiting(memory):
+        run = answered(memory, run)
+    assert (run.status, sorted(paid)) == ("finished", sorted(after))
+
+
+def test_a_variable_that_a_step_assigns_does_not_tell_its_calls_apart(memory):
+    passes = []
+
+    @workflow
+    def flow():
+        side = 0
+
+        @step
+        def flip():
+            nonlocal side
+            side = 1 - side
+            return time.monotonic_ns()
+
+        passes.append([flip() for _ in range(4)])
+        kortecx.ask("Go on?")
+
+    assert answered(memory, memory.run(flow)).status == "finished"
+    assert passes[1] == passes[0]
 
 
 def test_workers_that_get_each_others_items_pay_nobody_twice(memory, paid):

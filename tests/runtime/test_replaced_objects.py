@@ -14,8 +14,6 @@ from kortecx.runtime._reuse.labels import labels_of
 from tests.runtime.reading import answered, approve_all, pause_detail, waiting
 
 APP = """
-import contextlib
-
 class Account:
     def __init__(self, **attributes):
         vars(self).update(attributes)
@@ -57,8 +55,8 @@ def flow():
 """
 
 
-def deploy(deployment, attributes, body):
-    deployment.deploy(APP.replace("<ATTRIBUTES>", attributes).replace("<BODY>", body))
+def deploy(deployment, attributes, body, imports=""):
+    deployment.deploy(imports + APP.replace("<ATTRIBUTES>", attributes).replace("<BODY>", body))
 
 
 def approve_and_resume(deployment):
@@ -131,8 +129,45 @@ def test_a_label_of_each_process_does_not_hold_up_unchanged_code(deployment):
 def test_an_edit_of_an_objects_settings_does_not_hold_up_the_run(deployment):
     deploy(deployment, "name='ann', model='small', api_key='old', retries=1", PAYS)
     deployment.do(START)
-    deploy(deployment, "name='ann', model='large', api_key='new', retries=2", PAYS)
+    deploy(deployment, "name='ann', model='large', api_key='new', retries=2, currency='EUR'", PAYS)
     assert (approve_and_resume(deployment), deployment.log) == ("finished", ["paid ann"])
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("name='ann', amount=5.0", "name='ann', amount=900.0"), ("name='ann'", "name='ann', to='x'")],
+)
+def test_an_approval_is_not_used_after_an_edit_of_what_it_was_for(deployment, before, after):
+    deploy(deployment, before, "account().close()")
+    deployment.do(START)
+    deploy(deployment, after, "account().close()")
+    assert (approve_and_resume(deployment), deployment.log) == ("diverged", [])
+
+
+def test_an_edit_of_an_imported_module_counts(deployment):
+    config = deployment.folder / "config.py"
+    config.write_text("PAYEE = 'ann'")
+    deploy(deployment, "name=PAYEE", PAYS, imports="from config import PAYEE")
+    deployment.do(START)
+    config.write_text("PAYEE = 'zed'")
+    assert (approve_and_resume(deployment), deployment.log) == ("diverged", ["paid ann"])
+
+
+def test_one_acceptance_fires_one_edited_effect(memory):
+    cents, paid = 5, []
+    pay = step(lambda name, cents: paid.append(name), name="pay", effect=True)
+
+    @workflow
+    def flow():
+        for name in "abc":
+            pay(name, cents)
+        kortecx.ask("Close the month?")
+
+    run = memory.run(flow)
+    cents = 6
+    run = answered(memory, run)
+    approve_all(memory)
+    assert (memory.resume(run.id).state.paused.reason, paid) == ("diverged", [*"abca"])
 
 
 class Payee:
@@ -191,9 +226,15 @@ class Row(typing.NamedTuple):
         lambda n: {"user_id": n, os.urandom(4).hex() + "?": "cached"},
         lambda n: types.SimpleNamespace(name=str(n), request_id=os.urandom(4).hex()),
         lambda n: Row(f"{n}@example.com"),
+        lambda n: Payee(recipients=[f"{n}@example.com"], history=[os.urandom(4).hex()]),
     ],
 )
 def test_a_label_follows_which_object_it_is_and_nothing_else(make):
     first, again, other = (labels_of("self", make(n), "tests") for n in (1, 1, 2))
     assert first == again
     assert first.sure != other.sure
+
+
+def test_a_uuid_is_a_label_where_nothing_else_is():
+    first, other = (labels_of("payee", Payee(id=uuid.uuid4()), "tests") for _ in range(2))
+    assert first.possible != other.possible

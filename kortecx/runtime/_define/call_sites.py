@@ -1,4 +1,4 @@
-"""Where in the code a step is called.
+"""Where in the code a built-in step is called.
 
 Every `uuid()` is identical to every other, and so is every `sleep`. By their order alone, a deploy
 that puts one in or takes one out would hand each later call its neighbour's value or deadline. So
@@ -10,9 +10,8 @@ import functools
 import inspect
 import linecache
 import sys
-from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kortecx.facts import derive_id
 
@@ -42,7 +41,7 @@ def call_site() -> CallSite | None:
     """None where the source cannot be read, as in `python -c`."""
     lines: list[str] = []
     functions: list[frozenset[str]] = []
-    for frame in _callers():
+    for frame in callers():
         code = frame.f_code
         marks, function = _marks_of(code, code.co_filename)
         if frame.f_lineno not in marks:
@@ -52,16 +51,7 @@ def call_site() -> CallSite | None:
     return CallSite(tuple(lines), tuple(functions)) if lines else None
 
 
-def calling_code(workflow: Callable[..., Any]) -> str:
-    """A mark of the whole text of the workflow's file, and of the files that make this call."""
-    codes = [frame.f_code for frame in _callers()]
-    if own := getattr(inspect.unwrap(workflow), "__code__", None):
-        codes.append(own)
-    files = {_mark_of_file(code, code.co_filename) for code in codes}
-    return derive_id(*sorted(files))[:_DIGITS]
-
-
-def _callers() -> list[FrameType]:
+def callers() -> list[FrameType]:
     """The innermost frames of the code that has called kortecx."""
     found: list[FrameType] = []
     frame = inspect.currentframe()
@@ -97,9 +87,3 @@ def _marks_of(code: CodeType, filename: str) -> tuple[dict[int, str], frozenset[
     texts = {number: linecache.getline(filename, number).strip() for number in numbers}
     marks = {number: derive_id(text)[:_DIGITS] for number, text in texts.items() if text}
     return marks, frozenset(marks.values())
-
-
-@functools.lru_cache(maxsize=1024)
-def _mark_of_file(_loaded: CodeType, filename: str) -> str:
-    """The code is in the key because a file may be loaded again after an edit."""
-    return derive_id(ascii(linecache.getlines(filename)))

@@ -86,8 +86,8 @@ def start_of(call: Call, recorded: StepState | None, why: str | None = None) -> 
         why=why,
         branch=call.marks,
         defined=call.defined,
-        subject=call.subject and call.subject.mark,
-        label=call.label,
+        subject=call.subject and call.subject.marks.stored(),
+        calling_code=call.calling_code,
         at_ms=call.execution.log.now_ms(),
     )
 

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from kortecx import facts, values
 from kortecx.errors import InvalidInput, Unencodable, WorkflowError
 from kortecx.fold import StepState
-from kortecx.runtime._define.call_sites import calling_code
 from kortecx.runtime._define.current import Place, place, previous
 from kortecx.runtime._define.step import Step
 from kortecx.runtime._define.workflow import Workflow
@@ -25,6 +24,7 @@ from kortecx.runtime._drive.script import Script, Sleep
 from kortecx.runtime._drive.stop import Stop, Unwind
 from kortecx.runtime._drive.threads import current_task, is_cancellation
 from kortecx.runtime._drive.unwinding import expect_task_to_raise
+from kortecx.runtime._engine.calling_code import calling_code
 from kortecx.runtime._engine.cancels import CancelInbox
 from kortecx.runtime._engine.context import AttemptStatus, RunningContext
 from kortecx.runtime._engine.early_jobs import EarlyJobs
@@ -265,8 +265,7 @@ class Call:
     marks: str | None = None
     """For `Proposed.branch`."""
     subject: Subject | None = None
-    label: str | None = None
-    """For `Proposed.label`."""
+    calling_code: str | None = None
     # What it gains on its way. Most calls need few of these.
     inside: Frame | None = None
     """The attempt whose code is running."""
@@ -344,8 +343,8 @@ class Call:
             identity = facts.derive_id("placed", identity, self.placed.place)
         elif self.step.kind not in (BUILTIN, WAIT, QUESTION) and self.placed is NOWHERE:
             self.subject = self.execution.subjects.of(self.step, self.ignored)
-            if self.subject and self.subject.label:
-                self.label = f"{self.subject.label}.{calling_code(self.execution.workflow.fn)}"
+            if self.subject and self.subject.marks.possible:
+                self.calling_code = calling_code(self.execution.workflow.fn)
         self.defined, owns = where_defined(self.step, self.execution.workflow.name, self.after)
         in_branch, since_origin = branch.count_call((identity, self.defined))
         return Whereabouts(
@@ -412,8 +411,8 @@ class Call:
         step_id = self.id
         self.execution.cursor.ask(step_id)
         self.cursor.order.note_call(step_id)
-        if self.label and (recorded := self.execution.record.find(step_id)):
-            self.execution.replacements.note(recorded, self.label)
+        if self.subject and (recorded := self.execution.record.find(step_id)):
+            self.execution.replacements.note(recorded, self.subject.marks, self.calling_code)
         if self.frame.failed_seq:
             for frame in self.frame.and_those_above():
                 frame.cursor.unclaimed.pop(step_id, None)

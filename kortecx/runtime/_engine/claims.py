@@ -16,11 +16,10 @@ from kortecx.runtime._drive.stop import Stop
 from kortecx.runtime._engine import divergence
 from kortecx.runtime._engine.call import Call, Frame
 from kortecx.runtime._engine.differences import call_diff
+from kortecx.runtime._engine.divergence import NAMED_MAX
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._engine.rest import POLL_S, Vigil
 from kortecx.runtime._recorded.accepted import Divergence
-
-_NAMED_MAX = 5
 
 
 def before_acting(call: Call, recorded: StepState | None) -> Script[None]:
@@ -35,10 +34,14 @@ def before_effect(call: Call, *, asks_anew: bool) -> Script[None]:
     execution = call.execution
     name = call.step.name
 
+    def is_edited(step: StepState) -> bool:
+        return step.name == name or _same_input(step, call)
+
     def stands_in_the_way(step: StepState) -> bool:
         if asks_anew and step.name == name and not execution.record.has_fired(step):
             return False
-        return not execution.record.accepted.lets_fire(name, step.id)
+        accepted = execution.record.accepted
+        return not accepted.lets_fire(name, call.id, step.id, may_be_its_edit=is_edited(step))
 
     def unclaimed() -> list[StepState]:
         return _unclaimed(call.frame, stands_in_the_way)
@@ -50,7 +53,7 @@ def before_effect(call: Call, *, asks_anew: bool) -> Script[None]:
         yield from call.wait_until(lambda: not unclaimed(), call.frame.root)
     if not (left := unclaimed()):
         return
-    edited = [step for step in left if step.name == name or _same_input(step, call)]
+    edited = list(filter(is_edited, left))
     detail = (
         f"The code now calls the effect {name} as step {call.id[:8]}, and has not called "
         f"{_listed(execution, left)}. If you accept, {name} fires as well."
@@ -59,7 +62,9 @@ def before_effect(call: Call, *, asks_anew: bool) -> Script[None]:
         detail += " If the code is unchanged, its branches raced over something outside a step."
     if namesake := next((step for step in left if step.name == name), None):
         detail += "\n" + (yield from call_diff(call, namesake))
-    found = Divergence(topic="effect", steps=_ids(left), effect=name, replaces=_ids(edited[:1]))
+    found = Divergence(
+        topic="effect", steps=_ids(left), effect=name, call=call.id, replaces=_ids(edited[:1])
+    )
     yield from call.wait((yield from divergence.report(execution, found, detail)))
 
 
@@ -147,5 +152,5 @@ def _listed(execution: Execution, steps: list[StepState]) -> str:
             what = "which a person decided on"
         return f"the recorded step {step.id[:8]} ({step.name}, {what})"
 
-    more = f", nor {len(steps) - _NAMED_MAX} more" if len(steps) > _NAMED_MAX else ""
-    return ", nor ".join(map(said, steps[:_NAMED_MAX])) + more
+    more = f", nor {len(steps) - NAMED_MAX} more" if len(steps) > NAMED_MAX else ""
+    return ", nor ".join(map(said, steps[:NAMED_MAX])) + more

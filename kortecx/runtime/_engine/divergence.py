@@ -18,6 +18,8 @@ from kortecx.runtime._recorded.timeline import Event
 from kortecx.runtime._write.writer import Batch
 
 _NAME = "diverged"
+NAMED_MAX = 5
+"""How many steps a prompt lists."""
 
 
 def report(execution: Execution, divergence: Divergence, detail: str) -> Script[Stop]:
@@ -76,18 +78,20 @@ def mixed_up(execution: Execution, mix_up: MixUp) -> Script[Stop]:
         "objects than in the record, and one call may have been given another's outcome. "
         f"If you accept, {way_on[mix_up.topic]}."
     )
-    divergence = Divergence(topic=mix_up.topic, steps=tuple(sorted(s.id for s in mix_up.steps)))
+    steps = tuple(sorted(step.id for step in mix_up.steps))
+    divergence = Divergence(topic=mix_up.topic, steps=steps, looseness=mix_up.looseness)
     return (yield from report(execution, divergence, detail))
 
 
 def for_another_object(execution: Execution, steps: list[StepState]) -> Script[Stop]:
     """These were recorded for one object, and have been taken by calls about another."""
-    names = ", ".join(dict.fromkeys(step.name for step in steps))
+    named = ", ".join(f"{step.name} (step {step.id[:8]})" for step in steps[:NAMED_MAX])
+    more = f" and {len(steps) - NAMED_MAX} more" if len(steps) > NAMED_MAX else ""
     detail = (
-        f"The code calls {names} with the recorded arguments, but for an object whose id, name or "
-        "other text is not the recorded one. If you accept, it counts as the same object: what was "
-        "done or approved for that one stands for this one, and is not done again. If it is "
-        "another object, make the call in `with kortecx.scope(...)` of its id, and resume."
+        f"The code calls {named}{more} with the recorded arguments, but an ignored or captured "
+        "value is not the recorded one: it may be another customer's, or another amount. If you "
+        "accept, it counts as the same: what was done or approved then stands, and is not done "
+        "again. To have it done anew, put that call alone in a kortecx.scope, and resume."
     )
     divergence = Divergence(topic="object", steps=tuple(sorted(step.id for step in steps)))
     return (yield from report(execution, divergence, detail))

@@ -51,7 +51,7 @@ class FrameCursor:
         in_source = None
         if source:
             in_source = RecordedCalls(source.record.find, source.record.calls_of(parent))
-        self.numbering = Numbering(recorded, in_source, record.accepted.known_by)
+        self.numbering = Numbering(recorded, in_source, record.accepted)
         if parent and (own := record.find(parent)) and own.cut_short:
             branches.timers.has_branches = True  # No outcome may overtake its cancellation.
         self.lookout = Lookout(branches, self._recorded_paths)

@@ -9,15 +9,16 @@ goes first. If no recorded step has it, the object has probably changed, and the
 """
 
 import threading
-from collections import Counter, deque
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Container, Iterable
 from functools import cached_property
 from itertools import islice
 from typing import Literal, NamedTuple
 
 from kortecx.fold import StepState
-from kortecx.runtime._engine.subjects import Subject, names_in
+from kortecx.runtime._engine.subjects import Subject, marks_in
 from kortecx.runtime._engine.whereabouts import Whereabouts
+from kortecx.runtime._recorded.accepted import Accepted
 
 
 class Numbered(NamedTuple):
@@ -32,6 +33,8 @@ class MixUp(NamedTuple):
     """All the identical ones."""
     topic: Literal["subject", "position"]
     """Which of the two can still be trusted."""
+    looseness: int = 0
+    """Which of its subject's `Marks` the call was known by."""
 
 
 class _Doubtful(NamedTuple):
@@ -75,27 +78,31 @@ class RecordedCalls:
         return [step for step in self._steps if step.proposed.call == identity]
 
     def has(self, identity: str, mark: str) -> bool:
-        """`mark` is a subject's, or that of its names."""
+        """`mark` is any of a subject's."""
         return (identity, mark) in self._by_subject
 
     def of_subject(self, identity: str, mark: str) -> deque[StepState]:
         return self._by_subject[identity, mark]
 
-    def count_subjects(self, identity: str, names: str) -> int:
-        """How many different ones have these names."""
-        return self._subjects_by_names[identity, names]
+    def count_subjects(self, identity: str, mark: str) -> int:
+        """How many different ones have this mark."""
+        return len(self._subjects_by_mark[identity, mark])
 
     @cached_property
     def _by_subject(self) -> dict[tuple[str | None, str], deque[StepState]]:
         found: dict[tuple[str | None, str], deque[StepState]] = {}
         for step in self._steps:
-            for mark in filter(None, (step.proposed.subject, names_in(step.proposed.subject))):
+            for mark in filter(None, marks_in(step.proposed.subject or "")):
                 found.setdefault((step.proposed.call, mark), deque()).append(step)
         return found
 
     @cached_property
-    def _subjects_by_names(self) -> Counter[tuple[str | None, str]]:
-        return Counter((call, names_in(mark)) for call, mark in self._by_subject if "." in mark)
+    def _subjects_by_mark(self) -> dict[tuple[str | None, str], set[str | None]]:
+        found: dict[tuple[str | None, str], set[str | None]] = {}
+        for step in self._steps:
+            for mark in marks_in(step.proposed.subject or ""):
+                found.setdefault((step.proposed.call, mark), set()).add(step.proposed.subject)
+        return found
 
     @cached_property
     def paths(self) -> set[str]:
@@ -125,20 +132,23 @@ class Numbering:
     """Gives the calls of one frame their ids."""
 
     def __init__(
-        self, recorded: RecordedCalls, source: RecordedCalls | None, known_by: Mapping[str, str]
+        self, recorded: RecordedCalls, source: RecordedCalls | None, accepted: Accepted
     ) -> None:
         self.recorded = recorded
         self._source = source
         self._lock = threading.Lock()
         self._taken: set[str] = set()
         self._next: dict[str, int] = {}
-        self._known_by = known_by
+        self._known_by = accepted.known_by
+        self._looseness_max = accepted.looseness_max
         self._doubtful: dict[tuple[str, str | None], _Doubtful] = {}
         """By the identity and a mark that are recorded."""
         self._reordered: set[str] = set()
         """The identities whose calls have shown that their positions say nothing."""
         self._changed: set[tuple[str, str | None]] = set()
         """The names that have turned out to stand for recorded ones, each with those."""
+        self._closest: dict[str, int] = {}
+        """By identity, the closest of the `Marks` by which any call has been known."""
 
     def by_order(self, call: Whereabouts) -> Numbered:
         """The rule of a run that release 0.1 began: the order of the calls alone."""
@@ -184,36 +194,42 @@ class Numbering:
 
     def _known_as(self, call: Whereabouts) -> str | None:
         """The closest of the subject's marks that any identical step is recorded with."""
-        marks = (call.subject.mark, call.subject.names) if call.subject else ()
+        marks = call.subject.marks if call.subject else ()
         return next((each for each in marks if self.recorded.has(call.identity, each)), None)
 
     def _agrees(self, call: Whereabouts, step: StepState) -> bool:
-        subject, recorded = call.subject, step.proposed.subject
-        if subject is None or recorded in (None, subject.mark):
+        if call.subject is None or step.proposed.subject is None:
+            return True
+        ours, recorded = call.subject.marks, marks_in(step.proposed.subject)
+        if ours.whole == recorded.whole:
             return True
         if known_by := self._known_by.get(step.id):
             return known_by == "position"
-        if self._known_as(call) == subject.mark:
+        mark = self._known_as(call)
+        if mark == ours.whole:
             return False
-        if subject.names == names_in(recorded):
+        if mark in recorded or ours.names == recorded.names:
             return call.identity not in self._reordered
-        return (subject.names, names_in(recorded)) in self._changed
+        return (ours.names, recorded.names) in self._changed
 
     def _rivals(self, call: Whereabouts, placed: StepState | None) -> Iterable[StepState]:
         """`placed` is the step at the call's position."""
         if mark := self._known_as(call):
             same = self._untaken_of(call, mark)
-            if call.subject and mark != call.subject.mark and self._is_one_of_several(call, mark):
-                same = []  # They were told apart by more than their names, and it is none of them.
-            if same:
+            if same and not self._is_too_loose(call, mark, same[0]):
                 return same
         if call.subject and call.identity in self._reordered:
             return ()
         others = [placed] if placed else self._untaken(call)
         return (step for step in others if self._known_by.get(step.id) != "subject")
 
-    def _is_one_of_several(self, call: Whereabouts, names: str) -> bool:
-        return self.recorded.count_subjects(call.identity, names) > 1
+    def _is_too_loose(self, call: Whereabouts, mark: str, step: StepState) -> bool:
+        """The steps with this mark differ in a closer one, and the call is none of them."""
+        looseness = _looseness(call, mark)
+        if step.id in self._looseness_max:
+            return looseness > self._looseness_max[step.id]
+        closer_ones_hold = self._closest.get(call.identity, looseness) < looseness
+        return closer_ones_hold and self.recorded.count_subjects(call.identity, mark) > 1
 
     def _untaken_of(self, call: Whereabouts, mark: str) -> list[StepState]:
         """Up to two."""
@@ -223,18 +239,21 @@ class Numbering:
         return list(islice((s for s in same if s.id not in self._taken and call.owns(s)), 2))
 
     def _take_for(self, call: Whereabouts, step: StepState, placed: StepState | None) -> Numbered:
-        subject, recorded = call.subject, step.proposed.subject
-        if subject is None or recorded is None:
+        subject = call.subject
+        if subject is None or step.proposed.subject is None:
             return self._take(step)
-        doubts: dict[str, _Doubtful] = {}
-        if recorded != subject.mark:
-            doubts[recorded] = _Doubtful(subject, "position")
-        if names_in(recorded) != subject.names:
-            self._changed.add((subject.names, names_in(recorded)))
-            doubts[names_in(recorded)] = _Doubtful(subject, "position")
-        elif placed and step is not placed and (mark := self._known_as(call)):
-            self._reordered.add(call.identity)
-            doubts[mark] = _Doubtful(subject, "subject")
+        ours, recorded = subject.marks, marks_in(step.proposed.subject)
+        doubts = {each: _Doubtful(subject, "position") for each in recorded if each not in ours}
+        if ours.names != recorded.names:
+            self._changed.add((ours.names, recorded.names))
+        if (mark := self._known_as(call)) and mark in recorded:
+            looseness = _looseness(call, mark)
+            self._closest[call.identity] = min(
+                looseness, self._closest.get(call.identity, looseness)
+            )
+            if placed and step is not placed:
+                self._reordered.add(call.identity)
+                doubts[mark] = _Doubtful(subject, "subject")
         if step.id not in self._known_by:
             self._doubtful |= {(call.identity, mark): each for mark, each in doubts.items()}
         return self._take(step)
@@ -245,7 +264,9 @@ class Numbering:
         if doubtful is None or mark is None or call.subject is None:
             return None
         if doubtful.by == "position":
-            return MixUp(self.recorded.all_identical(call.identity), "subject")
+            return MixUp(
+                self.recorded.all_identical(call.identity), "subject", _looseness(call, mark)
+            )
         # Two objects look alike now. That is amiss only if the record has nothing left for this.
         is_the_same = bool(call.subject.objects) and doubtful.taker.objects == call.subject.objects
         if is_the_same or self._untaken_of(call, mark) or not any(self._untaken(call)):
@@ -278,3 +299,7 @@ class Numbering:
         self._taken.add(step_id)
         is_plain = not call.path and number == call.nth_in_branch
         return Numbered(step_id, None if is_plain else call.marks())
+
+
+def _looseness(call: Whereabouts, mark: str) -> int:
+    return call.subject.marks.index(mark) if call.subject else 0

@@ -11,6 +11,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from kortecx.fold import StepState
+from kortecx.runtime._engine.subjects import Marks, marks_in
 from kortecx.runtime._recorded.record import has_outcome
 
 
@@ -22,7 +23,7 @@ class _Relabelled(NamedTuple):
 
 
 class Replacements:
-    """Those of one pass. A label is given as `Proposed.label` has it."""
+    """Those of one pass."""
 
     def __init__(self, accepted: Container[str]) -> None:
         self._accepted = accepted
@@ -31,18 +32,23 @@ class Replacements:
         self._kept: dict[str | None, set[str]] = {}
         """By the identity of a call, the labels that are as they were recorded."""
 
-    def note(self, step: StepState, label_now: str) -> None:
-        """A call with this label has taken the recorded step."""
-        if step.proposed.label is None:
+    def note(self, step: StepState, marks: Marks, calling_code: str | None) -> None:
+        """A call with these marks has taken the recorded step."""
+        recorded = marks_in(step.proposed.subject or "")
+        has_begun = has_outcome(step) or step.staged
+        if step.request and not has_begun:
+            # An approval is about to be used, so another amount matters as much as another payee.
+            then, now = recorded.possible, marks.possible
+        else:
+            then, now = recorded.label, marks.label
+        if not (then and now):
             return
-        recorded, _, code_then = step.proposed.label.partition(".")
-        label, _, code_now = label_now.partition(".")
-        has_something_to_give = has_outcome(step) or step.staged or step.request
         with self._lock:
-            if label == recorded:
-                self._kept.setdefault(step.proposed.call, set()).add(label)
-            elif has_something_to_give and step.id not in self._accepted:
-                self._relabelled[step.id] = _Relabelled(step, label, code_now != code_then)
+            if then == now:
+                self._kept.setdefault(step.proposed.call, set()).add(marks.label)
+            elif (has_begun or step.request) and step.id not in self._accepted:
+                was_edited = calling_code != step.proposed.calling_code
+                self._relabelled[step.id] = _Relabelled(step, marks.label, was_edited)
 
     def found(self) -> list[StepState]:
         """The steps that were recorded for one object and have been taken for another."""

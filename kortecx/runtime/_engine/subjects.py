@@ -8,11 +8,13 @@ The marks are only hints, as such objects may hold anything. An object keeps tho
 it was first seen, because a served step does not change it as the executed one did.
 """
 
+import dis
 import functools
 import inspect
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from types import CodeType
 from typing import Any, NamedTuple
 
 from kortecx.facts import derive_id
@@ -26,15 +28,34 @@ _REMEMBERED_MAX = 256
 _DIGITS = 8
 
 
-class Subject(NamedTuple):
+class Marks(NamedTuple):
+    """From the closest to the loosest. A looser one outlasts more changes, and tells less apart.
+
+    Each begins with a letter of its own, so that one is never taken for another, or is empty.
+    """
+
+    whole: str
     names: str
-    """A mark of `Likeness.names`, or empty."""
-    mark: str
-    """For `Proposed.subject`: that, and a mark of all the data."""
-    objects: tuple[int, ...]
-    """Their ids. Two objects that look alike have one mark."""
+    """Of `Likeness.names`."""
+    possible: str
+    """Of `Labels.possible`."""
     label: str
-    """A mark of what says which objects they are, or empty."""
+    """Of what is most likely to say which objects they are."""
+
+    def stored(self) -> str:
+        """For `Proposed.subject`."""
+        return ".".join(self)
+
+
+def marks_in(stored: str) -> Marks:
+    """An imported fact may hold any text."""
+    return Marks(*[*stored.split("."), "", "", ""][:4])
+
+
+class Subject(NamedTuple):
+    marks: Marks
+    objects: tuple[int, ...]
+    """Their ids. Two objects that look alike have the same marks."""
 
 
 class _Seen(NamedTuple):
@@ -42,11 +63,6 @@ class _Seen(NamedTuple):
     """It keeps its id its own."""
     likeness: Likeness
     labels: Labels
-
-
-def names_in(mark: str | None) -> str:
-    """The `names` of a recorded subject."""
-    return (mark or "").partition(".")[0]
 
 
 class Subjects:
@@ -62,13 +78,18 @@ class Subjects:
         if not held:
             return None
         seen = [self._first_seen(name, each, step.fn) for name, each in held]
-        if not (whole := _joined([each.likeness.whole for each in seen])):
+        if not (whole := _mark("w", (each.likeness.whole for each in seen))):
             return None
-        names = _joined([each.likeness.names for each in seen])
-        objects = tuple(id(each) for _, each in held if not is_a_leaf(each))
+        labels = [each.labels for each in seen]
         # An effect cannot be undone, so there a needless pause is the lesser harm.
-        labels = [each.labels.possible if step.is_effect else each.labels.sure for each in seen]
-        return Subject(names, f"{names}.{whole}", objects, _joined(labels))
+        likeliest = (each.sure or (each.possible if step.is_effect else "") for each in labels)
+        marks = Marks(
+            whole=whole,
+            names=_mark("n", (each.likeness.names for each in seen)),
+            possible=_mark("p", (each.possible for each in labels)),
+            label=_mark("l", likeliest),
+        )
+        return Subject(marks, tuple(id(each) for _, each in held if not is_a_leaf(each)))
 
     def _first_seen(self, name: str, held: object, fn: Any) -> _Seen:
         key = (name, id(held))
@@ -76,7 +97,7 @@ class Subjects:
             if known := self._seen.get(key):
                 self._seen.move_to_end(key)
                 return known
-        home = origins.package_of(getattr(fn, "__module__", None))
+        home = _package_of(fn)
         found = _Seen(held, likeness_of(name, held, home), labels_of(name, held, home))
         with self._lock:
             if len(self._seen) >= _REMEMBERED_MAX:
@@ -84,17 +105,35 @@ class Subjects:
             return self._seen.setdefault(key, found)
 
 
-def _joined(hashes: list[str]) -> str:
-    hashes = list(filter(None, hashes))
-    return (derive_id(*hashes) if len(hashes) > 1 else "".join(hashes))[:_DIGITS]
+def _mark(letter: str, hashes: Iterable[str]) -> str:
+    found = list(filter(None, hashes))
+    if not found:
+        return ""
+    return letter + (derive_id(*found) if len(found) > 1 else found[0])[:_DIGITS]
+
+
+def _package_of(fn: Any) -> str:
+    return origins.package_of(getattr(fn, "__module__", None))
 
 
 def _captured_by(fn: Any) -> list[tuple[str, object]]:
-    """Captured strings and numbers are left out: they are in the mark of the step's definition."""
     if isinstance(fn, functools.partial):
         return [*(("", each) for each in fn.args), *fn.keywords.items(), *_captured_by(fn.func)]
     if inspect.ismethod(fn):
         return [("self", fn.__self__)]
-    cells = getattr(fn, "__closure__", None)
-    captured = map(contents_of, cells) if cells else ()
-    return [("", each) for each in captured if not isinstance(each, str | bytes | int | float)]
+    if not getattr(fn, "__closure__", None):
+        return []
+    # A variable that the step assigns is its state, which a served step leaves as it was.
+    state = _assigned_by(fn.__code__)
+    named = zip(fn.__code__.co_freevars, map(contents_of, fn.__closure__), strict=True)
+    is_ours = _package_of(fn) == "kortecx"  # Its strings are the step's name and settings.
+    return [
+        (name, each)
+        for name, each in named
+        if name not in state and not (is_ours and is_a_leaf(each))
+    ]
+
+
+@functools.lru_cache(1024)
+def _assigned_by(code: CodeType) -> frozenset[str]:
+    return frozenset(i.argval for i in dis.get_instructions(code) if i.opname == "STORE_DEREF")

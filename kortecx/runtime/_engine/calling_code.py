@@ -1,0 +1,65 @@
+"""A mark of the files in which an edit could give a call another object.
+
+It must be the same in every process that has the same files. So it takes in the modules that they
+import at their top, which are always loaded, and not whatever else a process happens to have.
+"""
+
+import ast
+import contextlib
+import functools
+import importlib.util
+import inspect
+import linecache
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any
+
+from kortecx.facts import derive_id
+from kortecx.runtime._define.call_sites import callers
+from kortecx.runtime._reuse import origins
+
+_DIGITS = 6
+
+
+def calling_code(workflow: Callable[..., Any]) -> str:
+    """For the workflow's file, those that make this call, and the project's that they import."""
+    places = [(frame.f_code, frame.f_globals) for frame in callers()]
+    fn = inspect.unwrap(workflow)
+    if hasattr(fn, "__globals__"):  # A callable object has none.
+        places.append((fn.__code__, fn.__globals__))
+    marks = {_mark_of(code, code.co_filename, names.get("__package__")) for code, names in places}
+    return derive_id(*sorted(marks))[:_DIGITS]
+
+
+@functools.lru_cache(maxsize=1024)
+def _mark_of(_loaded: CodeType, filename: str, package: str | None) -> str:
+    """The code is in the key because a file may be loaded again after an edit."""
+    text = "".join(linecache.getlines(filename))
+    imported = [linecache.getlines(file) for file in _project_files(_imported_by(text, package))]
+    return derive_id(ascii([text, imported]))
+
+
+@functools.lru_cache(maxsize=64)
+def _imported_by(text: str, package: str | None) -> list[str]:
+    names: list[str] = []
+    # A notebook's cell is no Python, and a script has no package to import from.
+    with contextlib.suppress(SyntaxError, ImportError):
+        for node in ast.parse(text).body:
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+    return names
+
+
+def _project_files(modules: list[str]) -> Iterator[str]:
+    for name in modules:
+        module = sys.modules.get(name)
+        file = origins.file_of(vars(module)) if inspect.ismodule(module) else None
+        package = origins.package_of(name)
+        if not file or package == "kortecx" or origins.is_standard(package, file):
+            continue
+        if file.endswith(".py") and not origins.is_installed(file):
+            yield file

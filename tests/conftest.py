@@ -1,5 +1,6 @@
 """Fixtures that every part's tests share."""
 
+import gc
 import os
 from collections import Counter
 
@@ -23,6 +24,12 @@ settings.load_profile("seeded")
 # A developer's own store or gateway must never be what a test reaches by default.
 for variable in ("KX_STORE", "KX_ENDPOINT", "KX_TOKEN", "KX_APP"):
     os.environ.pop(variable, None)
+
+
+def pytest_collection_finish():
+    """The frameworks leave a million lasting objects. Walking them would double the tests' time."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -7,10 +7,11 @@ names it, or if a function that the project names may change it.
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
+from functools import partial
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import Factory, define
 
@@ -29,6 +30,7 @@ from kortecx.runtime._reuse.library_calls import (
     with_aliases,
 )
 from kortecx.runtime._reuse.mentions import Loaded, Project
+from kortecx.runtime._reuse.snapshot import MISSING
 
 _SETTINGS_OBJECT = re.compile(r"(settings|config|configuration|options|defaults|params)$", re.I)
 _OF_THIS_PROCESS = re.compile(r"(^|_)(pid|thread_id|owner)(_|$)|^__|(api|openai)_key$", re.I)
@@ -38,6 +40,15 @@ INSIDES = ("__code__", "__defaults__", "__kwdefaults__")
 _PLAIN = (str, int, float, bool, type(None))
 
 Place = tuple[Holder, str]
+
+
+class Verdict(NamedTuple):
+    """Which of the patchable places were patched. It stands while they hold the same objects."""
+
+    project: Project
+    held: list[object]
+    planted: list[int]
+    from_elsewhere: list[int]
 
 
 @define
@@ -50,6 +61,10 @@ class Places:
     """Data that the project may have changed."""
     patchable: list[Place] = Factory(list)
     """Code that the project may have replaced."""
+    lookups: list[Callable[[], object]] = Factory(list)
+    """For each of those, what it holds. A large project has tens of thousands."""
+    verdicts: dict[bool, Verdict] = Factory(dict)
+    """The latest for a walk that met the package, and for one that did not."""
     altered: list[Place] = Factory(list)
     """Functions whose `INSIDES` the project may have changed."""
     extendable: list[Mapping[str, Any]] = Factory(list)
@@ -90,6 +105,7 @@ def _search(package: str, modules: Mapping[str, Mapping[str, Any]], project: Pro
     places = Places()
     named_holders = with_aliases(names, holders)
     _add_patchable(places, holders, named_holders, project)
+    places.lookups = [partial(each.members.get, name, MISSING) for each, name in places.patchable]
     if package in (*libraries.SET_UP_IN_SIGHT, *libraries.PATCHED_IN_VAIN, "random"):
         return places
     holders = [holder for holder in holders if not _REPORTING_MODULE.search(holder.module)]

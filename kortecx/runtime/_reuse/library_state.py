@@ -10,13 +10,21 @@ import logging
 import os
 import sys
 from collections.abc import Mapping
+from operator import is_
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from kortecx.runtime._reuse import libraries, mentions, native, origins
 from kortecx.runtime._reuse.bytecode import scan
 from kortecx.runtime._reuse.library_calls import Holder, function_in
-from kortecx.runtime._reuse.library_places import INSIDES, Place, Places, is_planted, places_of
+from kortecx.runtime._reuse.library_places import (
+    INSIDES,
+    Place,
+    Places,
+    Verdict,
+    is_planted,
+    places_of,
+)
 from kortecx.runtime._reuse.mentions import Loaded, Project
 from kortecx.runtime._reuse.objects import contents_of, dict_of, join, scalar
 from kortecx.runtime._reuse.observer import unwrapped
@@ -109,26 +117,41 @@ def _add_patches(
     parts: Parts, package: str, places: Places, project: Project, *, is_met: bool
 ) -> None:
     """Code that is as the library wrote it is only watched, and adds no part."""
-    names = project.names.get(package, set()) if is_met else set()
-    assigned = names & project.all.assigned
-    for place in places.patchable:
-        holder, name = place
-        held = unwrapped(parts.snapshot.get(holder.members, name))
-        if is_planted(held, project):
-            parts.add_whole(_label(PATCH, place), held)
-        elif (
-            name in assigned
-            and (holder.name in names or name in project.all.assigned_anywhere)
-            and _is_from_elsewhere(held, name, package)
-        ):
-            # A wrapper passes for what it wraps, so what it was given counts too.
-            cells = getattr(function_in(held), "__closure__", None) or ()
-            parts.add_whole(_label(PATCH, place), (held, *map(contents_of, cells)))
+    held = parts.snapshot.look_at_all(places.lookups)
+    verdict = places.verdicts.get(is_met)
+    if not (verdict and verdict.project is project and all(map(is_, held, verdict.held))):
+        verdict = places.verdicts[is_met] = _judge(package, places, held, project, is_met=is_met)
+    for nth in verdict.planted:
+        parts.add_whole(_label(PATCH, places.patchable[nth]), unwrapped(held[nth]))
+    for nth in verdict.from_elsewhere:
+        # A wrapper passes for what it wraps, so what it was given counts too.
+        patch = unwrapped(held[nth])
+        cells = getattr(function_in(patch), "__closure__", None) or ()
+        parts.add_whole(_label(PATCH, places.patchable[nth]), (patch, *map(contents_of, cells)))
     for place in places.altered:
         holder, name = place
         function = function_in(parts.snapshot.get(holder.members, name))
         code, *defaults = (parts.snapshot.look(getattr, function, each) for each in INSIDES)
         parts.add_whole(_label(PATCH, place), (scan(code).digest, *defaults))
+
+
+def _judge(
+    package: str, places: Places, held: list[object], project: Project, *, is_met: bool
+) -> Verdict:
+    names = project.names.get(package, set()) if is_met else set()
+    assigned = names & project.all.assigned
+    verdict = Verdict(project, held, [], [])
+    for nth, (holder, name) in enumerate(places.patchable):
+        member = unwrapped(held[nth])
+        if is_planted(member, project):
+            verdict.planted.append(nth)
+        elif (
+            name in assigned
+            and (holder.name in names or name in project.all.assigned_anywhere)
+            and _is_from_elsewhere(member, name, package)
+        ):
+            verdict.from_elsewhere.append(nth)
+    return verdict
 
 
 def _is_from_elsewhere(member: Any, name: str, package: str) -> bool:

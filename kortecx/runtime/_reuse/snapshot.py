@@ -32,6 +32,13 @@ class Snapshot:
         self._found.append(found)
         return found
 
+    def look_at_all(self, lookups: Sequence[Callable[[], object]]) -> list[object]:
+        """`look` for each of very many, which have been bound beforehand."""
+        found = list(map(call, lookups))
+        self._lookups += lookups
+        self._found += found
+        return found
+
     def get(self, table: Mapping[Any, Any], key: object) -> Any:
         """The value under `key`, or `MISSING`."""
         return self.look(table.get, key, MISSING)

@@ -32,6 +32,9 @@ __all__ = [
     "WorkflowError",
 ]
 
+NEEDS_A_RESULT = "has happened, but needs a result that fits."
+"""Said of an effect. A client knows by these words that it must not offer to fire it again."""
+
 
 class KortecxError(Exception):
     """The base of all kortecx errors."""

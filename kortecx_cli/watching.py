@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kortecx.client import KxClient
-from kortecx.errors import InvalidInput
+from kortecx.errors import NEEDS_A_RESULT, InvalidInput
 from kortecx_cli.files import check_writable, write_file
 from kortecx_cli.options import FAILED, PAUSED
 from kortecx_cli.render import common, receipt
@@ -134,7 +134,7 @@ def _next_commands(target: Target, run: Outcome) -> Iterator[tuple[str, str]]:
 
 def needs_result(said: str | None) -> bool:
     """Whether a pause or an effect's error says that it happened, so it must not fire again."""
-    return "has happened, but needs a result that fits." in (said or "")
+    return NEEDS_A_RESULT in (said or "")
 
 
 def _left_running(target: Target, client: KxClient, run_id: str) -> None:

@@ -15,7 +15,7 @@ This package does no I/O, and calls no property or other code of the objects tha
 
 from kortecx.credentials._find import find, find_possible, may_be_one
 from kortecx.credentials._forms import REDACTED
-from kortecx.credentials._names import is_credential_name
+from kortecx.credentials._names import is_credential_name, words_in
 from kortecx.credentials._strip import Stripped, redact, spellings, strip
 
 __all__ = [
@@ -28,4 +28,5 @@ __all__ = [
     "redact",
     "spellings",
     "strip",
+    "words_in",
 ]

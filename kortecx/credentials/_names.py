@@ -46,6 +46,11 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _NAME_CHARS_MAX = 100
 
 
+def words_in(name: str) -> list[str]:
+    """In lower case, whether the name is in snake case, camel case or has dashes."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
 def meaning_of(name: Any) -> Meaning:
     """What a value under `name` is likely to be. Case and word separators make no difference."""
     if type(name) is bytes:
@@ -57,7 +62,7 @@ def meaning_of(name: Any) -> Meaning:
 
 @lru_cache(maxsize=4096)
 def _meaning_of_text(name: str) -> Meaning:
-    words = [word.lower() for word in _WORD.findall(name)]
+    words = words_in(name)
     if words[-1:] == ["value"]:  # as in `_secret_value`, where pydantic keeps a `SecretStr`
         words.pop()
     if not words:

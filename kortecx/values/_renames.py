@@ -67,6 +67,17 @@ def under_new_names(fields: dict[str, Any], shape: Record, rename: Rename) -> di
     return {names.get(name, name): item for name, item in fields.items()}
 
 
+def after_aliases(
+    fields: dict[str, Any], shape: Record, former: Collection[str] | None = None
+) -> tuple[dict[str, Any], Rename | None]:
+    """`fields` under today's names, and the rename that no alias accounts for, if any."""
+    rename = possible_rename(fields, shape, former)
+    if rename is None:
+        return fields, None
+    fields = under_new_names(fields, shape, rename)
+    return fields, possible_rename(fields, shape, former)
+
+
 def migrated(fields: dict[str, Any], shape: Record, rename: Rename) -> dict[str, Any] | None:
     """The new fields as a model's validators make them. None unless those see to each lost one.
 

@@ -12,7 +12,7 @@ from kortecx.values._classes import Model, Shape
 from kortecx.values._form import Exact, Fit, Marked, Unset, place
 from kortecx.values._hints import Candidate, Expected, expected
 from kortecx.values._mappings import MAPPINGS, build_mapping
-from kortecx.values._renames import migrated, possible_rename, under_new_names
+from kortecx.values._renames import after_aliases, migrated, possible_rename, under_new_names
 from kortecx.values._sets import plain_type, stable
 
 _ANYTHING = expected(Any)
@@ -171,10 +171,7 @@ class _Restorer:
     def _record(self, fields: dict[str, Any], candidate: Candidate, mark: Marked | None) -> Any:
         shape = candidate.shape
         name = shape.cls.__qualname__
-        former = self._former.get(name)
-        if rename := possible_rename(fields, shape, former):
-            fields = under_new_names(fields, shape, rename)
-            rename = possible_rename(fields, shape, former)
+        fields, rename = after_aliases(fields, shape, self._former.get(name))
         restored = {}
         for field, item in fields.items():
             value = self.part(item, candidate.fields.get(field, _ANYTHING), field)

@@ -11,7 +11,7 @@ from kortecx.values._compare import describe_change
 from kortecx.values._form import Fit, Unset, UnsetName
 from kortecx.values._hints import expected
 from kortecx.values._pairs import models_in
-from kortecx.values._renames import migrated, possible_rename, under_new_names
+from kortecx.values._renames import after_aliases, migrated
 from kortecx.values._write import FormBuilder
 from kortecx.values.origins import is_of_a_library
 
@@ -58,9 +58,7 @@ def refuse_if_renamed(plain: Any, converted: Any, what: str) -> None:
     """Raises `NoLongerFits` if `convert` lost a field of `plain`, as pydantic does silently."""
     for given, _, shape, path in models_in(plain, converted):
         fields = {k: Unset(v) if type(k) is UnsetName else v for k, v in given.items()}
-        if rename := possible_rename(fields, shape):
-            fields = under_new_names(fields, shape, rename)
-            rename = possible_rename(fields, shape)
+        fields, rename = after_aliases(fields, shape)
         if rename and migrated(fields, shape, rename) is None:
             raise NoLongerFits(
                 f"The {what}{path:.300} {rename.reason(shape)}. "

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from msgspec.structs import replace
 
 from kortecx import facts
-from kortecx.errors import NotApplied, Rejected, WorkflowError
+from kortecx.errors import NEEDS_A_RESULT, NotApplied, Rejected, WorkflowError
 from kortecx.facts.notes import DECLARED_FIELDS
 from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Blocking, Script
@@ -55,7 +55,7 @@ def needs_result(call: Call, misfit: str) -> Stop:
     return pause(
         "in_doubt",
         call.id,
-        f"The effect {call.step.name} has happened, but needs a result that fits. {misfit}\n"
+        f"The effect {call.step.name} {NEEDS_A_RESULT} {misfit}\n"
         "Give it one with `kx effects settle --happened --result`.",
     )
 

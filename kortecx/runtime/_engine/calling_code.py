@@ -58,8 +58,6 @@ def _project_files(modules: list[str]) -> Iterator[str]:
     for name in modules:
         module = sys.modules.get(name)
         file = origins.file_of(vars(module)) if inspect.ismodule(module) else None
-        package = origins.package_of(name)
-        if not file or package == "kortecx" or origins.is_standard(package, file):
-            continue
-        if file.endswith(".py") and not origins.is_installed(file):
+        is_own = origins.is_of_the_project(origins.package_of(name), file, home="")
+        if is_own and file and file.endswith(".py"):
             yield file

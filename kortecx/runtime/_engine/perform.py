@@ -3,7 +3,7 @@
 from typing import Any, assert_never
 
 from kortecx import facts
-from kortecx.errors import NoLongerFits
+from kortecx.errors import NEEDS_A_RESULT, NoLongerFits
 from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Blocking, Script, Sleep
 from kortecx.runtime._drive.stop import Stop
@@ -39,7 +39,7 @@ from kortecx.runtime._recorded.record import NEEDS_RESULT, needs_result
 from kortecx.runtime._write.writer import Batch
 
 _DIED_WHILE_FIRING = "The process ended while this effect was firing."
-_HAS_HAPPENED = "It has happened, but needs a result that fits. "
+_HAS_HAPPENED = f"It {NEEDS_A_RESULT} "
 
 
 def perform(call: Call, *, again: bool = False) -> Script[Any]:

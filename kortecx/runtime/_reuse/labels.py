@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, TypeAlias
 from uuid import UUID
 
-from kortecx.credentials import is_credential_name
+from kortecx.credentials import is_credential_name, words_in
 from kortecx.runtime._reuse.likeness import hash_of, is_the_projects, members_of
 
 _Meaning: TypeAlias = Literal["identity", "amount", "setting", "unknown"]
@@ -22,7 +22,6 @@ _DEPTH_MAX = 2
 _CHARS_MAX = 64
 """A longer string is a prompt or a reply."""
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _IDENTITY = re.compile(
     "id|pk|name|username|email|phone|number|iban|account|customer|user|tenant|owner|payee"
     "|recipient|to"
@@ -96,7 +95,7 @@ def _attributes_of(held: Any) -> list[tuple[str, object]]:
 
 @functools.lru_cache(4096)
 def _meaning_of(name: str) -> _Meaning:
-    words = [word.lower() for word in _WORD.findall(name)] or [""]
+    words = words_in(name) or [""]
     if words == ["last", "name"]:
         return "identity"
     if is_credential_name(name) or any(map(_SETTING_OR_STATE.fullmatch, words)):

@@ -122,6 +122,7 @@ def _is_ours(cls: type) -> bool:
 
 @functools.lru_cache(1024)
 def _slots_of(cls: type) -> list[tuple[str, MemberDescriptorType]]:
+    """Unlike a fingerprint's, these include those of classes in C, as a partial's arguments."""
     return [
         (name, slot)
         for base in cls.__mro__
@@ -133,8 +134,5 @@ def _slots_of(cls: type) -> list[tuple[str, MemberDescriptorType]]:
 @functools.lru_cache(1024)
 def is_the_projects(cls: type, home: str) -> bool:
     """Whether the user wrote this class, and not a library."""
-    package = origins.package_of(cls.__module__)
     file = origins.file_of(origins.namespace_of(cls))
-    if _is_ours(cls) or origins.is_standard(package, file):
-        return False
-    return package == home or file is None or not origins.is_installed(file)
+    return origins.is_of_the_project(origins.package_of(cls.__module__), file, home)

@@ -46,6 +46,13 @@ def is_installed(file: str) -> bool:
     return _INSTALLED.match(file) is not None
 
 
+def is_of_the_project(package: str, file: str | None, home: str) -> bool:
+    """Whether the user wrote a module. `home` is a package that is theirs even if installed."""
+    if package == "kortecx" or is_standard(package, file):
+        return False
+    return package == home or file is None or not is_installed(file)
+
+
 def file_of(namespace: Mapping[str, Any]) -> str | None:
     """The file of the module with these globals, or the folder of a package that has none."""
     file = namespace.get("__file__") or next(iter(namespace.get("__path__") or ()), None)

@@ -82,7 +82,10 @@ def struct(hint, default):
 every_class = pytest.mark.parametrize(
     "make", [model, model_with_factory, dataclass, attrs_class, struct]
 )
-every_default = pytest.mark.parametrize(("hint", "default"), DEFAULTS, ids=repr)
+# Not `repr` of the default: that of a set differs between the processes that share the tests.
+every_default = pytest.mark.parametrize(
+    ("hint", "default"), DEFAULTS, ids=[type(default).__name__ for _, default in DEFAULTS]
+)
 
 
 def received(cls, given):

@@ -144,6 +144,34 @@ def test_an_approval_is_not_used_after_an_edit_of_what_it_was_for(deployment, be
     assert (approve_and_resume(deployment), deployment.log) == ("diverged", [])
 
 
+@pytest.mark.parametrize(
+    ("hosts", "outcome"),
+    [("'a', 'z'", "diverged"), ("'z', 'b'", "diverged"), ("'b', 'a'", "finished")],
+)
+def test_one_of_several_objects_that_differ_only_in_a_setting_is_missed(deployment, hosts, outcome):
+    body = "[Account(name='web', host=host).pay(5) for host in ({})]; kortecx.ask('Go on?')"
+    deploy(deployment, "", body.format("'a', 'b'"))
+    deployment.do(START)
+    deploy(deployment, "", body.format(hosts))
+    assert (approve_and_resume(deployment), deployment.log) == (outcome, ["paid web"] * 2)
+
+
+def test_an_edit_of_a_module_of_an_installed_app_counts(deployment):
+    installed = deployment.folder / "site-packages"
+    shop = installed / "shop"
+    shop.mkdir(parents=True)
+    (shop / "__init__.py").touch()
+    (shop / "paying.py").write_text(
+        "from shop.config import PAYEE\ndef pay(cls): cls(name=PAYEE).pay(5)"
+    )
+    imports = f"import sys; sys.path.append({str(installed)!r}); from shop.paying import pay"
+    deploy(deployment, "", "pay(Account); kortecx.ask('Go on?')", imports=imports)
+    (shop / "config.py").write_text("PAYEE = 'ann'")
+    deployment.do(START)
+    (shop / "config.py").write_text("PAYEE = 'zed'")
+    assert (approve_and_resume(deployment), deployment.log) == ("diverged", ["paid ann"])
+
+
 def test_an_edit_of_an_imported_module_counts(deployment):
     config = deployment.folder / "config.py"
     config.write_text("PAYEE = 'ann'")

@@ -343,7 +343,7 @@ class Call:
             identity = facts.derive_id("placed", identity, self.placed.place)
         elif self.step.kind not in (BUILTIN, WAIT, QUESTION) and self.placed is NOWHERE:
             self.subject = self.execution.subjects.of(self.step, self.ignored)
-            if self.subject and self.subject.marks.possible:
+            if self.subject:
                 self.calling_code = calling_code(self.execution.workflow.fn)
         self.defined, owns = where_defined(self.step, self.execution.workflow.name, self.after)
         in_branch, since_origin = branch.count_call((identity, self.defined))

@@ -36,7 +36,8 @@ def calling_code(workflow: Callable[..., Any]) -> str:
 def _mark_of(_loaded: CodeType, filename: str, package: str | None) -> str:
     """The code is in the key because a file may be loaded again after an edit."""
     text = "".join(linecache.getlines(filename))
-    imported = [linecache.getlines(file) for file in _project_files(_imported_by(text, package))]
+    files = _project_files(_imported_by(text, package), origins.package_of(package))
+    imported = [linecache.getlines(file) for file in files]
     return derive_id(ascii([text, imported]))
 
 
@@ -54,10 +55,11 @@ def _imported_by(text: str, package: str | None) -> list[str]:
     return names
 
 
-def _project_files(modules: list[str]) -> Iterator[str]:
+def _project_files(modules: list[str], home: str) -> Iterator[str]:
+    """`home` is the importing package, which counts even if it is installed, as in an image."""
     for name in modules:
         module = sys.modules.get(name)
         file = origins.file_of(vars(module)) if inspect.ismodule(module) else None
-        is_own = origins.is_of_the_project(origins.package_of(name), file, home="")
+        is_own = origins.is_of_the_project(origins.package_of(name), file, home)
         if is_own and file and file.endswith(".py"):
             yield file

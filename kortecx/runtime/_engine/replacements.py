@@ -4,6 +4,9 @@
 step. If the old object turns up later, the numbering notices. If it never does, only their labels
 show that z has not been paid. But a label may also differ from one process to the next, so that
 counts only where the code was edited, or where other such objects have kept theirs.
+
+Objects may also have one label, and differ in what looks like a setting, as servers do in their
+hosts. After an edit, one of them counts as replaced if another is still as it was recorded.
 """
 
 import threading
@@ -22,6 +25,13 @@ class _Relabelled(NamedTuple):
     was_edited: bool
 
 
+class _Altered(NamedTuple):
+    """It has its label still, and after an edit it has other names."""
+
+    step: StepState
+    marks: Marks
+
+
 class Replacements:
     """Those of one pass."""
 
@@ -31,6 +41,9 @@ class Replacements:
         self._relabelled: dict[str, _Relabelled] = {}
         self._kept: dict[str | None, set[str]] = {}
         """By the identity of a call, the labels that are as they were recorded."""
+        self._altered: dict[str, _Altered] = {}
+        self._kept_names: dict[tuple[str | None, str], set[str]] = {}
+        """By an identity and a label, the names that are as they were recorded."""
 
     def note(self, step: StepState, marks: Marks, calling_code: str | None) -> None:
         """A call with these marks has taken the recorded step."""
@@ -41,19 +54,31 @@ class Replacements:
             then, now = recorded.possible, marks.possible
         else:
             then, now = recorded.label, marks.label
-        if not (then and now):
-            return
+        is_at_stake = (has_begun or step.request) and step.id not in self._accepted
+        was_edited = calling_code != step.proposed.calling_code
+        identity = step.proposed.call
         with self._lock:
-            if then == now:
-                self._kept.setdefault(step.proposed.call, set()).add(marks.label)
-            elif (has_begun or step.request) and step.id not in self._accepted:
-                was_edited = calling_code != step.proposed.calling_code
-                self._relabelled[step.id] = _Relabelled(step, marks.label, was_edited)
+            if then != now:
+                if then and now and is_at_stake:
+                    self._relabelled[step.id] = _Relabelled(step, marks.label, was_edited)
+                return
+            if now:
+                self._kept.setdefault(identity, set()).add(marks.label)
+            if recorded.names == marks.names:
+                self._kept_names.setdefault((identity, marks.label), set()).add(marks.names)
+            elif is_at_stake and was_edited:
+                self._altered[step.id] = _Altered(step, marks)
 
     def found(self) -> list[StepState]:
         """The steps that were recorded for one object and have been taken for another."""
         with self._lock:
-            return [each.step for each in self._relabelled.values() if self._is_another(each)]
+            relabelled = filter(self._is_another, self._relabelled.values())
+            altered = filter(self._is_unlike_the_rest, self._altered.values())
+            return [*(each.step for each in relabelled), *(each.step for each in altered)]
+
+    def _is_unlike_the_rest(self, altered: _Altered) -> bool:
+        kept = self._kept_names.get((altered.step.proposed.call, altered.marks.label))
+        return bool(kept and altered.marks.names not in kept)
 
     def _is_another(self, relabelled: _Relabelled) -> bool:
         # One object whose label changes as it works has had several, and matches some of them.

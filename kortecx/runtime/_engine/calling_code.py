@@ -4,8 +4,8 @@ It must be the same in every process that has the same files. So it takes in the
 import at their top, which are always loaded, and not whatever else a process happens to have.
 """
 
-import ast
 import contextlib
+import dis
 import functools
 import importlib.util
 import inspect
@@ -43,16 +43,24 @@ def _mark_of(_loaded: CodeType, filename: str, package: str | None) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _imported_by(text: str, package: str | None) -> list[str]:
+    """Read from bytecode: before Python 3.11.8, `ast.parse` can fail if two threads are in it."""
     names: list[str] = []
+    lines = text.split("\n")
     # A notebook's cell is no Python, and a script has no package to import from.
     with contextlib.suppress(SyntaxError, ImportError):
-        for node in ast.parse(text).body:
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+        code = compile(text, "<calling code>", "exec", dont_inherit=True)
+        ops = [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
+        for level, members, op in zip(ops, ops[1:], ops[2:], strict=False):
+            if op.opname == "IMPORT_NAME" and _is_unconditional(op, lines):
+                base = importlib.util.resolve_name("." * level.argval + op.argval, package)
+                taken = members.argval if type(members.argval) is tuple else ()
+                names += [base, *(f"{base}.{member}" for member in taken)]
     return names
+
+
+def _is_unconditional(statement: dis.Instruction, lines: list[str]) -> bool:
+    number = statement.positions and statement.positions.lineno
+    return bool(number and lines[number - 1].startswith(("import ", "from ")))
 
 
 def _project_files(modules: list[str], home: str) -> Iterator[str]:

@@ -85,6 +85,25 @@ def test_restoring_the_code_withdraws_the_divergence(store):
         store.reject(stale.approval_id)
 
 
+def test_a_divergence_that_returns_is_a_new_request(shop):
+    pay = shop.effect("pay")
+    shop.start(lambda: [pay(5), ask()])
+
+    def diverge():
+        run = shop.start(lambda: [pay(6), ask()])
+        request = run.state.steps[run.state.paused.step].request
+        assert request.approval_id[:8] in pause_detail(shop.store, run)
+        return request.approval_id
+
+    first = diverge()
+    assert diverge() == first
+    shop.start(lambda: [pay(5), ask()])
+    second = diverge()
+    assert diverge() == second != first
+    with pytest.raises(Conflict, match="withdrawn"):
+        shop.store.approve(first)
+
+
 def test_accepting_an_inserted_effect_does_not_cover_a_renamed_one(shop):
     notify, charge, renamed = map(shop.effect, ("notify", "charge", "charge_card"))
     shop.start(lambda: [charge(5), ask()])

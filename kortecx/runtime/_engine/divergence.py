@@ -27,9 +27,15 @@ def report(execution: Execution, divergence: Divergence, detail: str) -> Script[
     batch = Batch()
     described = batch.keep(divergence.stored())
     step_id = facts.step_id(facts.call_id(_NAME, described))
-    approval_id = facts.derive_id("approval", execution.run_id, step_id)[:32]
     recorded = execution.record.find(step_id)
-    is_listed = step_id in execution.cursor.asked or (recorded and recorded.state == "waiting")
+    is_waiting = recorded is not None and recorded.state == "waiting"
+    # A request that was withdrawn stays so for whoever saw that. Its return is a new one.
+    earlier = recorded.request if recorded else None
+    asked_before = earlier.asked_before + (not is_waiting) if earlier else 0
+    approval_id = facts.derive_id("approval", execution.run_id, step_id, asked_before)[:32]
+    if earlier and is_waiting:
+        approval_id = earlier.approval_id
+    is_listed = is_waiting or step_id in execution.cursor.asked
     execution.cursor.ask(step_id)
     if not is_listed:
         at_ms = execution.log.now_ms()
@@ -37,7 +43,11 @@ def report(execution: Execution, divergence: Divergence, detail: str) -> Script[
             step=step_id, name=_NAME, input=described, nd_class="pure", kind=DIVERGENCE, at_ms=at_ms
         )
         request = facts.ApprovalRequested(
-            step=step_id, approval_id=approval_id, prompt=batch.keep(detail), at_ms=at_ms
+            step=step_id,
+            approval_id=approval_id,
+            prompt=batch.keep(detail),
+            asked_before=asked_before,
+            at_ms=at_ms,
         )
         yield from execution.log.store(batch.add(start, request), flush=True)
     remedy = (
@@ -90,8 +100,9 @@ def for_another_object(execution: Execution, steps: list[StepState]) -> Script[S
     detail = (
         f"The code calls {named}{more} with the recorded arguments, but an ignored or captured "
         "value is not the recorded one: it may be another customer's, or another amount. If you "
-        "accept, it counts as the same: what was done or approved then stands, and is not done "
-        "again. To have it done anew, put that call alone in a kortecx.scope, and resume."
+        "accept, it counts as the same: what was done then is not done for it, and what was only "
+        "begun or approved goes ahead for it, with the recorded idempotency key. If it is another "
+        "object, restore the code, or put that call alone in a kortecx.scope, and resume."
     )
     divergence = Divergence(topic="object", steps=tuple(sorted(step.id for step in steps)))
     return (yield from report(execution, divergence, detail))

@@ -8,6 +8,7 @@ import pytest
 import kortecx
 from kortecx import ReplayDiverged, current, step, workflow
 from kortecx.errors import InvalidInput
+from tests.runtime.reading import answered
 
 
 @pytest.fixture
@@ -60,6 +61,16 @@ def test_a_replay_executes_nothing_and_writes_nothing(store, model, calls):
 def test_a_divergence_names_the_step_and_shows_the_difference(memory, model, changed, message):
     with pytest.raises(ReplayDiverged, match=message):
         replay_as(memory, lambda: [model("a"), model("b")], lambda: changed(model))
+
+
+def test_an_effect_that_is_moved_ahead_of_its_question_diverges(memory):
+    pay = step(lambda: None, name="pay", effect=True)
+    asks_first = workflow(lambda: [kortecx.ask("May I pay?"), pay()], name="flow")
+    run = answered(memory, memory.run(asks_first))
+    assert memory.replay(run.id).result() == ["yes", None]
+    memory.start(workflow(lambda: [pay(), kortecx.ask("May I pay?")][::-1], name="flow"))
+    with pytest.raises(ReplayDiverged, match=r"now calls pay .* before ask"):
+        memory.replay(run.id)
 
 
 def test_a_miss_cannot_be_caught(memory, model):

@@ -192,12 +192,15 @@ class _Replay:
     def _check_order_of_effects(self, call: Call, recorded: StepState) -> None:
         """Other steps may change places, since only their results matter."""
         steps = (recorded, *self._record.below(recorded.id))
-        if not any(step.nd_class == "effect" for step in steps):
+        acts = any(step.nd_class == "effect" for step in steps)
+        # An effect that is moved ahead of a question no longer waits for the answer.
+        if not (acts or any(step.request for step in steps)):
             return
         by_branch = self._last_effect.setdefault(call.frame, {})
         path = call.frame.branches.current().path
         last = by_branch.get(path)
-        by_branch[path] = recorded
+        if acts:
+            by_branch[path] = recorded
         if last and (recorded.committed_seq or recorded.failed_seq) < last.proposed_seq:
             raise ReplayDiverged(
                 f"The code now calls {last.name} (step {last.id[:8]}) before {recorded.name} "

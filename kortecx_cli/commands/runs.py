@@ -16,7 +16,7 @@ from kortecx_cli.target import Target
 from kortecx_cli.terminal import Cell, clip, dim, hint, out, short, status
 
 if TYPE_CHECKING:
-    from kortecx.client import RunSummary
+    from kortecx.client import RunDetail, RunSummary
 
 _BRIEF_WIDTH = 28
 
@@ -119,6 +119,15 @@ def _row(run: RunSummary) -> list[Cell]:
     return [*row, dim(clip(", ".join(remark for remark in remarks if remark)))]
 
 
+def _pause_words(run: RunDetail) -> str | None:
+    pause = run.pause
+    if pause is None:
+        return None
+    if pause.reason in ("approval", "question") and pause.approval_id is None:
+        return f"a resume: {pause.step_name} has been decided"
+    return clip(pause.detail or pause.reason, 400)
+
+
 def _wait_words(kind: str, until_ms: int | None, subject: str | None = None) -> str:
     until = f"until {words.time_words(until_ms)}" if until_ms else None
     return " ".join(filter(None, (kind.replace("_", " "), subject, until)))
@@ -151,7 +160,7 @@ def show(target: Target, run: str) -> None:
             ("limits", ", ".join(f"{n} {of}" for of, n in limits.items() if n is not None) or None),
             ("re-run of", it.source_run),
             ("child of", it.parent_run),
-            ("paused for", clip(it.pause.detail or it.pause.reason, 400) if it.pause else None),
+            ("paused for", _pause_words(it)),
             *(("waits for", _wait_words(w.kind, w.until_unix_ms, w.subject)) for w in it.waits),
             (
                 "error",

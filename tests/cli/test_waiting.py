@@ -34,7 +34,10 @@ def test_a_run_is_taken_through_its_waits(desk):
     run = desk.json("runs resume latest", code=3)
     approve = f"approvals approve {run['pause']['approval_id']} --set amount="
     assert "argument amount must be int" in desk.refuses(f"{approve}forty")
+    show = f"runs show {run['instance_id']}"
+    assert "waits for approval" in desk(show).row("paused for")
     assert "edited to" in desk(f"{approve}40").out
+    assert desk(show).row("paused for").endswith("has been decided")
     desk(f"runs resume {run['instance_id']}")
     assert desk(f"runs follow {run['instance_id']}").row("patience").endswith("$40 is on its way.")
     assert "child of" in desk(f"runs list --parent {run['instance_id']}").row("follow_up")

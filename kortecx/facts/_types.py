@@ -452,6 +452,8 @@ class ApprovalRequested(_Fact, frozen=True, tag="approval_requested"):
     """From then on it can no longer be approved."""
     shapes: Pointer | None = None
     """What each argument may be edited to, so that an edit is checked without the code."""
+    about: Name | None = None
+    """For a question in a loop, marks of the code and of the items that it was asked for."""
 
 
 class ApprovalDecided(_Fact, frozen=True, tag="approval_decided"):

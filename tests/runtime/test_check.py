@@ -82,6 +82,29 @@ def test_an_approval_of_other_arguments_goes_stale(memory):
     assert (found.verdict, found.stale_answers, outcome) == ("asks_again", ["refund"], "approval")
 
 
+def test_a_rejected_step_is_not_said_to_execute(memory):
+    memory.run(workflow(lambda: refund(10), name="flow"))
+    memory.reject(waiting(memory)[0].approval_id)
+    (found,) = memory.check()
+    assert (found.verdict, found.executes) == ("goes_on", [])
+
+
+def test_a_step_that_each_attempt_is_served_is_listed_once(memory):
+    failures = []
+
+    @step(retries=1, backoff_s=0)
+    def order():
+        charge("once")
+        if failures:
+            raise failures.pop()
+        ask()
+
+    memory.run(workflow(order, name="flow"))
+    failures.append(ConnectionError())
+    (found,) = memory.check()
+    assert (found.served, failures) == (["charge"], [])
+
+
 def test_code_that_would_fail_strands_the_run(memory):
     found, _ = checked(memory, lambda: [draft("v1"), ask()], lambda: draft("v1")["text"])
     assert (found.verdict, "TypeError" in found.problem) == ("stranded", True)

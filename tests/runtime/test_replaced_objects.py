@@ -156,6 +156,17 @@ def test_one_of_several_objects_that_differ_only_in_a_setting_is_missed(deployme
     assert (approve_and_resume(deployment), deployment.log) == (outcome, ["paid web"] * 2)
 
 
+@pytest.mark.parametrize("body", [PAYS, "account().close()"], ids=["effect", "approval"])
+@pytest.mark.parametrize("attributes", ["acct={}", "url='https://shop.test/{}'", "bank='x', n={}"])
+def test_an_object_that_nothing_names_is_known_by_all_it_holds(deployment, attributes, body):
+    body = f"Account.name = 'someone'; {body}"
+    deploy(deployment, attributes.format(1001), body)
+    deployment.do(START)
+    before = deployment.log
+    deploy(deployment, attributes.format(1002), body)
+    assert (approve_and_resume(deployment), deployment.log) == ("diverged", before)
+
+
 def test_an_edit_of_a_module_of_an_installed_app_counts(deployment):
     installed = deployment.folder / "site-packages"
     shop = installed / "shop"

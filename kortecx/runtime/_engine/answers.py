@@ -9,6 +9,7 @@ from itertools import takewhile
 
 from kortecx.fold import StepState
 from kortecx.runtime._drive.script import Script
+from kortecx.runtime._engine import loop_items
 from kortecx.runtime._engine.call import Call
 from kortecx.runtime._recorded.call_key import BUILTIN
 
@@ -25,7 +26,17 @@ def set_aside(call: Call) -> list[str]:
     ]
 
 
-def redone_before(call: Call, recorded: StepState) -> Script[StepState | None]:
+def why_stale(call: Call, recorded: StepState) -> Script[str | None]:
+    """Why the person must be asked again, in words for them."""
+    assert recorded.request is not None
+    if redone := (yield from _redone_before(call, recorded)):
+        return f"This was asked before, but the work of {redone.name} has been done anew since."
+    if loop_items.are_others(recorded.request.about, call.about):
+        return "This was asked before, but since an edit its loop is at another item."
+    return None
+
+
+def _redone_before(call: Call, recorded: StepState) -> Script[StepState | None]:
     """A step that came before `recorded`'s request, and whose work has been done anew."""
     request = recorded.request
     assert request is not None

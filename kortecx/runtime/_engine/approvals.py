@@ -48,16 +48,16 @@ def obtain(
     recorded: StepState | None,
     prompt: str | None,
     fired: int,
-    redone: str | None,
+    stale: str | None,
 ) -> Script[facts.ApprovalDecided]:
     """The decision to go ahead. Until there is one, the run pauses.
 
     `fired` counts the relatives that have staged the effect. It is part of the approval's id, so
-    an approval lapses when one more of them does. It also lapses if work has been `redone`.
+    an approval lapses when one more of them does. It also lapses if it is `stale`.
     """
     execution = call.execution
     request = recorded.request if recorded else None
-    lapse = yield from _why_it_lapsed(call, recorded, redone)
+    lapse = yield from _why_it_lapsed(call, recorded, stale)
     decision = recorded.decision if recorded and not lapse else None
     asked_before = (request.asked_before if request else 0) + bool(lapse)
     counts = (fired, asked_before) if asked_before else (fired,)
@@ -114,15 +114,13 @@ def _let_earlier_rivals_go_first(
     decided.began_s = time.monotonic()
 
 
-def _why_it_lapsed(
-    call: Call, recorded: StepState | None, redone: str | None
-) -> Script[str | None]:
+def _why_it_lapsed(call: Call, recorded: StepState | None, stale: str | None) -> Script[str | None]:
     """Why the person must be asked again, in words for them."""
     if recorded is None or recorded.request is None:
         return None
     decision = recorded.decision
-    if redone:
-        return f"This was asked before, but the work of {redone} has been done anew since."
+    if stale:
+        return stale
     if decision is None and recorded.abandoned_seq:
         return "This was asked before, and the run stopped waiting for it."
     if decision is None:
@@ -178,6 +176,7 @@ def _ask(
         set_aside=batch.keep(answers.set_aside(call) or None),
         expires_ms=expires_ms,
         shapes=None if is_question else batch.keep(edits.shapes_of(call)),
+        about=call.about,
         at_ms=call.execution.log.now_ms(),
     )
     yield from attempts.store(call, batch.add(request), flush=True)

@@ -31,6 +31,7 @@ from kortecx.runtime._engine.early_jobs import EarlyJobs
 from kortecx.runtime._engine.execution import Execution
 from kortecx.runtime._engine.frame_cursor import FrameCursor
 from kortecx.runtime._engine.jobs import Jobs
+from kortecx.runtime._engine.loop_items import mark_of_items
 from kortecx.runtime._engine.numbering import MixUp, Numbered
 from kortecx.runtime._engine.placing import NOWHERE, Watch, placed_among
 from kortecx.runtime._engine.rest import POLL_S, Steps, Vigil
@@ -266,6 +267,8 @@ class Call:
     """For `Proposed.branch`."""
     subject: Subject | None = None
     calling_code: str | None = None
+    about: str | None = None
+    """For `ApprovalRequested.about`."""
     # What it gains on its way. Most calls need few of these.
     inside: Frame | None = None
     """The attempt whose code is running."""
@@ -345,6 +348,8 @@ class Call:
             self.subject = self.execution.subjects.of(self.step, self.ignored)
             if self.subject:
                 self.calling_code = calling_code(self.execution.workflow.fn)
+        elif self.step.kind == QUESTION:
+            self.about = mark_of_items(self.execution.workflow.fn)
         self.defined, owns = where_defined(self.step, self.execution.workflow.name, self.after)
         in_branch, since_origin = branch.count_call((identity, self.defined))
         return Whereabouts(
@@ -412,7 +417,7 @@ class Call:
         self.execution.cursor.ask(step_id)
         self.cursor.order.note_call(step_id)
         if self.subject and (recorded := self.execution.record.find(step_id)):
-            self.execution.replacements.note(recorded, self.subject.marks, self.calling_code)
+            self.execution.replacements.note(recorded, self.subject, self.calling_code)
         if self.frame.failed_seq:
             for frame in self.frame.and_those_above():
                 frame.cursor.unclaimed.pop(step_id, None)

@@ -44,8 +44,8 @@ class Execute(Struct, frozen=True):
     """In a re-run, why it is not reused."""
     staged_key: str | None = None
     """It is an idempotent effect that fires again, under this key."""
-    redone: str | None = None
-    """A person must be asked again, because this step's work has been done anew since they were."""
+    stale: str | None = None
+    """Why a person must be asked again."""
 
 
 Decision: TypeAlias = Serve | Reuse | Propose | Wait | Execute
@@ -57,17 +57,17 @@ def decide(
     source: Offer | None,
     *,
     failure_stands: bool = True,
-    redone: str | None = None,
+    stale: str | None = None,
 ) -> Decision:
     """`recorded` is the call's step in this run, and `source` what a re-run's source has for it.
 
-    A failure does not stand if a parent is being retried for it. `redone` names work that came
-    before the step's request to a person, and has been replaced since.
+    A failure does not stand if a parent is being retried for it. `stale` says why the step's
+    request to a person no longer covers it.
     """
     why = None
     if recorded is not None:
-        if redone:
-            return Execute(recorded.proposed.why, redone=redone)
+        if stale:
+            return Execute(recorded.proposed.why, stale=stale)
         if recorded.state == "committed":
             return Serve(recorded)
         if has_failed(recorded) and failure_stands:

@@ -82,15 +82,15 @@ def decision_for(call: Call, recorded: StepState | None) -> Script[Decision]:
         if source:
             offer = yield from dependencies.best_offer(call, source)
         return decide(call.key, None, offer)
-    redone = None
+    stale = None
     if rests_on_an_answer(recorded):
-        redone = yield from answers.redone_before(call, recorded)
+        stale = yield from answers.why_stale(call, recorded)
     return decide(
         call.key,
         recorded,
         None,
         failure_stands=call.cursor.stands(recorded, recorded.failed_seq),
-        redone=redone.name if redone else None,
+        stale=stale,
     )
 
 
@@ -156,7 +156,7 @@ def _execute(call: Call, recorded: StepState | None, decision: Execute) -> Scrip
     if isinstance(step, WaitStep):
         return (yield from step.wait(call, start, recorded))
     if step.is_effect or step.approval or (recorded and recorded.request):
-        approved = yield from _permission(call, start, recorded, decision.redone)
+        approved = yield from _permission(call, start, recorded, decision.stale)
         if approved and step.kind == QUESTION:
             return (yield from approvals.answer(call, approved))
         # Found out now, and not halfway through, which would leave an effect in doubt.
@@ -172,7 +172,7 @@ def _execute(call: Call, recorded: StepState | None, decision: Execute) -> Scrip
 
 
 def _permission(
-    call: Call, start: facts.Proposed, recorded: StepState | None, redone: str | None
+    call: Call, start: facts.Proposed, recorded: StepState | None, stale: str | None
 ) -> Script[facts.ApprovalDecided | None]:
     """The approval under which the step goes ahead, or None if it needs none."""
     yield from claims.before_acting(call, recorded)
@@ -189,7 +189,7 @@ def _permission(
         yield from claims.before_effect(call, asks_anew=is_wanted and not was_asked)
     if not is_wanted:
         return None
-    return (yield from approvals.obtain(call, start, recorded, prompt, fired.staged, redone))
+    return (yield from approvals.obtain(call, start, recorded, prompt, fired.staged, stale))
 
 
 def _family_objection(call: Call) -> Script[tuple[Firings, str | None]]:

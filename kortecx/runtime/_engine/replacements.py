@@ -7,6 +7,8 @@ counts only where the code was edited, or where other such objects have kept the
 
 Objects may also have one label, and differ in what looks like a setting, as servers do in their
 hosts. After an edit, one of them counts as replaced if another is still as it was recorded.
+Where nothing surely names the object of an effect or an approval, any of its strings and integers
+may be what does. So after an edit, a change in one of them is enough.
 """
 
 import threading
@@ -14,7 +16,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from kortecx.fold import StepState
-from kortecx.runtime._engine.subjects import Marks, marks_in
+from kortecx.runtime._engine.subjects import Marks, Subject, marks_in
 from kortecx.runtime._recorded.record import has_outcome
 
 
@@ -30,6 +32,8 @@ class _Altered(NamedTuple):
 
     step: StepState
     marks: Marks
+    may_be_another: bool
+    """Even if it is alone: it has no sure label, and a mistake could not be undone."""
 
 
 class Replacements:
@@ -45,8 +49,9 @@ class Replacements:
         self._kept_names: dict[tuple[str | None, str], set[str]] = {}
         """By an identity and a label, the names that are as they were recorded."""
 
-    def note(self, step: StepState, marks: Marks, calling_code: str | None) -> None:
-        """A call with these marks has taken the recorded step."""
+    def note(self, step: StepState, subject: Subject, calling_code: str | None) -> None:
+        """A call about this subject has taken the recorded step."""
+        marks = subject.marks
         recorded = marks_in(step.proposed.subject or "")
         has_begun = has_outcome(step) or step.staged
         if step.request and not has_begun:
@@ -67,13 +72,18 @@ class Replacements:
             if recorded.names == marks.names:
                 self._kept_names.setdefault((identity, marks.label), set()).add(marks.names)
             elif is_at_stake and was_edited:
-                self._altered[step.id] = _Altered(step, marks)
+                acts = step.nd_class == "effect" or step.request is not None
+                self._altered[step.id] = _Altered(step, marks, acts and not subject.is_named)
 
     def found(self) -> list[StepState]:
         """The steps that were recorded for one object and have been taken for another."""
         with self._lock:
             relabelled = filter(self._is_another, self._relabelled.values())
-            altered = filter(self._is_unlike_the_rest, self._altered.values())
+            altered = [
+                each
+                for each in self._altered.values()
+                if each.may_be_another or self._is_unlike_the_rest(each)
+            ]
             return [*(each.step for each in relabelled), *(each.step for each in altered)]
 
     def _is_unlike_the_rest(self, altered: _Altered) -> bool:

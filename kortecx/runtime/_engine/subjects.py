@@ -56,6 +56,8 @@ class Subject(NamedTuple):
     marks: Marks
     objects: tuple[int, ...]
     """Their ids. Two objects that look alike have the same marks."""
+    is_named: bool
+    """Each that has any names has one that surely says which object it is."""
 
 
 class _Seen(NamedTuple):
@@ -89,7 +91,9 @@ class Subjects:
             possible=_mark("p", (each.possible for each in labels)),
             label=_mark("l", likeliest),
         )
-        return Subject(marks, tuple(id(each) for _, each in held if not is_a_leaf(each)))
+        objects = tuple(id(each) for _, each in held if not is_a_leaf(each))
+        is_named = all(each.labels.sure for each in seen if each.likeness.names)
+        return Subject(marks, objects, is_named)
 
     def _first_seen(self, name: str, held: object, fn: Any) -> _Seen:
         key = (name, id(held))

@@ -129,6 +129,7 @@ class _Rehearsal:
         self._found = _Findings()
         self._made_up: list[str] = []
         """The new steps whose result nothing could stand in for."""
+        self._served: set[str] = set()
         self._replaced: set[str] = set()
         self._misfits: dict[str, StepState] = {}
         """The steps at which the run would pause, because their outcome cannot be served."""
@@ -172,7 +173,10 @@ class _Rehearsal:
         decision = yield from decision_for(call, recorded)
         if isinstance(decision, Serve):
             served = self._found.served
-            served += [call.step.name] * (call.step.kind != BUILTIN)
+            # A retried parent is served the same step in each attempt.
+            if call.step.kind != BUILTIN and call.id not in self._served:
+                served.append(call.step.name)
+            self._served.add(call.id)
             try:
                 return (yield from serve(call, decision.step, self._record))
             except NoLongerFits as misfit:
@@ -192,7 +196,7 @@ class _Rehearsal:
         if call.step.kind in WORKFLOW_KINDS or (known and not self._record.is_leaf(known)):
             start = attempts.start_of(call, recorded)
             return (yield from attempts.execute(call, start, recorded, claims.before_parent_ends))
-        is_stale = isinstance(decision, Execute) and decision.redone is not None
+        is_stale = isinstance(decision, Execute) and decision.stale is not None
         if is_stale or (earlier and earlier.request):
             self._found.stale_answers.append(call.arguments.get("question") or call.step.name)
         yield from claims.before_acting(call, recorded)
@@ -225,7 +229,8 @@ class _Rehearsal:
         known = recorded or earlier
         has_result = known is not None and known.state == "committed"
         is_work = call.step.kind != QUESTION and not isinstance(call.step, WaitStep)
-        if is_work and not (recorded and recorded.state == "in_doubt"):
+        was_rejected = recorded and recorded.decision and not recorded.decision.approved
+        if is_work and not (was_rejected or (recorded and recorded.state == "in_doubt")):
             (found.executes_again if has_result else found.executes).append(call.step.name)
         if known and has_result and not known.request:
             try:

@@ -60,7 +60,8 @@ class Replacements:
         else:
             then, now = recorded.label, marks.label
         is_at_stake = (has_begun or step.request) and step.id not in self._accepted
-        was_edited = calling_code != step.proposed.calling_code
+        # A call whose objects held nothing yet was recorded with no mark of the code.
+        was_edited = step.proposed.calling_code not in (None, calling_code)
         identity = step.proposed.call
         with self._lock:
             if then != now:

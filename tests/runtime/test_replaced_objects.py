@@ -10,6 +10,7 @@ import pytest
 
 import kortecx
 from kortecx import step, workflow
+from kortecx.runtime._engine.calling_code import _imported_by
 from kortecx.runtime._reuse.labels import labels_of
 from tests.runtime.reading import answered, approve_all, pause_detail, waiting
 
@@ -181,6 +182,10 @@ def test_an_edit_of_a_module_of_an_installed_app_counts(deployment):
     deployment.do(START)
     (shop / "config.py").write_text("PAYEE = 'zed'")
     assert (approve_and_resume(deployment), deployment.log) == ("diverged", ["paid ann"])
+
+
+def test_the_imports_of_a_cell_that_awaits_count():
+    assert _imported_by("import config\nawait flow()\n", None) == ["config"]
 
 
 def test_an_edit_of_an_imported_module_counts(deployment):

@@ -4,6 +4,7 @@ It must be the same in every process that has the same files. So it takes in the
 import at their top, which are always loaded, and not whatever else a process happens to have.
 """
 
+import ast
 import contextlib
 import dis
 import functools
@@ -48,7 +49,7 @@ def _imported_by(text: str, package: str | None) -> list[str]:
     lines = text.split("\n")
     # A notebook's cell is no Python, and a script has no package to import from.
     with contextlib.suppress(SyntaxError, ImportError):
-        code = compile(text, "<calling code>", "exec", dont_inherit=True)
+        code = compile(text, "<calling code>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
         ops = [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
         for level, members, op in zip(ops, ops[1:], ops[2:], strict=False):
             if op.opname == "IMPORT_NAME" and _is_unconditional(op, lines):

@@ -57,7 +57,7 @@ def obtain(
     """
     execution = call.execution
     request = recorded.request if recorded else None
-    lapse = yield from _why_it_lapsed(call, recorded, stale)
+    lapse = stale or (yield from _why_it_lapsed(call, recorded))
     decision = recorded.decision if recorded and not lapse else None
     asked_before = (request.asked_before if request else 0) + bool(lapse)
     counts = (fired, asked_before) if asked_before else (fired,)
@@ -114,13 +114,11 @@ def _let_earlier_rivals_go_first(
     decided.began_s = time.monotonic()
 
 
-def _why_it_lapsed(call: Call, recorded: StepState | None, stale: str | None) -> Script[str | None]:
+def _why_it_lapsed(call: Call, recorded: StepState | None) -> Script[str | None]:
     """Why the person must be asked again, in words for them."""
     if recorded is None or recorded.request is None:
         return None
     decision = recorded.decision
-    if stale:
-        return stale
     if decision is None and recorded.abandoned_seq:
         return "This was asked before, and the run stopped waiting for it."
     if decision is None:

@@ -28,14 +28,13 @@ def report(execution: Execution, divergence: Divergence, detail: str) -> Script[
     described = batch.keep(divergence.stored())
     step_id = facts.step_id(facts.call_id(_NAME, described))
     recorded = execution.record.find(step_id)
-    is_waiting = recorded is not None and recorded.state == "waiting"
-    # A request that was withdrawn stays so for whoever saw that. Its return is a new one.
     earlier = recorded.request if recorded else None
-    asked_before = earlier.asked_before + (not is_waiting) if earlier else 0
-    approval_id = facts.derive_id("approval", execution.run_id, step_id, asked_before)[:32]
-    if earlier and is_waiting:
-        approval_id = earlier.approval_id
-    is_listed = is_waiting or step_id in execution.cursor.asked
+    waiting = earlier if recorded and recorded.state == "waiting" else None
+    # A request that was withdrawn stays so for whoever saw that. Its return is a new one.
+    asked_before = earlier.asked_before + 1 if earlier else 0
+    new_id = facts.derive_id("approval", execution.run_id, step_id, asked_before)[:32]
+    approval_id = waiting.approval_id if waiting else new_id
+    is_listed = waiting is not None or step_id in execution.cursor.asked
     execution.cursor.ask(step_id)
     if not is_listed:
         at_ms = execution.log.now_ms()
